@@ -1,0 +1,22 @@
+.PHONY: build demo test test-kafka lint setup
+
+build: setup
+	cargo build --release --locked
+
+demo: build
+	target/release/hexwake dev --demo
+
+test: setup
+	cargo test --workspace --locked
+
+# The tests that start Apache Kafka. They run one at a time, since each starts a JVM.
+test-kafka: setup
+	scripts/kafka --fetch
+	cargo test --workspace --locked --test system -- --ignored --test-threads 1 kafka::
+
+lint: setup
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+
+setup:
+	@scripts/setup

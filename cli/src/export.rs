@@ -1,0 +1,97 @@
+//! `export`: streams a selection to a file, a page at a time.
+
+use std::fs::File;
+use std::io::BufWriter;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use clap::Args;
+use hexwake_client::{Client, Page};
+use hexwake_files::ParquetWriter;
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::{Value, json};
+
+use crate::find::{Filter, Moment, Names, Rows, each_page, parameters};
+use crate::options::Server;
+use crate::output::{Format, Printer};
+
+#[derive(Args)]
+pub struct Export {
+    /// Its extension picks the format: .parquet, .csv, .jsonl or .geojson
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// Each object's last event, in place of its history
+    #[arg(long)]
+    latest: bool,
+    #[command(flatten)]
+    server: Server,
+    #[command(flatten)]
+    names: Names,
+    #[command(flatten)]
+    filter: Filter,
+    #[command(flatten)]
+    moment: Moment,
+    #[command(flatten)]
+    rows: Rows,
+}
+
+/// `None` is Parquet.
+fn format_of(path: &Path) -> anyhow::Result<Option<Format>> {
+    Ok(match path.extension().and_then(|extension| extension.to_str()).map(str::to_lowercase).as_deref() {
+        Some("parquet" | "geoparquet") => None,
+        Some("csv") => Some(Format::Csv),
+        Some("jsonl" | "ndjson") => Some(Format::Json),
+        Some("geojson") => Some(Format::Geojson),
+        _ => bail!("cannot tell a format from {}: end it with .parquet, .csv, .jsonl or .geojson", path.display()),
+    })
+}
+
+impl Export {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let format = format_of(&self.output)?;
+        // Renamed once whole, so that a failed export never looks like a short one.
+        let draft = self.output.with_added_extension("part");
+        let file = File::create(&draft).with_context(|| format!("cannot write {}", draft.display()))?;
+        let rows = self.write(format, file).await.inspect_err(|_| drop(std::fs::remove_file(&draft)))?;
+        std::fs::rename(&draft, &self.output).with_context(|| format!("cannot write {}", self.output.display()))?;
+        eprintln!("Wrote {rows} events to {}", self.output.display());
+        Ok(())
+    }
+
+    async fn write(&self, format: Option<Format>, file: File) -> anyhow::Result<u64> {
+        let (client, selection) =
+            (self.server.client()?, parameters(&[json!(self.names), json!(self.filter), json!(self.moment)])?);
+        let bar = self.progress_bar(&client, selection.clone()).await?;
+        let parameters = parameters(&[selection, json!(self.rows), json!({ "format": format.map(Format::asked) })])?;
+        let route = [if self.latest { "latest" } else { "events" }];
+        let pages = async |write: &mut dyn FnMut(&Page) -> anyhow::Result<u64>| {
+            each_page(&client, &route, parameters, self.rows.limit, |page| write(page).inspect(|rows| bar.inc(*rows)))
+                .await
+        };
+        if let Some(format) = format {
+            let mut printer = Printer::new(format, BufWriter::new(file));
+            pages(&mut |page| printer.page(page)).await?;
+            printer.finish()?;
+        } else {
+            let mut writer = ParquetWriter::new(file)?;
+            pages(&mut |page| Ok(writer.write(&page.events()?)?)).await?;
+            writer.finish()?;
+        }
+        Ok(bar.position())
+    }
+
+    async fn progress_bar(&self, client: &Client, mut selection: Value) -> anyhow::Result<ProgressBar> {
+        let bar = ProgressBar::no_length().with_finish(indicatif::ProgressFinish::AndClear);
+        selection["count"] = if self.latest { "latest" } else { "events" }.into();
+        selection["timeout"] = "2s".into();
+        // The total only serves the bar, so it is not worth a long wait or a failure.
+        let total = if bar.is_hidden() { None } else { client.count(selection).await.ok() };
+        total.inspect(|total| bar.set_length(self.rows.limit.unwrap_or(u64::MAX).min(*total)));
+        let template = if total.is_some() {
+            "{bar:32} {human_pos} of {human_len} events, {eta} left"
+        } else {
+            "{spinner} {human_pos} events"
+        };
+        Ok(bar.with_style(ProgressStyle::with_template(template)?))
+    }
+}

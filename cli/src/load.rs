@@ -1,0 +1,98 @@
+//! `loadgen`, and the benchmark of reads.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::{Args, value_parser};
+use hexwake_model::time::parse_duration;
+
+use crate::options::{DEFAULT_TOPIC, Kafka, Server, stop_signal};
+use crate::settings::Settings;
+
+#[derive(Args)]
+struct Target {
+    #[command(flatten)]
+    kafka: Kafka,
+    /// The topic to produce to
+    #[arg(long, default_value = DEFAULT_TOPIC)]
+    topic: String,
+    #[command(flatten)]
+    server: Server,
+    /// The size of the fleet. Its ids start with sim/
+    #[arg(long, value_name = "N", default_value_t = 300_000, value_parser = value_parser!(u32).range(1..100_000_000))]
+    objects: u32,
+}
+
+#[derive(Args)]
+pub struct Loadgen {
+    #[command(flatten)]
+    target: Target,
+    /// Events a second
+    #[arg(long, value_name = "N", default_value_t = 10_000)]
+    rate: u64,
+    /// How long to send
+    #[arg(long, default_value = "30s", value_parser = parse_duration)]
+    duration: Duration,
+    /// The fleet: `city` has five kinds of objects around six cities
+    #[arg(long, default_value = "city", value_parser = ["city"])]
+    scenario: String,
+    /// The spelling of the records
+    #[arg(long, default_value = "json", value_parser = ["json"])]
+    format: String,
+    /// Queries a second beside the load
+    #[arg(long, value_name = "N", default_value_t = 20, value_parser = value_parser!(u32).range(..=10_000))]
+    queries: u32,
+    /// The bound on the 99th percentile of freshness and of query latency
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = parse_duration)]
+    slo: Duration,
+    /// The same seed gives the same movements
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// Write the outcome here, as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+}
+
+impl Loadgen {
+    pub async fn run(self, settings: &Settings) -> anyhow::Result<ExitCode> {
+        let Self { target, rate, duration, slo, seed, .. } = self;
+        // Before the load, so that a wrong path does not waste it.
+        let create =
+            |path: PathBuf| std::fs::File::create(&path).with_context(|| format!("cannot write {}", path.display()));
+        let file = self.report.map(create).transpose()?;
+        let (kafka, topic, objects) = (target.kafka.connection(settings)?, target.topic, target.objects);
+        let config = hexwake_loadgen::Config {
+            kafka,
+            topic,
+            rate,
+            duration,
+            objects,
+            seed,
+            queries_per_second: self.queries,
+            slo,
+        };
+        let report = hexwake_loadgen::run(config, target.server.client()?, stop_signal()?).await?;
+        file.map(|file| serde_json::to_writer_pretty(file, &report)).transpose()?;
+        println!("{report}");
+        Ok(if report.passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}
+
+#[derive(Args)]
+pub struct BenchReads {
+    #[command(flatten)]
+    target: Target,
+    /// How much history to load, at one event a second for each object
+    #[arg(long, default_value_t = 1)]
+    minutes: u32,
+}
+
+impl BenchReads {
+    pub async fn run(self, settings: &Settings) -> anyhow::Result<()> {
+        let Target { kafka, topic, server, objects } = self.target;
+        hexwake_loadgen::bench_reads(&kafka.connection(settings)?, &topic, &server.client()?, objects, self.minutes)
+            .await
+    }
+}

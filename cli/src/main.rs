@@ -1,0 +1,88 @@
+//! The `hexwake` binary: wiring for the servers, and the client commands.
+
+mod export;
+mod find;
+mod load;
+mod options;
+mod output;
+mod servers;
+mod settings;
+mod telemetry;
+mod topics;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::settings::Settings;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Stores where moving things are and were.
+///
+/// Every option can also come from its HEXWAKE_* variable, or from the --config file.
+#[derive(Parser)]
+#[command(name = "hexwake", version, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run everything in one process, on an embedded broker
+    Dev(servers::Dev),
+    /// Consume positions from Kafka into tablets, and serve them to query processes
+    Ingest(servers::Ingest),
+    /// Serve the HTTP API
+    Query(servers::Query),
+    /// Ask where things are or were
+    #[command(subcommand)]
+    Find(find::Find),
+    /// Save events as GeoParquet, CSV, JSON Lines or GeoJSON
+    Export(export::Export),
+    /// Put a store under load, audit it, and judge it against an SLO
+    Loadgen(load::Loadgen),
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Time reads of an empty store after filling it. For scripts/bench; not a stable interface
+    #[command(hide = true)]
+    BenchReads(load::BenchReads),
+}
+
+async fn run() -> anyhow::Result<ExitCode> {
+    let settings = Settings::load(&Cli::command())?;
+    let cli = Cli::from_arg_matches(&settings.apply(Cli::command()).get_matches())?;
+    telemetry::start_logs();
+    match cli.command {
+        Command::Dev(dev) => dev.run(&settings).await?,
+        Command::Ingest(ingest) => ingest.run(&settings).await?,
+        Command::Query(query) => query.run(&settings).await?,
+        Command::Find(find) => find.run().await?,
+        Command::Export(export) => export.run().await?,
+        Command::Loadgen(loadgen) => return loadgen.run(&settings).await,
+        Command::BenchReads(bench) => bench.run(&settings).await?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Settings::default().apply(Cli::command()), "hexwake", &mut script);
+            std::io::Write::write_all(&mut std::io::stdout(), &script)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn main() -> ExitCode {
+    let runtime = tokio::runtime::Runtime::new().expect("the system has threads to spare");
+    let outcome = runtime.block_on(run());
+    // All data is safe by now, and a thread that waits for a dead broker must not hold up the exit.
+    runtime.shutdown_background();
+    outcome.unwrap_or_else(|error| {
+        // A reader such as `head` has seen enough.
+        if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,110 @@
+//! Joins the pages of a read into one document.
+
+use std::io::Write;
+
+use clap::ValueEnum;
+use hexwake_client::Page;
+use hexwake_model::decode::{Fields, Value};
+use serde_json::value::RawValue;
+use unicode_width::UnicodeWidthStr;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+    Csv,
+    Geojson,
+}
+
+impl Format {
+    /// What to ask the server for.
+    pub fn asked(self) -> &'static str {
+        match self {
+            Self::Table | Self::Json => "json",
+            Self::Csv => "csv",
+            Self::Geojson => "geojson",
+        }
+    }
+}
+
+pub struct Printer<W> {
+    format: Format,
+    out: W,
+    started: bool,
+    rows: u64,
+    table: Vec<Fields<'static>>,
+}
+
+impl<W: Write> Printer<W> {
+    pub fn new(format: Format, out: W) -> Self {
+        Self { format, out, started: false, rows: 0, table: Vec::new() }
+    }
+
+    /// Returns how many rows the page had.
+    pub fn page(&mut self, page: &Page) -> anyhow::Result<u64> {
+        let (before, first) = (self.rows, !std::mem::replace(&mut self.started, true));
+        match self.format {
+            Format::Csv => {
+                let header = page.body.iter().position(|byte| *byte == b'\n').map_or(0, |end| end + 1);
+                self.out.write_all(&page.body[if first { 0 } else { header }..])?;
+                self.rows += csv::Reader::from_reader(&page.body[..]).into_byte_records().count() as u64;
+            }
+            Format::Table => {
+                self.table.extend(page.rows()?.into_iter().map(Fields::into_owned));
+                self.rows = self.table.len() as u64;
+            }
+            Format::Json => {
+                for row in page.rows::<&RawValue>()? {
+                    writeln!(self.out, "{row}")?;
+                    self.rows += 1;
+                }
+            }
+            Format::Geojson => {
+                self.out.write_all(if first { br#"{"type":"FeatureCollection","features":["# } else { b"" })?;
+                for feature in page.rows::<&RawValue>()? {
+                    write!(self.out, "{}\n{feature}", if self.rows == 0 { "" } else { "," })?;
+                    self.rows += 1;
+                }
+            }
+        }
+        Ok(self.rows - before)
+    }
+
+    /// Returns how many rows there were.
+    pub fn finish(mut self) -> anyhow::Result<u64> {
+        match self.format {
+            Format::Geojson => self.out.write_all(b"\n]}\n")?,
+            Format::Table => write_table(&self.table, &mut self.out)?,
+            Format::Json | Format::Csv => {}
+        }
+        self.out.flush()?;
+        Ok(self.rows)
+    }
+}
+
+/// Control characters are spelled out, so that users' text cannot drive the terminal.
+fn cell(value: Option<&Value<'_>>) -> String {
+    let text = value
+        .and_then(|value| value.scalar().or(if let Value::Json(json) = value { Some(json.clone()) } else { None }));
+    hexwake_model::printable(&text.unwrap_or_default())
+}
+
+pub fn write_table(rows: &[Fields<'_>], out: &mut impl Write) -> std::io::Result<()> {
+    let known = ["cell", "kind", "id", "ts", "lat", "lon", "distance_m", "count", "attrs"];
+    let columns: Vec<_> = known.into_iter().filter(|name| rows.iter().any(|row| row.get(name).is_some())).collect();
+    let header = (!rows.is_empty()).then(|| columns.iter().map(|name| name.to_string()).collect());
+    let lines: Vec<Vec<String>> = header
+        .into_iter()
+        .chain(rows.iter().map(|row| columns.iter().map(|name| cell(row.get(name))).collect()))
+        .collect();
+    let widths: Vec<usize> =
+        (0..columns.len()).map(|column| lines.iter().map(|line| line[column].width()).max().unwrap_or(0)).collect();
+    for line in &lines {
+        let padded = line.iter().zip(&widths).zip(&columns).map(|((text, width), name)| {
+            let padding = " ".repeat(width - text.width());
+            if matches!(*name, "distance_m" | "count") { padding + text } else { text.clone() + &padding }
+        });
+        writeln!(out, "{}", padded.collect::<Vec<_>>().join("  ").trim_end())?;
+    }
+    Ok(())
+}

@@ -1,0 +1,232 @@
+//! `ingest`, `query`, and `dev`, which is both on an embedded broker.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Context;
+use axum::routing::get;
+use clap::{Args, ValueEnum};
+use hexwake_ingest::{SealPolicy, Start, StoreOptions, Topic};
+use hexwake_kafka::{Connection, LogId};
+use hexwake_model::time::parse_duration;
+use rdkafka::mocking::MockCluster;
+use tokio::net::TcpListener;
+
+use crate::options::{DEFAULT_TOPIC, Horizon, Kafka, stop_signal};
+use crate::settings::Settings;
+use crate::{telemetry, topics};
+
+const HTTP_ADDRESS: &str = "127.0.0.1:7700";
+const GRPC_ADDRESS: &str = "127.0.0.1:7701";
+/// Each holds 5 MiB, so more of them let a direct producer run further ahead.
+const EMBEDDED_PARTITIONS: i32 = 8;
+
+async fn listen(address: &str, option: &str) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot listen on {address} (choose another {option} HOST:PORT)"))
+}
+
+#[derive(Args)]
+struct Storage {
+    /// The directory of the tablets
+    #[arg(long, value_name = "DIR", default_value = "hexwake-data")]
+    data: PathBuf,
+    /// The number of tablets, fixed when the store is made [default: 4]
+    #[arg(long, value_name = "N")]
+    shards: Option<u32>,
+    /// The H3 resolution of the area rows, fixed when the store is made [default: 7]
+    #[arg(long, value_name = "R")]
+    resolution: Option<u32>,
+    /// The stretch of time whose rows are kept together, fixed when the store is made [default: 1d]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    period: Option<Duration>,
+    /// Seal each tablet's head at least this often
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration)]
+    seal_every: Duration,
+    /// Seal sooner if the heads together reach this size. Up to twice as much is in use during seals
+    #[arg(long, value_name = "MIB", default_value_t = 256, value_parser = clap::value_parser!(u32).range(1..=65_536))]
+    head_mib: u32,
+    /// The size of RocksDB's block cache
+    #[arg(long, value_name = "MIB", default_value_t = 128)]
+    cache_mib: u32,
+}
+
+impl Storage {
+    fn config(self, kafka: Connection, topics: Vec<Topic>, horizon: &Horizon) -> hexwake_ingest::Config {
+        let period_ms = self.period.map(|period| period.as_millis() as i64);
+        hexwake_ingest::Config {
+            kafka,
+            topics,
+            data: self.data,
+            store: StoreOptions {
+                shards: self.shards,
+                resolution: self.resolution,
+                period_ms,
+                cache_bytes: (self.cache_mib as usize) << 20,
+            },
+            seal: SealPolicy { age: self.seal_every, bytes: (self.head_mib as usize) << 20 },
+            start: Start::Earliest,
+            max_future: horizon.max_future,
+            skip_missing: false,
+            embedded_log: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum StartAt {
+    Earliest,
+    Latest,
+}
+
+#[derive(Args)]
+pub struct Ingest {
+    #[command(flatten)]
+    kafka: Kafka,
+    /// Topics in the plain format, comma-separated [default: positions, unless the config file has topics]
+    #[arg(long, value_delimiter = ',')]
+    topic: Vec<String>,
+    /// Where query processes reach the tablets, over gRPC
+    #[arg(long, value_name = "HOST:PORT", default_value = GRPC_ADDRESS)]
+    listen: String,
+    /// Where /metrics is served
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7702")]
+    metrics: String,
+    #[command(flatten)]
+    storage: Storage,
+    /// Where to begin in a topic that the store has never read
+    #[arg(long, value_enum, default_value = "earliest")]
+    start: StartAt,
+    /// If the stored offsets have left Kafka, or the topic is a new one, go on from the oldest record there is
+    #[arg(long)]
+    skip_missing: bool,
+    #[command(flatten)]
+    horizon: Horizon,
+}
+
+impl Ingest {
+    pub async fn run(mut self, settings: &Settings) -> anyhow::Result<()> {
+        let (stop, metrics) = (stop_signal()?, telemetry::start_metrics()?.route("/healthz", get(async || "ok\n")));
+        if self.topic.is_empty() && settings.topics.is_empty() {
+            self.topic.push(DEFAULT_TOPIC.into());
+        }
+        let (grpc, http) = (listen(&self.listen, "--listen").await?, listen(&self.metrics, "--metrics").await?);
+        let config = hexwake_ingest::Config {
+            start: if let StartAt::Latest = self.start { Start::Latest } else { Start::Earliest },
+            skip_missing: self.skip_missing,
+            ..self.storage.config(
+                self.kafka.connection(settings)?,
+                topics::topics(&self.topic, &settings.topics)?,
+                &self.horizon,
+            )
+        };
+        let names: Vec<_> = config.topics.iter().map(|topic| topic.name.clone()).collect();
+        let ingest = hexwake_ingest::Ingest::start(config)?;
+        tracing::info!(
+            "ingesting {}; gRPC on {}, metrics on http://{}/metrics",
+            names.join(", "),
+            grpc.local_addr()?,
+            http.local_addr()?
+        );
+        tokio::spawn(axum::serve(http, metrics).into_future());
+        ingest.serve(grpc, stop).await?;
+        tracing::info!("sealed and stopped");
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+pub struct Query {
+    #[command(flatten)]
+    kafka: Kafka,
+    /// Where /v1/write produces: a topic that ingest reads in the plain format
+    #[arg(long, default_value = DEFAULT_TOPIC)]
+    topic: String,
+    /// The gRPC address of the ingest process
+    #[arg(long, value_name = "HOST:PORT", default_value = GRPC_ADDRESS)]
+    ingest: String,
+    /// Where the HTTP API is served
+    #[arg(long, value_name = "HOST:PORT", default_value = HTTP_ADDRESS)]
+    listen: String,
+    #[command(flatten)]
+    horizon: Horizon,
+}
+
+impl Query {
+    pub async fn run(self, settings: &Settings) -> anyhow::Result<()> {
+        let (stop, metrics, http) =
+            (stop_signal()?, telemetry::start_metrics()?, listen(&self.listen, "--listen").await?);
+        let (kafka, max_future) = (self.kafka.connection(settings)?, self.horizon.max_future);
+        let config =
+            hexwake_query::Config { kafka, topic: self.topic, ingest: self.ingest, max_future, embedded_log: None };
+        tracing::info!("the HTTP API is on http://{}", http.local_addr()?);
+        Ok(hexwake_query::serve(config, http, metrics, stop).await?)
+    }
+}
+
+#[derive(Args)]
+pub struct Dev {
+    /// Where the HTTP API is served
+    #[arg(long, value_name = "HOST:PORT", default_value = HTTP_ADDRESS)]
+    listen: String,
+    /// Add a fleet that moves around Tokyo
+    #[arg(long)]
+    demo: bool,
+    /// The topic of the embedded broker, in the plain format
+    #[arg(long, default_value = DEFAULT_TOPIC)]
+    topic: String,
+    #[command(flatten)]
+    storage: Storage,
+    #[command(flatten)]
+    horizon: Horizon,
+}
+
+impl Dev {
+    pub async fn run(self, settings: &Settings) -> anyhow::Result<()> {
+        let (stop, metrics) = (stop_signal()?, telemetry::start_metrics()?);
+        let (http, grpc) = (listen(&self.listen, "--listen").await?, TcpListener::bind("127.0.0.1:0").await?);
+        let topics = topics::topics(std::slice::from_ref(&self.topic), &settings.topics)?;
+        // It lives as long as the process, so that no client outlasts it and complains.
+        let broker = Box::leak(Box::new(MockCluster::new(1).context("cannot start the embedded broker")?));
+        for name in topics.iter().flat_map(|topic| [Some(&topic.name), topic.dead_letters.as_ref()]).flatten() {
+            broker.create_topic(name, EMBEDDED_PARTITIONS, 1)?;
+        }
+        let (kafka, embedded_log) = (Connection::new(broker.bootstrap_servers()), Some(LogId::random()));
+
+        let (url, data, topic) = (format!("http://{}", http.local_addr()?), self.storage.data.clone(), self.topic);
+        let ingest = hexwake_ingest::Ingest::start(hexwake_ingest::Config {
+            embedded_log,
+            ..self.storage.config(kafka.clone(), topics, &self.horizon)
+        })?;
+        println!(
+            "Hexwake is running, with its data in {}\n\n  HTTP API  {url}\n  Kafka     {}, topic {topic}\n\nTry:\n",
+            data.display(),
+            kafka.brokers
+        );
+        if self.demo {
+            let (kafka, topic, stop) = (kafka.clone(), topic.clone(), stop.clone());
+            std::thread::spawn(move || {
+                hexwake_loadgen::demo(&kafka, &topic, &stop)
+                    .inspect_err(|error| tracing::error!("the demo fleet stopped: {error:#}"))
+            });
+        } else {
+            println!(
+                r#"  curl {url}/v1/write -d '{{"kind":"taxi","id":"1","lat":35.6817,"lon":139.7639,"ts":'$(date +%s)'}}'"#
+            );
+        }
+        println!("  curl '{url}/v1/events?kind=taxi&lat=35.6812&lon=139.7671&radius=2000&from=-5m&limit=3'\n");
+
+        let (max_future, ingest_address) = (self.horizon.max_future, grpc.local_addr()?.to_string());
+        let config = hexwake_query::Config { kafka, topic, ingest: ingest_address, max_future, embedded_log };
+        // The tablets stop last, so that the writes in flight can finish.
+        let stop_tablets = tokio_util::sync::CancellationToken::new();
+        let api = async {
+            let _then_stop_tablets = stop_tablets.drop_guard_ref();
+            hexwake_query::serve(config, http, metrics, stop).await
+        };
+        let (served, ingested) = tokio::join!(api, ingest.serve(grpc, stop_tablets.clone()));
+        served?;
+        Ok(ingested?)
+    }
+}

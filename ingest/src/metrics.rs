@@ -1,0 +1,71 @@
+//! The metrics of the ingest process. No label takes its values from users' text.
+
+use hexwake_model::Cause;
+use hexwake_store::Tablet;
+use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge};
+
+use crate::progress::Fault;
+
+pub const RECORDS: &str = "hexwake_ingest_records_total";
+pub const EVENTS: &str = "hexwake_ingest_events_total";
+pub const REPEATS: &str = "hexwake_ingest_repeats_total";
+pub const REJECTED: &str = "hexwake_ingest_rejected_total";
+pub const DEAD_LETTERS: &str = "hexwake_ingest_dead_letters_total";
+pub const LOST_RECORDS: &str = "hexwake_ingest_lost_records_total";
+pub const CONSUMER_LAG: &str = "hexwake_ingest_consumer_lag_records";
+pub const CONSUMING: &str = "hexwake_ingest_consuming";
+pub const FAULT: &str = "hexwake_ingest_fault";
+pub const FRESHNESS: &str = "hexwake_ingest_freshness_seconds";
+pub const QUEUE: &str = "hexwake_ingest_queue_batches";
+pub const SEAL: &str = "hexwake_ingest_seal_duration_seconds";
+pub const READS: &str = "hexwake_tablet_reads_total";
+pub const READ_TIME: &str = "hexwake_tablet_read_duration_seconds";
+const LAG: &str = "hexwake_tablet_lag_seconds";
+const STORED: &str = "hexwake_tablet_events";
+const OBJECTS: &str = "hexwake_tablet_objects";
+const DISK: &str = "hexwake_tablet_disk_bytes";
+const HEAD: &str = "hexwake_tablet_head_bytes";
+const COMPACTION: &str = "hexwake_tablet_pending_compaction_bytes";
+const STALLED: &str = "hexwake_tablet_stalled";
+
+pub fn describe() {
+    describe_counter!(RECORDS, "Kafka records read, those read again after a restart included.");
+    describe_counter!(EVENTS, "Events stored, by shard.");
+    describe_counter!(REPEATS, "Events that were stored already, by shard.");
+    describe_counter!(REJECTED, "Invalid events, by cause.");
+    describe_counter!(DEAD_LETTERS, "Records sent to a dead-letter topic, by outcome.");
+    describe_counter!(LOST_RECORDS, "Offsets that left the log unread and were skipped.");
+    describe_gauge!(CONSUMER_LAG, "Offsets in Kafka that some tablet has yet to apply.");
+    describe_gauge!(CONSUMING, "1 while Kafka answers and nothing has stopped ingest.");
+    describe_gauge!(FAULT, "1 for the cause that has stopped ingest.");
+    describe_histogram!(FRESHNESS, "From the Kafka timestamp of a batch's first record until reads see the batch.");
+    describe_gauge!(QUEUE, "Batches waiting for a worker, by shard.");
+    describe_histogram!(SEAL, "Time to pack a head and write it to disk.");
+    describe_counter!(READS, "Reads of a tablet, by shard and outcome.");
+    describe_histogram!(READ_TIME, "Time for one tablet's part of a read.");
+    describe_gauge!(LAG, "The tablet holds all that Kafka had acknowledged this long ago.");
+    describe_gauge!(STORED, "Events in the tablet.");
+    describe_gauge!(OBJECTS, "Objects in the tablet.");
+    describe_gauge!(DISK, "Size of the tablet's files.");
+    describe_gauge!(HEAD, "Memory of the tablet's unsealed events.");
+    describe_gauge!(COMPACTION, "RocksDB's estimate of what it has yet to compact.");
+    describe_gauge!(STALLED, "1 while RocksDB delays or stops writes.");
+
+    // A series that starts at zero can show its first rise.
+    Cause::ALL.iter().for_each(|cause| counter!(REJECTED, "cause" => cause.name()).increment(0));
+    Fault::CAUSES.iter().for_each(|cause| gauge!(FAULT, "cause" => *cause).set(0));
+    counter!(LOST_RECORDS).increment(0);
+}
+
+pub fn publish(tablet: &Tablet, lag_ms: u64) {
+    let label = [("shard", tablet.shard().to_string())];
+    gauge!(LAG, &label).set(lag_ms as f64 / 1e3);
+    gauge!(STORED, &label).set(tablet.counts().events as f64);
+    gauge!(OBJECTS, &label).set(tablet.object_count() as f64);
+    gauge!(DISK, &label).set(tablet.disk_bytes() as f64);
+    gauge!(HEAD, &label).set(tablet.head_bytes() as f64);
+    if let Ok(engine) = tablet.engine() {
+        gauge!(COMPACTION, &label).set(engine.pending_compaction_bytes as f64);
+        gauge!(STALLED, &label).set(u8::from(engine.stalled));
+    }
+}

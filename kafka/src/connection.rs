@@ -1,0 +1,161 @@
+//! Client settings, and errors that never show a secret.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::consumer::ConsumerContext;
+use rdkafka::error::KafkaError;
+use rdkafka::types::RDKafkaErrorCode;
+use rdkafka::{ClientConfig, ClientContext};
+
+/// How long a connection error explains what fails after it, and how often one is logged.
+const ERROR_LIFETIME: Duration = Duration::from_secs(15);
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    #[error("the Kafka settings are not valid: {0}")]
+    Settings(String),
+    #[error("the topic {0:?} does not exist")]
+    NoTopic(String),
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+/// A librdkafka property. Its value may be a secret, so it is never printed.
+#[derive(Clone)]
+pub struct Property {
+    key: String,
+    value: String,
+}
+
+impl FromStr for Property {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (key, value) =
+            text.split_once('=').ok_or(Error::Settings("a property has no `=`: write KEY=VALUE".into()))?;
+        Ok(Self { key: key.trim().into(), value: value.into() })
+    }
+}
+
+impl fmt::Debug for Property {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}=…", self.key)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Connection {
+    pub brokers: String,
+    pub properties: Vec<Property>,
+}
+
+impl Connection {
+    pub fn new(brokers: impl Into<String>) -> Self {
+        Self { brokers: brokers.into(), properties: Vec::new() }
+    }
+
+    /// The user's properties override `defaults`, but not `required`, which correctness rests on.
+    pub fn client<C: ClientContext, T: FromClientConfigAndContext<C>>(
+        &self,
+        context: C,
+        defaults: &[(&str, &str)],
+        required: &[(&str, &str)],
+    ) -> Result<T> {
+        let mut config = ClientConfig::new();
+        config.set_log_level(RDKafkaLogLevel::Debug);
+        let common =
+            [("bootstrap.servers", &*self.brokers), ("client.id", "hexwake"), ("reconnect.backoff.max.ms", "1000")];
+        let given = self.properties.iter().map(|property| (&*property.key, &*property.value));
+        for (key, value) in
+            common.into_iter().chain(defaults.iter().copied()).chain(given).chain(required.iter().copied())
+        {
+            config.set(key, value);
+        }
+        config.create_with_context(context).map_err(|error| match error {
+            KafkaError::ClientConfig(_, why, key, value) => {
+                Error::Settings(format!("{key}: {}", why.replace(&format!("\"{value}\""), "…")))
+            }
+            error => Error::Settings(error.to_string()),
+        })
+    }
+
+    /// A producer that neither loses nor doubles a record when it retries, and partitions keys as Java does.
+    pub fn producer<C: ClientContext, T: FromClientConfigAndContext<C>>(
+        &self,
+        context: C,
+        defaults: &[(&str, &str)],
+    ) -> Result<T> {
+        let defaults = [
+            &[("enable.idempotence", "true"), ("partitioner", "murmur2_random"), ("compression.type", "lz4")],
+            defaults,
+        ];
+        self.client(context, &defaults.concat(), &[("acks", "all")])
+    }
+}
+
+/// Remembers why a connection last failed, since the calls that then fail say only "timed out".
+#[derive(Debug, Clone, Default)]
+pub struct Context {
+    last_error: Arc<Mutex<Option<(Instant, String)>>>,
+}
+
+impl Context {
+    pub fn explain(&self, connection: &Connection, error: impl fmt::Display) -> Error {
+        let last_error = self.last_error.lock().clone().filter(|(at, _)| at.elapsed() < 2 * ERROR_LIFETIME);
+        let cause = last_error.map(|(_, why)| format!(" ({why})")).unwrap_or_default();
+        Error::Unavailable(format!("Kafka at {} failed: {error}{cause}", connection.brokers))
+    }
+
+    fn note(&self, reason: &str) {
+        let mut last_error = self.last_error.lock();
+        if last_error.as_ref().is_none_or(|(at, _)| at.elapsed() > ERROR_LIFETIME) {
+            tracing::warn!("Kafka: {reason}");
+            *last_error = Some((Instant::now(), reason.into()));
+        }
+    }
+}
+
+impl ClientContext for Context {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        match (level, facility) {
+            // Each client warns of the properties that are meant for the other kind of client.
+            (RDKafkaLogLevel::Debug | RDKafkaLogLevel::Info | RDKafkaLogLevel::Notice, _) | (_, "CONFWARN") => {
+                tracing::debug!("Kafka: {message}");
+            }
+            (_, "FAIL") => self.note(message.split_once("]: ").map_or(message, |(_thread, rest)| rest)),
+            _ => tracing::warn!("Kafka: {message}"),
+        }
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
+            self.note(reason);
+        }
+    }
+}
+
+impl ConsumerContext for Context {}
+
+#[cfg(test)]
+mod tests {
+    use rdkafka::producer::FutureProducer;
+
+    use super::*;
+
+    #[test]
+    fn a_refused_property_is_named_without_its_value() {
+        for property in ["sasl.pasword=hunter2", "security.protocol=hunter2"] {
+            let connection = Connection { properties: vec![property.parse().unwrap()], ..Connection::new("") };
+            let error = connection.producer::<_, FutureProducer<Context>>(Context::default(), &[]).err().unwrap();
+            let shown = format!("{error} {connection:?}");
+            assert!(error.to_string().contains(&property[..8]) && !shown.contains("hunter2"), "{shown}");
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Questions about topics. Each call blocks, for a few seconds at most.
+
+use std::time::Duration;
+
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::types::RDKafkaErrorCode;
+use rdkafka::{Offset, TopicPartitionList};
+
+use crate::{Connection, Context, Error, LogId, Result, describe};
+
+const TIMEOUT: Duration = Duration::from_secs(2);
+
+/// It has connections of its own, because on a consumer's a question would queue behind a waiting fetch.
+pub struct Inspector {
+    client: BaseConsumer<Context>,
+    context: Context,
+    connection: Connection,
+}
+
+impl Inspector {
+    pub fn new(connection: &Connection) -> Result<Self> {
+        let context = Context::default();
+        // Committed ends would be the last stable offsets, which can trail an acknowledged write.
+        // With a group, dropping the client would wait for a broker.
+        let client =
+            connection.client(context.clone(), &[], &[("isolation.level", "read_uncommitted"), ("group.id", "")])?;
+        Ok(Self { client, context, connection: connection.clone() })
+    }
+
+    fn outcome<T>(&self, result: std::result::Result<T, impl std::fmt::Display>) -> Result<T> {
+        // Errors and logs queue up until they are polled.
+        for _ in 0..if result.is_ok() { 1 } else { 100 } {
+            self.client.poll(Duration::ZERO);
+        }
+        result.map_err(|error| self.context.explain(&self.connection, error))
+    }
+
+    /// Asks the broker afresh. Partitions are numbered from 0.
+    pub fn partition_count(&self, topic: &str) -> Result<i32> {
+        let metadata = self.outcome(self.client.fetch_metadata(Some(topic), TIMEOUT))?;
+        let found = metadata.topics().first().ok_or_else(|| Error::NoTopic(topic.into()))?;
+        match found.error().map(RDKafkaErrorCode::from) {
+            None => Ok(found.partitions().len() as i32),
+            Some(RDKafkaErrorCode::UnknownTopicOrPartition) => Err(Error::NoTopic(topic.into())),
+            Some(code) => self.outcome(Err(format!("topic {topic:?}: {code}"))),
+        }
+    }
+
+    pub fn log_id(&self, topic: &str) -> Result<LogId> {
+        let topic_id = match describe::topic_id(self.client.client(), topic, TIMEOUT) {
+            Err(RDKafkaErrorCode::UnknownTopicOrPartition) => return Err(Error::NoTopic(topic.into())),
+            described => self.outcome(described)?,
+        };
+        let cluster =
+            self.outcome(self.client.client().fetch_cluster_id(TIMEOUT).ok_or("the cluster did not give its id"))?;
+        Ok(LogId::new(topic, &cluster, topic_id))
+    }
+
+    /// The high watermark of each partition: all that Kafka has acknowledged is before it.
+    pub fn ends(&self, topic: &str, partitions: i32) -> Result<Vec<i64>> {
+        self.offsets(topic, partitions, Offset::End)
+    }
+
+    /// The oldest offset that each partition still has.
+    pub fn starts(&self, topic: &str, partitions: i32) -> Result<Vec<i64>> {
+        self.offsets(topic, partitions, Offset::Beginning)
+    }
+
+    fn offsets(&self, topic: &str, partitions: i32, which: Offset) -> Result<Vec<i64>> {
+        let mut asked = TopicPartitionList::new();
+        asked.add_partition_range(topic, 0, partitions - 1);
+        let found =
+            self.outcome(asked.set_all_offsets(which).and_then(|()| self.client.offsets_for_times(asked, TIMEOUT)))?;
+        let offset =
+            |index| match found.find_partition(topic, index).map(|partition| (partition.error(), partition.offset())) {
+                Some((Ok(()), Offset::Offset(offset))) => Ok(offset),
+                other => self.outcome(Err(format!("partition {index} of {topic:?} gave no offset: {other:?}"))),
+            };
+        (0..partitions).map(offset).collect()
+    }
+
+    /// Makes the topic if it is missing, with the broker's defaults, and returns its number of partitions.
+    pub fn ensure_topic(&self, topic: &str) -> Result<i32> {
+        let mut count = self.partition_count(topic);
+        if let Err(Error::NoTopic(_)) = count {
+            self.create_topic(topic)?;
+            tracing::info!("created the topic {topic:?}");
+        }
+        // The brokers hear of a new topic a moment after the controller.
+        for _ in 0..20 {
+            let Err(Error::NoTopic(_)) = count else { break };
+            std::thread::sleep(Duration::from_millis(50));
+            count = self.partition_count(topic);
+        }
+        count
+    }
+
+    fn create_topic(&self, topic: &str) -> Result<()> {
+        let admin: AdminClient<Context> = self.connection.client(self.context.clone(), &[], &[])?;
+        let options = AdminOptions::new().request_timeout(Some(2 * TIMEOUT)).operation_timeout(Some(TIMEOUT));
+        let created = futures_executor::block_on(
+            admin.create_topics([&NewTopic::new(topic, -1, TopicReplication::Fixed(-1))], &options),
+        );
+        match self.outcome(created)?.pop() {
+            Some(Err((_, code))) if code != RDKafkaErrorCode::TopicAlreadyExists => Err(Error::Unavailable(format!(
+                "the topic {topic:?} does not exist, and Kafka did not create it: {code}"
+            ))),
+            _ => Ok(()),
+        }
+    }
+}

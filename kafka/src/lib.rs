@@ -1,0 +1,14 @@
+//! How every part of Hexwake connects to Kafka, and the few calls that rdkafka does not wrap.
+
+mod connection;
+#[allow(unsafe_code, reason = "rdkafka has no wrapper for DescribeTopics")]
+mod describe;
+mod inspector;
+mod log_id;
+#[allow(unsafe_code, reason = "rdkafka drops the offset from an end-of-partition event")]
+mod reader;
+
+pub use connection::{Connection, Context, Error, Property, Result};
+pub use inspector::Inspector;
+pub use log_id::LogId;
+pub use reader::{Polled, Reader, Record};

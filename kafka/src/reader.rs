@@ -1,0 +1,162 @@
+//! Reads assigned partitions, and says exactly where each one ends.
+//!
+//! Offsets have gaps, so only the offset in an end-of-partition event proves that nothing more is to
+//! come before it. rdkafka's `poll` drops that offset, and allocates for each record besides.
+
+use std::ffi::CStr;
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
+use std::time::Duration;
+
+use rdkafka::bindings as native;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::error::KafkaResult;
+use rdkafka::types::RDKafkaErrorCode;
+use rdkafka::{Offset, TopicPartitionList};
+
+use crate::{Connection, Context, Result};
+
+pub struct Reader {
+    /// Never closed: that can take 45 s when the broker is down, and there is no group to leave.
+    consumer: ManuallyDrop<BaseConsumer<Context>>,
+}
+
+pub enum Polled<'a> {
+    Record(Record<'a>),
+    /// The partition has no committed record from the last one given up to this offset.
+    End(Record<'a>),
+    /// The offset that is to be read next is not in the partition. Reading it has stopped.
+    OutOfRange(Record<'a>),
+    /// Something that librdkafka retries by itself.
+    Trouble(RDKafkaErrorCode, String),
+}
+
+impl Reader {
+    pub fn new(connection: &Connection) -> Result<Self> {
+        let defaults = [
+            ("group.id", "hexwake"),
+            // The default pauses for a second whenever the local queue fills.
+            ("fetch.queue.backoff.ms", "5"),
+            // The end of a partition is reported only once a fetch comes back empty.
+            ("fetch.wait.max.ms", "20"),
+            ("fetch.error.backoff.ms", "100"),
+            ("fetch.max.bytes", "8388608"),
+            ("queued.min.messages", "50000"),
+            ("queued.max.messages.kbytes", "32768"),
+        ];
+        let required = [
+            ("auto.offset.reset", "error"),
+            ("enable.auto.commit", "false"),
+            ("enable.auto.offset.store", "false"),
+            ("enable.partition.eof", "true"),
+            ("isolation.level", "read_committed"),
+        ];
+        Ok(Self { consumer: ManuallyDrop::new(connection.client(Context::default(), &defaults, &required)?) })
+    }
+
+    /// Starts reading a partition at `offset`, or moves there.
+    pub fn read_from(&self, topic: &str, partition: i32, offset: i64) -> KafkaResult<()> {
+        let list = list_of([(topic, partition, offset)])?;
+        if self.consumer.assignment()?.find_partition(topic, partition).is_some() {
+            self.consumer.incremental_unassign(&list)?;
+        }
+        self.consumer.incremental_assign(&list)
+    }
+
+    /// Tells Kafka how far the group has come, for monitoring tools. Nothing reads it back.
+    pub fn commit<'a>(&self, offsets: impl IntoIterator<Item = (&'a str, i32, i64)>) -> KafkaResult<()> {
+        self.consumer.commit(&list_of(offsets)?, CommitMode::Async)
+    }
+
+    pub fn poll(&self, timeout: Duration) -> Option<Polled<'_>> {
+        // SAFETY: the client outlives the borrow, and the message, if any, is now ours to destroy.
+        let message =
+            unsafe { native::rd_kafka_consumer_poll(self.consumer.client().native_ptr(), timeout.as_millis() as i32) };
+        let record = Record { message: NonNull::new(message)?, reader: PhantomData };
+        Some(match record.fields().err.into() {
+            RDKafkaErrorCode::NoError => Polled::Record(record),
+            RDKafkaErrorCode::PartitionEOF => Polled::End(record),
+            RDKafkaErrorCode::AutoOffsetReset => Polled::OutOfRange(record),
+            code => Polled::Trouble(code, String::from_utf8_lossy(record.value().unwrap_or_default()).into_owned()),
+        })
+    }
+}
+
+fn list_of<'a>(offsets: impl IntoIterator<Item = (&'a str, i32, i64)>) -> KafkaResult<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    for (topic, partition, offset) in offsets {
+        list.add_partition_offset(topic, partition, Offset::Offset(offset))?;
+    }
+    Ok(list)
+}
+
+/// A message in librdkafka's own buffers.
+pub struct Record<'a> {
+    message: NonNull<native::rd_kafka_message_t>,
+    reader: PhantomData<&'a Reader>,
+}
+
+impl Record<'_> {
+    fn fields(&self) -> &native::rd_kafka_message_t {
+        // SAFETY: the message is valid, and unchanged, until `drop`.
+        unsafe { self.message.as_ref() }
+    }
+
+    pub fn topic(&self) -> &[u8] {
+        let topic = self.fields().rkt;
+        // SAFETY: the message holds a reference to its topic, whose name is a C string.
+        if topic.is_null() { &[] } else { unsafe { CStr::from_ptr(native::rd_kafka_topic_name(topic)).to_bytes() } }
+    }
+
+    pub fn partition(&self) -> i32 {
+        self.fields().partition
+    }
+
+    pub fn offset(&self) -> i64 {
+        self.fields().offset
+    }
+
+    pub fn key(&self) -> Option<&[u8]> {
+        let fields = self.fields();
+        // SAFETY: a key that is not null is `key_len` bytes that live as long as the message.
+        (!fields.key.is_null()).then(|| unsafe { std::slice::from_raw_parts(fields.key.cast(), fields.key_len) })
+    }
+
+    pub fn value(&self) -> Option<&[u8]> {
+        let fields = self.fields();
+        // SAFETY: a payload that is not null is `len` bytes that live as long as the message.
+        (!fields.payload.is_null()).then(|| unsafe { std::slice::from_raw_parts(fields.payload.cast(), fields.len) })
+    }
+
+    pub fn ts_ms(&self) -> Option<i64> {
+        // SAFETY: the message is valid, and the timestamp's type may be left unasked.
+        Some(unsafe { native::rd_kafka_message_timestamp(self.message.as_ptr(), std::ptr::null_mut()) })
+            .filter(|ts_ms| *ts_ms >= 0)
+    }
+
+    /// Names and values, in order.
+    pub fn headers(&self) -> Vec<(&CStr, Option<&[u8]>)> {
+        let (mut all, mut headers) = (Vec::new(), std::ptr::null_mut());
+        let ok = |code: native::rd_kafka_resp_err_t| RDKafkaErrorCode::from(code) == RDKafkaErrorCode::NoError;
+        // SAFETY: the message owns its headers, and each pointer is read only after the call that set it succeeded.
+        unsafe {
+            let (mut name, mut value, mut size) = (std::ptr::null(), std::ptr::null(), 0);
+            let any = ok(native::rd_kafka_message_headers(self.message.as_ptr(), &mut headers));
+            while any && ok(native::rd_kafka_header_get_all(headers, all.len(), &mut name, &mut value, &mut size)) {
+                all.push((
+                    CStr::from_ptr(name),
+                    (!value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), size)),
+                ));
+            }
+        }
+        all
+    }
+}
+
+impl Drop for Record<'_> {
+    fn drop(&mut self) {
+        // SAFETY: this is the only owner, and no borrow of the message outlives it.
+        unsafe { native::rd_kafka_message_destroy(self.message.as_ptr()) }
+    }
+}

@@ -1,0 +1,177 @@
+//! A seeded fleet. Objects follow a street grid, stop now and then, and stay near their city.
+
+use hexwake_model::geo::EARTH_RADIUS_M;
+use hexwake_model::{EventRef, Point};
+use rand::{Rng, SeedableRng};
+use rand_pcg::Pcg64Mcg;
+
+/// Tokyo, London, New York, São Paulo, Nairobi and Sydney.
+pub const CITIES: [(f64, f64); 6] = [
+    (35.6812, 139.7671),
+    (51.5072, -0.1276),
+    (40.7549, -73.984),
+    (-23.5505, -46.6333),
+    (-1.2864, 36.8172),
+    (-33.8688, 151.2093),
+];
+
+/// Each kind with its cruising speed in metres a second.
+pub const KINDS: [(&str, f32); 5] =
+    [("car", 13.0), ("truck", 10.0), ("motorcycle", 15.0), ("taxi", 12.0), ("pedestrian", 1.4)];
+
+/// The standard deviation of a city's objects from its centre, in each direction.
+const SPREAD_M: f32 = 7000.0;
+/// The two kinds of noise that real receivers have, without which the data would pack too well.
+const POSITION_NOISE_M: f32 = 1.5;
+pub const MAX_CLOCK_NOISE_MS: i64 = 100;
+const ID_DIGITS: usize = 8;
+const E7_PER_M: f64 = 180e7 / std::f64::consts::PI / EARTH_RADIUS_M;
+
+#[derive(Clone, Copy)]
+pub struct City {
+    centre: Point,
+    lon_e7_per_m: f64,
+}
+
+impl City {
+    pub fn new((lat, lon): (f64, f64)) -> Self {
+        Self {
+            centre: Point::new(lat, lon).expect("a city is on Earth"),
+            lon_e7_per_m: E7_PER_M / lat.to_radians().cos(),
+        }
+    }
+
+    fn point(self, [east_m, north_m]: [f32; 2]) -> Point {
+        Point {
+            lat_e7: self.centre.lat_e7 + (f64::from(north_m) * E7_PER_M) as i32,
+            lon_e7: self.centre.lon_e7 + (f64::from(east_m) * self.lon_e7_per_m) as i32,
+        }
+    }
+
+    /// A place that is as likely as an object is to be there.
+    pub fn somewhere(self, random: &mut impl Rng) -> Point {
+        self.point(scatter(random))
+    }
+}
+
+fn direction(random: &mut impl Rng) -> [f32; 2] {
+    random.random_range(0.0..std::f32::consts::TAU).sin_cos().into()
+}
+
+fn scatter(random: &mut impl Rng) -> [f32; 2] {
+    let distance_m = SPREAD_M * (-2.0 * random.random_range(1e-3..1.0_f32).ln()).sqrt();
+    direction(random).map(|share| share * distance_m)
+}
+
+struct Mover {
+    at_m: [f32; 2],
+    home_m: [f32; 2],
+    heading: [f32; 2],
+    speed: f32,
+    wanted_speed: f32,
+}
+
+pub struct Fleet {
+    pub prefix: &'static str,
+    random: Pcg64Mcg,
+    cities: Vec<City>,
+    movers: Vec<Mover>,
+    /// All ids, each of the same length.
+    ids: String,
+    period_s: f32,
+    clock_noise_ms: i64,
+}
+
+impl Fleet {
+    /// Each object reports in turn, so that the fleet sends `rate` events a second.
+    pub fn new(seed: u64, prefix: &'static str, objects: u32, rate: u64, cities: &[(f64, f64)]) -> Self {
+        let mut random = Pcg64Mcg::seed_from_u64(seed);
+        let mover = |object: u32| {
+            let (home_m, speed) = (scatter(&mut random), KINDS[object as usize % KINDS.len()].1);
+            Mover { at_m: home_m, home_m, heading: direction(&mut random), speed, wanted_speed: speed }
+        };
+        let (movers, period_s) = ((0..objects).map(mover).collect(), objects as f32 / rate as f32);
+        Self {
+            prefix,
+            random,
+            cities: cities.iter().copied().map(City::new).collect(),
+            movers,
+            ids: (0..objects).map(|object| format!("{prefix}{object:0ID_DIGITS$}")).collect(),
+            period_s,
+            // Less than the period, so that an object's times rise.
+            clock_noise_ms: ((period_s * 500.0) as i64).min(MAX_CLOCK_NOISE_MS),
+        }
+    }
+
+    pub fn objects(&self) -> u32 {
+        self.movers.len() as u32
+    }
+
+    /// The kind and the id.
+    pub fn name(&self, object: u32) -> (&'static str, &str) {
+        let length = self.prefix.len() + ID_DIGITS;
+        (KINDS[object as usize % KINDS.len()].0, &self.ids[object as usize * length..][..length])
+    }
+
+    /// Moves an object on by one period, and returns its report.
+    pub fn report(&mut self, object: u32, due_ms: i64) -> EventRef<'_> {
+        let (random, mover, period_s) = (&mut self.random, &mut self.movers[object as usize], self.period_s);
+        let cruise = KINDS[object as usize % KINDS.len()].1;
+        // A corner comes every 20 seconds or so.
+        if random.random::<f32>() < period_s / 20.0 {
+            mover.wanted_speed = if random.random_ratio(1, 5) { 0.0 } else { cruise * random.random_range(0.5..1.3) };
+            let away = [0, 1].map(|axis| mover.at_m[axis] - mover.home_m[axis]);
+            let [east, north] = mover.heading;
+            let turn = if away[0].hypot(away[1]) > SPREAD_M / 2.0 {
+                (north * away[0] - east * away[1]).signum()
+            } else {
+                random.random_range(-1..=1) as f32
+            };
+            if turn != 0.0 {
+                mover.heading = [-north * turn, east * turn];
+            }
+        }
+        mover.speed += (mover.wanted_speed - mover.speed).clamp(-3.0 * period_s, 2.0 * period_s);
+        // An object that seldom reports has turned many corners since, so it has not gone far in a line.
+        mover.at_m = [0, 1].map(|axis| mover.at_m[axis] + mover.heading[axis] * mover.speed * period_s.min(60.0));
+
+        let measured_m = mover.at_m.map(|metres| metres + POSITION_NOISE_M * (2.0 * random.random::<f32>() - 1.0));
+        let ts_ms = due_ms - random.random_range(0..=self.clock_noise_ms);
+        let (kind, id) = self.name(object);
+        EventRef {
+            kind,
+            id,
+            ts_ms,
+            point: self.cities[object as usize % self.cities.len()].point(measured_m),
+            attrs: "",
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hexwake_model::geo::Origin;
+
+    use super::*;
+
+    fn track(seed: u64, object: u32) -> Vec<Point> {
+        let mut fleet = Fleet::new(seed, "", 30, 30, &CITIES);
+        (0..20_000).map(|second| fleet.report(object, second * 1000).point).collect()
+    }
+
+    #[test]
+    fn a_seed_fixes_the_fleet() {
+        assert!(track(1, 0) == track(1, 0) && track(1, 0) != track(2, 0));
+    }
+
+    #[test]
+    fn objects_keep_to_their_speed_and_their_city() {
+        let distance_m = |a: Point, b: Point| Origin::new(a.lat(), a.lon()).distance_m(b);
+        for (object, (_, cruise)) in (0..).zip(KINDS) {
+            let track = track(1, object);
+            let fastest = track.windows(2).map(|pair| distance_m(pair[0], pair[1])).fold(0.0, f64::max);
+            assert!((f64::from(cruise)..f64::from(cruise * 1.3 + 4.5)).contains(&fastest), "{fastest} m/s");
+            assert!(track.iter().all(|point| distance_m(track[0], *point) < 10_000.0));
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Simulated fleets, an open-loop load with its audit, and the benchmark of reads.
+
+mod audit;
+mod fleet;
+mod latency;
+mod produce;
+mod reads;
+mod report;
+mod watch;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use hexwake_client::Client;
+use hexwake_kafka::{Connection, Inspector};
+use indicatif::{ProgressBar, ProgressStyle};
+pub use reads::bench_reads;
+pub use report::Report;
+use tokio_util::sync::CancellationToken;
+
+use crate::audit::Sample;
+use crate::fleet::{CITIES, Fleet};
+use crate::produce::{Encoding, Producer, Schedule};
+use crate::watch::Watch;
+
+const PROBES_PER_SECOND: u64 = 20;
+/// How long the store gets to take in a backlog before it is audited.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub kafka: Connection,
+    pub topic: String,
+    pub rate: u64,
+    pub duration: Duration,
+    pub objects: u32,
+    pub seed: u64,
+    pub queries_per_second: u32,
+    pub slo: Duration,
+}
+
+/// Runs the load, or until `stop`, and audits what was sent.
+pub async fn run(config: Config, client: Client, stop: CancellationToken) -> anyhow::Result<Report> {
+    let total = (config.rate as f64 * config.duration.as_secs_f64()) as u64;
+    ensure!(total > 0 && config.objects > 0, "--rate, --duration and --objects must each be more than zero");
+    ensure!(
+        config.rate <= 1000 * u64::from(config.objects),
+        "an object can report once a millisecond at most: raise --objects"
+    );
+    tokio::task::block_in_place(|| Inspector::new(&config.kafka)?.ensure_topic(&config.topic))?;
+    client.catch_up(Duration::from_secs(60)).await.context("the store is not ready for a load")?;
+    let before = client.status().await?;
+
+    let mut fleet = Fleet::new(config.seed, "sim/", config.objects, config.rate, &CITIES);
+    let producer = Producer::new(&config.kafka, &config.topic, Encoding::Json)?;
+    let (counts, schedule) = (producer.counts(), Schedule::from_now(config.rate, total));
+    let watch = Arc::new(Watch::new(client.clone()));
+    let queries = tokio::spawn(watch.clone().run_queries(config.clone(), stop.clone()));
+    let progress = tokio::spawn({
+        let (watch, counts) = (watch.clone(), counts.clone());
+        show_progress(total, move || (counts.acknowledged.load(Ordering::Relaxed), watch.summary()))
+    });
+
+    let (runtime, probing) = (tokio::runtime::Handle::current(), watch.clone());
+    let sending = tokio::task::spawn_blocking(move || {
+        let (mut sample, mut probes) = (Sample::new(total), Vec::new());
+        let probe_every = (config.rate / PROBES_PER_SECOND).max(1);
+        let sent = producer.send(&mut fleet, schedule, &stop, |number, object, event| {
+            sample.note(number, object, event);
+            if number % probe_every == probe_every / 2 {
+                probes.retain(|probe: &tokio::task::JoinHandle<()>| !probe.is_finished());
+                probes.push(runtime.spawn(probing.clone().probe(event.to_event(), schedule.due(number))));
+            }
+        });
+        (sent, sample, probes, fleet)
+    });
+    let (sent, sample, probes, fleet) = sending.await?;
+    for task in probes.into_iter().chain([queries]) {
+        task.await?;
+    }
+    progress.abort();
+    let sent = sent?;
+
+    eprintln!("Auditing {} acknowledged events", sent.acknowledged);
+    client.catch_up(PATIENCE).await.context("the store did not catch up, so it cannot be audited")?;
+    let audit = audit::audit(&client, &fleet, &sent, sample, &before).await.context("the audit failed")?;
+    Ok(Report::new(&config, &sent, &audit, &watch))
+}
+
+/// A bar on a terminal, and a line every ten seconds elsewhere.
+async fn show_progress(total: u64, state: impl Fn() -> (u64, String)) {
+    let style =
+        ProgressStyle::with_template("{elapsed:>4} {bar:24} {human_pos} events, {msg}").expect("a valid template");
+    let (bar, started) =
+        (ProgressBar::new(total).with_style(style).with_finish(indicatif::ProgressFinish::AndClear), Instant::now());
+    let mut ticks =
+        tokio::time::interval(if bar.is_hidden() { Duration::from_secs(10) } else { Duration::from_millis(250) });
+    ticks.tick().await;
+    loop {
+        ticks.tick().await;
+        let (acknowledged, latencies) = state();
+        let message = format!("{:.0}/s, {latencies}", acknowledged as f64 / started.elapsed().as_secs_f64());
+        if bar.is_hidden() {
+            eprintln!("{:>4}s {acknowledged} events, {message}", started.elapsed().as_secs());
+        }
+        bar.set_position(acknowledged);
+        bar.set_message(message);
+    }
+}
+
+/// Drives a small fleet around Tokyo until `stop`.
+pub fn demo(kafka: &Connection, topic: &str, stop: &CancellationToken) -> anyhow::Result<()> {
+    const OBJECTS: u32 = 2000;
+    let mut fleet = Fleet::new(1, "demo/", OBJECTS, OBJECTS.into(), &CITIES[..1]);
+    let producer = Producer::new(kafka, topic, Encoding::JsonLines(200))?;
+    // A schedule gives up when it falls far behind, as after a laptop's sleep.
+    while !stop.is_cancelled() {
+        producer.send(&mut fleet, Schedule::from_now(OBJECTS.into(), 60 * u64::from(OBJECTS)), stop, |_, _, _| {})?;
+    }
+    Ok(())
+}

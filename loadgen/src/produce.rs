@@ -1,0 +1,198 @@
+//! Sends a fleet's events on a schedule that does not slow down for anyone.
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::Context as _;
+use hexwake_kafka::Connection;
+use hexwake_model::EventRef;
+use hexwake_model::time::now_ms;
+use parking_lot::Mutex;
+use rdkafka::ClientContext;
+use rdkafka::error::KafkaError;
+use rdkafka::producer::{BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer};
+use rdkafka::types::RDKafkaErrorCode;
+use tokio_util::sync::CancellationToken;
+
+use crate::fleet::{Fleet, MAX_CLOCK_NOISE_MS};
+
+const TICK: Duration = Duration::from_millis(2);
+/// A sender this far behind its schedule gives up, and the rate is reported as missed.
+const MAX_BEHIND: Duration = Duration::from_secs(30);
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Clone, Copy)]
+pub enum Encoding {
+    /// One event in a record, keyed by its id.
+    Json,
+    /// This many events in a record.
+    JsonLines(u64),
+}
+
+/// Event number n is due n / rate seconds after the start.
+#[derive(Debug, Clone, Copy)]
+pub struct Schedule {
+    /// `None` for history, which is all due at once.
+    start: Option<Instant>,
+    start_ms: i64,
+    rate: u64,
+    total: u64,
+}
+
+impl Schedule {
+    pub fn from_now(rate: u64, total: u64) -> Self {
+        Self { start: Some(Instant::now()), start_ms: now_ms(), rate, total }
+    }
+
+    pub fn history(start_ms: i64, rate: u64, total: u64) -> Self {
+        Self { start: None, start_ms, rate, total }
+    }
+
+    pub fn due(self, number: u64) -> Instant {
+        self.start.map_or_else(Instant::now, |start| start + Duration::from_secs_f64(number as f64 / self.rate as f64))
+    }
+
+    fn due_ms(self, number: u64) -> i64 {
+        self.start_ms + (number * 1000 / self.rate) as i64
+    }
+
+    fn due_by_now(self) -> u64 {
+        self.start
+            .map_or(self.total, |start| self.total.min((start.elapsed().as_secs_f64() * self.rate as f64) as u64 + 1))
+    }
+}
+
+#[derive(Debug)]
+pub struct Sent {
+    pub acknowledged: u64,
+    /// The numbers of the events that Kafka did not acknowledge. They may be stored all the same.
+    pub failed: HashSet<u64>,
+    /// Holds the time of every event.
+    pub times: Range<i64>,
+    /// Acknowledged events a second.
+    pub rate: f64,
+}
+
+#[derive(Default)]
+pub struct Counts {
+    pub acknowledged: AtomicU64,
+    failed: Mutex<HashSet<u64>>,
+}
+
+struct Deliveries(Arc<Counts>);
+
+impl ClientContext for Deliveries {}
+
+/// The first event's number and the count share one word, which spares an allocation per record.
+const COUNT_BITS: u32 = 16;
+
+impl ProducerContext for Deliveries {
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, events: usize) {
+        let (first, count) = (events as u64 >> COUNT_BITS, events as u64 % (1 << COUNT_BITS));
+        match result {
+            Ok(_) => drop(self.0.acknowledged.fetch_add(count, Ordering::Relaxed)),
+            Err(_) => self.0.failed.lock().extend(first..first + count),
+        }
+    }
+}
+
+pub struct Producer {
+    producer: ThreadedProducer<Deliveries>,
+    topic: String,
+    encoding: Encoding,
+}
+
+impl Producer {
+    pub fn new(kafka: &Connection, topic: &str, encoding: Encoding) -> anyhow::Result<Self> {
+        let timeout_ms = DELIVERY_TIMEOUT.as_millis().to_string();
+        let settings = [
+            ("linger.ms", "20"),
+            ("queue.buffering.max.messages", "500000"),
+            ("queue.buffering.max.kbytes", "131072"),
+            ("message.timeout.ms", &*timeout_ms),
+        ];
+        Ok(Self { producer: kafka.producer(Deliveries(Arc::default()), &settings)?, topic: topic.into(), encoding })
+    }
+
+    pub fn counts(&self) -> Arc<Counts> {
+        self.producer.context().0.clone()
+    }
+
+    /// Blocks until Kafka has answered for every event. `observe` sees each with its number and its object.
+    pub fn send(
+        &self,
+        fleet: &mut Fleet,
+        schedule: Schedule,
+        stop: &CancellationToken,
+        mut observe: impl FnMut(u64, u32, EventRef<'_>),
+    ) -> anyhow::Result<Sent> {
+        let (started, mut number, mut value) = (Instant::now(), 0, Vec::new());
+        let (objects, per_record) =
+            (u64::from(fleet.objects()), if let Encoding::JsonLines(count) = self.encoding { count } else { 1 });
+        while number < schedule.total && !stop.is_cancelled() && schedule.due(number).elapsed() < MAX_BEHIND {
+            let due = schedule.due_by_now().min(number + 10 * per_record.max(1000));
+            let sent_before = number;
+            while number < due && (number + per_record <= due || due == schedule.total) {
+                let numbers = number..due.min(number + per_record);
+                value.clear();
+                for number in numbers.clone() {
+                    let object = (number % objects) as u32;
+                    let event = fleet.report(object, schedule.due_ms(number));
+                    write_json(event, &mut value);
+                    observe(number, object, event);
+                }
+                let key = (per_record == 1).then(|| fleet.name((number % objects) as u32).1);
+                self.enqueue(key, value.trim_ascii_end(), &numbers)?;
+                number = numbers.end;
+            }
+            if number - sent_before < 10_000 {
+                std::thread::sleep(TICK);
+            }
+        }
+        let seconds = started.elapsed().as_secs_f64().max(number as f64 / schedule.rate as f64);
+        self.producer
+            .flush(DELIVERY_TIMEOUT + Duration::from_secs(10))
+            .context("Kafka did not answer for every event")?;
+
+        let counts = self.counts();
+        let (acknowledged, failed) =
+            (counts.acknowledged.swap(0, Ordering::Relaxed), std::mem::take(&mut *counts.failed.lock()));
+        let times = schedule.start_ms - MAX_CLOCK_NOISE_MS..schedule.due_ms(number) + 1;
+        Ok(Sent { acknowledged, failed, times, rate: acknowledged as f64 / seconds })
+    }
+
+    /// A full queue empties within the delivery timeout, one way or the other.
+    fn enqueue(&self, key: Option<&str>, value: &[u8], numbers: &Range<u64>) -> anyhow::Result<()> {
+        let events = (numbers.start << COUNT_BITS | (numbers.end - numbers.start)) as usize;
+        let mut record = BaseRecord { key, ..BaseRecord::with_opaque_to(&self.topic, events).payload(value) };
+        loop {
+            match self.producer.send(record) {
+                Ok(()) => return Ok(()),
+                Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), returned)) => record = returned,
+                Err((error, _)) => return Err(error).context("cannot produce"),
+            }
+            std::thread::sleep(TICK);
+        }
+    }
+}
+
+/// By hand, since the generator shares the machine with what it measures. A fleet's names need no escapes.
+fn write_json(event: EventRef<'_>, out: &mut Vec<u8>) {
+    let mut digits = itoa::Buffer::new();
+    ["{\"kind\":\"", event.kind, "\",\"id\":\"", event.id, "\",\"ts\":", digits.format(event.ts_ms)]
+        .iter()
+        .for_each(|text| out.extend_from_slice(text.as_bytes()));
+    for (name, e7) in [(",\"lat\":", event.point.lat_e7), (",\"lon\":", event.point.lon_e7)] {
+        out.extend_from_slice(name.as_bytes());
+        out.extend((e7 < 0).then_some(b'-'));
+        out.extend_from_slice(digits.format(e7.unsigned_abs() / 10_000_000).as_bytes());
+        out.push(b'.');
+        out.extend_from_slice(&digits.format(e7.unsigned_abs() % 10_000_000 + 10_000_000).as_bytes()[1..]);
+    }
+    out.extend_from_slice(b"}\n");
+}

@@ -1,0 +1,109 @@
+//! The outcome of a load, and the verdict on it.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::Config;
+use crate::audit::Audit;
+use crate::latency::Percentiles;
+use crate::produce::Sent;
+use crate::watch::Watch;
+
+/// The last events leave up to a tick late, so the rate can never be met to the digit.
+const RATE_TOLERANCE: f64 = 0.99;
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub passed: bool,
+    misses: Vec<String>,
+    /// Acknowledged by Kafka.
+    sent: u64,
+    unacknowledged: u64,
+    stored: u64,
+    compared: u64,
+    lost: u64,
+    duplicated: u64,
+    unexpected: u64,
+    rate: f64,
+    target_rate: u64,
+    duration_s: f64,
+    objects: u32,
+    seed: u64,
+    slo_ms: f64,
+    freshness_ms: Percentiles,
+    query_ms: Percentiles,
+}
+
+impl Report {
+    pub(crate) fn new(config: &Config, sent: &Sent, audit: &Audit, watch: &Watch) -> Self {
+        let (freshness, queries, slo_ms) =
+            (watch.freshness.lock(), watch.queries.lock(), config.slo.as_secs_f64() * 1e3);
+        let mut misses = Vec::new();
+        if sent.rate < config.rate as f64 * RATE_TOLERANCE {
+            misses.push(format!("the rate was {:.0} a second, not {}", sent.rate, config.rate));
+        }
+        for (name, latencies) in [("freshness", &freshness), ("query", &queries)] {
+            let Percentiles { p99, failures, .. } = latencies.percentiles();
+            misses.extend((p99 > slo_ms).then(|| format!("{name} p99 is {p99:.0} ms, over the SLO")));
+            misses.extend(
+                latencies
+                    .first_failure
+                    .as_ref()
+                    .map(|why| format!("{failures} {name} reads failed, the first with: {why}")),
+            );
+        }
+        let unacknowledged = sent.failed.len() as u64;
+        for (count, what) in [
+            (unacknowledged, "not acknowledged"),
+            (audit.lost, "lost"),
+            (audit.duplicated, "duplicated"),
+            (audit.unexpected, "unexpected"),
+        ] {
+            misses.extend((count > 0).then(|| format!("{count} events were {what}")));
+        }
+        let Audit { stored, compared, lost, duplicated, unexpected } = *audit;
+        Self {
+            passed: misses.is_empty(),
+            misses,
+            sent: sent.acknowledged,
+            unacknowledged,
+            stored,
+            compared,
+            lost,
+            duplicated,
+            unexpected,
+            rate: sent.rate.round(),
+            target_rate: config.rate,
+            duration_s: config.duration.as_secs_f64(),
+            objects: config.objects,
+            seed: config.seed,
+            slo_ms,
+            freshness_ms: freshness.percentiles(),
+            query_ms: queries.percentiles(),
+        }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { sent, rate, stored, lost, duplicated, unexpected, compared, slo_ms, .. } = self;
+        writeln!(f, "sent       {sent} events, {rate} a second")?;
+        writeln!(
+            f,
+            "stored     {stored}: {lost} lost, {duplicated} duplicated, {unexpected} unexpected ({compared} compared one by one)"
+        )?;
+        for (name, Percentiles { p50, p99, p999, max, samples, .. }) in
+            [("freshness", self.freshness_ms), ("query", self.query_ms)]
+        {
+            writeln!(
+                f,
+                "{name:<10} p50 {p50:.1} ms, p99 {p99:.1} ms, p99.9 {p999:.1} ms, max {max:.1} ms ({samples} samples)"
+            )?;
+        }
+        match self.passed {
+            true => write!(f, "PASS       the SLO of {slo_ms} ms holds at p99"),
+            false => write!(f, "FAIL       {}", self.misses.join("; ")),
+        }
+    }
+}

@@ -1,0 +1,118 @@
+use super::*;
+use crate::Event;
+use crate::time::TimeFormat;
+
+const PLAIN: &str = r#"{"kind":"taxi","id":"7","lat":35.5,"lon":139.25,"ts":1585401812000}"#;
+
+fn decode_with(mapping: Mapping, record: &[u8], context: RecordContext<'_>) -> Vec<Result<Event, Invalid>> {
+    let mut events = Vec::new();
+    Decoder::new(Format::Json(mapping)).record(record, context, |event| events.push(event.map(EventRef::to_event)));
+    events
+}
+
+fn decode(record: impl AsRef<[u8]>) -> Vec<Result<Event, Invalid>> {
+    decode_with(Mapping::default(), record.as_ref(), RecordContext::default())
+}
+
+fn taxi(attrs: &str) -> Result<Event, Invalid> {
+    let (kind, id, attrs) = ("taxi".into(), "7".into(), attrs.into());
+    Ok(Event { kind, id, ts_ms: 1_585_401_812_000, lat_e7: 355_000_000, lon_e7: 1_392_500_000, attrs })
+}
+
+fn with(extra: &str) -> String {
+    format!("{},{extra}}}", PLAIN.trim_end_matches('}'))
+}
+
+fn refusal(record: impl AsRef<[u8]>) -> Invalid {
+    let [Err(invalid)] = &decode(record)[..] else { panic!("expected one refusal") };
+    invalid.clone()
+}
+
+#[test]
+fn the_usual_spellings_give_the_same_event() {
+    for record in [
+        PLAIN,
+        "\u{feff}{\n \"kind\": \"t\\u0061xi\",\n \"id\": 7, \"lat\": 35.50000004, \"lon\": 139.25, \"ts\": \"2020-03-28T13:23:32Z\", \"attrs\": {}\n}\n",
+        r#"{"Kind":"taxi","ID":"7","Latitude":"35.5","LNG":" 139.25","timestamp":"1585401812"}"#,
+        r#"{"type":"Feature","id":7,"geometry":{"type":"Point","coordinates":[139.25,35.5]},"properties":{"kind":"taxi","time":1585401812}}"#,
+    ] {
+        assert_eq!(decode(record), [taxi("")], "{record}");
+    }
+}
+
+#[test]
+fn attributes_are_canonical_and_keep_their_digits() {
+    let expected = [taxi(r#"{"a":{"x":[1.10,null],"y":"é\n"},"big":123456789012345678901234567890,"time":true}"#)];
+    assert_eq!(
+        decode(with(
+            r#""time":true,"big":123456789012345678901234567890,"a":{ "y":"\u00e9\u000a", "x":[ 1.10, null ] }"#
+        )),
+        expected
+    );
+    assert_eq!(
+        decode(with(r#""attrs":{"a":{"x":[1.10,null],"y":"é\n"},"time":true},"big":123456789012345678901234567890"#)),
+        expected
+    );
+    assert_eq!(decode(with(r#""attrs":{"id":1,"attrs":2}"#)), [taxi(r#"{"attrs":2,"id":1}"#)]);
+}
+
+#[test]
+fn one_bad_event_leaves_the_others() {
+    let causes =
+        |record: &[u8]| decode(record).into_iter().map(|event| event.err().map(|why| why.cause)).collect::<Vec<_>>();
+    let one_broken = [None, Some(Cause::Syntax), None];
+    assert_eq!(causes(format!("{PLAIN}\r\n{{\"kind\":\n\n{PLAIN}\n").as_bytes()), one_broken);
+    assert_eq!(causes(format!("[{PLAIN}, 5, {PLAIN}]").as_bytes()), one_broken);
+    assert_eq!(causes(&[PLAIN.as_bytes(), b"\n{\"id\":\"\xff\"}\n", PLAIN.as_bytes()].concat()), one_broken);
+    assert_eq!(causes(b"{\n\"kind\": \"a\",\n\"id\": oops\n}"), [Some(Cause::Syntax)]);
+}
+
+#[test]
+fn refusals_name_the_cause() {
+    for (record, cause, words) in [
+        (String::new(), Cause::Empty, "nothing"),
+        ("null".into(), Cause::Syntax, "expected an object"),
+        (PLAIN.replace("35.5", "130.9").replace("139.25", "-12.4"), Cause::Position, "swapped"),
+        (PLAIN.replace("35.5", "\"NaN\""), Cause::Position, "outside"),
+        (PLAIN.replace("139.25", "181"), Cause::Position, "lon 181"),
+        (PLAIN.replace("\"7\"", "true"), Cause::Id, "string or a number"),
+        (PLAIN.replace("\"7\"", &format!("\"{}\"", "é".repeat(129))), Cause::Id, "258 bytes"),
+        (PLAIN.replace("\"ts\"", "\"when\""), Cause::Time, "missing"),
+        (with(r#""time":1"#).replace("\"ts\"", "\"timestamp\""), Cause::Time, "both"),
+        (with(r#""lat":1"#), Cause::Position, "twice"),
+        (with(r#""a":1,"attrs":{"a":2}"#), Cause::Attributes, "twice"),
+        (with(&format!("\"a\":{}{}", "[".repeat(50_000), "]".repeat(50_000))), Cause::TooLarge, "nested"),
+        (with(&format!("\"a\":\"{}\"", "x".repeat(70_000))), Cause::TooLarge, "65536 bytes"),
+    ] {
+        let invalid = refusal(&record);
+        assert!(invalid.cause == cause && invalid.detail.contains(words), "{invalid:?}");
+    }
+}
+
+#[test]
+fn a_mapping_reaches_into_nested_json_and_leaves_the_rest_as_attributes() {
+    let mapping = Mapping {
+        kind: KindSource::Fixed("taxi".into()),
+        id: IdSource::Joined { paths: vec!["v.fleet".into(), "v.no".into()], separator: "/".into() },
+        lat: Some("gps.at.1".into()),
+        lon: Some("gps.at.0".into()),
+        time: TimeSource::Path("sent.local".into()),
+        time_format: TimeFormat::new(Some("%d.%m.%Y %H:%M:%S".into()), Some("Asia/Tokyo")).unwrap(),
+    };
+    let record =
+        br#"{"v":{"fleet":"a","no":7},"gps":{"at":[139.25,35.5],"hdop":2},"sent.local":"28.03.2020 22:23:32"}"#;
+    let expected = taxi(r#"{"gps":{"hdop":2}}"#).map(|event| Event { id: "a/7".into(), ..event });
+    assert_eq!(decode_with(mapping, record, RecordContext::default()), [expected]);
+
+    let mapping = Mapping { id: IdSource::RecordKey, time: TimeSource::Record, ..Mapping::default() };
+    let context = RecordContext { key: Some(b"7"), ts_ms: Some(1_585_401_812_000) };
+    assert_eq!(decode_with(mapping, br#"{"kind":"taxi","lat":35.5,"lon":139.25}"#, context), [taxi("")]);
+}
+
+#[test]
+fn the_horizon_refuses_only_what_is_beyond_it() {
+    let event = taxi("").unwrap();
+    let horizon = |ahead_ms| Horizon { now_ms: event.ts_ms - ahead_ms, max_future: Horizon::DEFAULT_MAX_FUTURE };
+    assert!(horizon(3_600_000).admit(event.view()).is_ok());
+    assert_eq!(horizon(3_600_001).admit(event.view()).unwrap_err().cause, Cause::Future);
+}

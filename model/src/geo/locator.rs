@@ -1,0 +1,179 @@
+//! Finds the H3 cells of many points that lie near each other, far faster than one by one.
+//!
+//! A cell's edges are great circles, so a point's height above an edge's plane is a smooth function of
+//! latitude and longitude whose second derivatives are at most 1. Its linear form around an anchor is
+//! therefore off by at most (|Δlat| + |Δlon|)² / 2. A point that clears every edge by more than that is
+//! certainly in the cell. Any other point goes to H3 itself, so the result is always H3's.
+
+use foldhash::HashMap;
+use h3o::{CellIndex, LatLng, Resolution};
+
+use super::Point;
+
+const RADIANS_PER_E7: f64 = std::f64::consts::PI / 180e7;
+/// An anchor serves a square of about 20 km, beyond which its error would send too many points to H3.
+const ANCHOR_SHIFT: u32 = 21;
+/// An interior costs about as much as this many lookups, so sparse points never pay for one.
+const VISITS_BEFORE_INTERIOR: u8 = 4;
+const MAX_REMEMBERED: usize = 1 << 15;
+
+type Vector = [f64; 3];
+
+fn dot(a: Vector, b: Vector) -> f64 {
+    a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+}
+
+fn unit_vector(lat: f64, lon: f64) -> Vector {
+    [lat.cos() * lon.cos(), lat.cos() * lon.sin(), lat.sin()]
+}
+
+struct Interior {
+    cell: CellIndex,
+    anchor: Point,
+    /// For each edge: the height at the anchor, and its slopes by latitude and by longitude.
+    edges: Box<[Vector]>,
+}
+
+impl Interior {
+    fn new(cell: CellIndex, anchor: Point) -> Self {
+        let (lat, lon) = (anchor.lat().to_radians(), anchor.lon().to_radians());
+        let at = unit_vector(lat, lon);
+        let northward = [-lat.sin() * lon.cos(), -lat.sin() * lon.sin(), lat.cos()];
+        let eastward = [-at[1], at[0], 0.0];
+        // Outweighs the rounding in H3's own corners.
+        let margin = 1e-9 + cell.resolution().edge_length_rads() * 1e-5;
+
+        let corner = |corner: &LatLng| unit_vector(corner.lat_radians(), corner.lng_radians());
+        let corners: Vec<Vector> = cell.boundary().iter().map(corner).collect();
+        let edges = corners.iter().zip(corners.iter().cycle().skip(1)).map(|(a, b)| {
+            let d = [b[0] - a[0], b[1] - a[1], b[2] - a[2]];
+            let normal = [a[1] * d[2] - a[2] * d[1], a[2] * d[0] - a[0] * d[2], a[0] * d[1] - a[1] * d[0]];
+            let along = |direction| dot(normal, direction) / dot(normal, normal).sqrt();
+            [along(at) - margin, along(northward), along(eastward)]
+        });
+        Self { cell, anchor, edges: edges.collect() }
+    }
+
+    #[inline]
+    fn holds(&self, point: Point) -> bool {
+        let lat = (f64::from(point.lat_e7) - f64::from(self.anchor.lat_e7)) * RADIANS_PER_E7;
+        let lon = (f64::from(point.lon_e7) - f64::from(self.anchor.lon_e7)) * RADIANS_PER_E7;
+        let error = (lat.abs() + lon.abs()).powi(2) / 2.0;
+        self.edges.iter().fold(true, |clear, edge| clear & (edge[0] + edge[1] * lat + edge[2] * lon > error))
+    }
+}
+
+enum Known {
+    Visits(u8),
+    Interior(u32),
+}
+
+/// Gives the same cells as [`Point::cell`], in bounded memory.
+pub struct Locator {
+    resolution: Resolution,
+    /// A tile is `1 << tile_shift` wide: about one edge, so that few cells share it.
+    tile_shift: u32,
+    interiors: Vec<Interior>,
+    by_tile: HashMap<(i32, i32), [u32; 4]>,
+    by_cell: HashMap<(CellIndex, i32, i32), Known>,
+    recent: u32,
+}
+
+impl Locator {
+    pub fn new(resolution: Resolution) -> Self {
+        let edge_e7 = (resolution.edge_length_rads() / RADIANS_PER_E7) as u32;
+        Self {
+            resolution,
+            tile_shift: edge_e7.ilog2().min(ANCHOR_SHIFT),
+            interiors: Vec::new(),
+            by_tile: HashMap::default(),
+            by_cell: HashMap::default(),
+            recent: 0,
+        }
+    }
+
+    #[inline]
+    pub fn cell(&mut self, point: Point) -> CellIndex {
+        match self.interiors.get(self.recent as usize) {
+            Some(interior) if interior.holds(point) => interior.cell,
+            _ => self.search(point),
+        }
+    }
+
+    fn search(&mut self, point: Point) -> CellIndex {
+        let tile = (point.lat_e7 >> self.tile_shift, point.lon_e7 >> self.tile_shift);
+        let mut candidates = self.by_tile.get(&tile).into_iter().flatten();
+        if let Some(&index) = candidates.find(|&&index| self.interiors[index as usize].holds(point)) {
+            self.recent = index;
+            return self.interiors[index as usize].cell;
+        }
+
+        if self.by_cell.len() > MAX_REMEMBERED || self.by_tile.len() > 4 * MAX_REMEMBERED {
+            *self = Self::new(self.resolution);
+        }
+        let cell = point.cell(self.resolution);
+        let key = (cell, point.lat_e7 >> ANCHOR_SHIFT, point.lon_e7 >> ANCHOR_SHIFT);
+        let known = self.by_cell.entry(key).or_insert(Known::Visits(0));
+        self.recent = match known {
+            Known::Visits(visits) if *visits < VISITS_BEFORE_INTERIOR => {
+                *visits += 1;
+                return cell;
+            }
+            Known::Visits(_) => {
+                let index = self.interiors.len() as u32;
+                self.interiors.push(Interior::new(cell, point));
+                *known = Known::Interior(index);
+                index
+            }
+            Known::Interior(index) => *index,
+        };
+        let candidates = self.by_tile.entry(tile).or_insert([self.recent; 4]);
+        if !candidates.contains(&self.recent) {
+            candidates.rotate_right(1);
+            candidates[0] = self.recent;
+        }
+        cell
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{Rng, SeedableRng};
+    use rand_pcg::Pcg64;
+
+    use super::*;
+
+    /// Crowds of points hug the edges of cells, where a wrong margin would show.
+    #[test]
+    fn it_agrees_with_h3_along_the_edges_of_cells() {
+        let mut random = Pcg64::seed_from_u64(3);
+        let mut shortcuts = 0;
+        for resolution in Resolution::range(Resolution::Zero, Resolution::Fifteen) {
+            let mut places = vec![(90.0, 0.0), (-90.0, 0.0), (10.0, 180.0)];
+            places.extend((0..30).map(|_| (random.random_range(-90.0..90.0), random.random_range(-180.0..180.0))));
+            let mut cells: Vec<_> =
+                places.iter().map(|&(lat, lon)| Point::new(lat, lon).unwrap().cell(resolution)).collect();
+            cells.extend(resolution.pentagons().take(4).flat_map(|cell| cell.grid_disk::<Vec<_>>(1)));
+
+            let mut locator = Locator::new(resolution);
+            for cell in cells {
+                let corners: Vec<_> =
+                    cell.boundary().iter().map(|at| unit_vector(at.lat_radians(), at.lng_radians())).collect();
+                for (a, b) in corners.iter().zip(corners.iter().cycle().skip(1)) {
+                    let share: f64 = random.random();
+                    for _ in 0..150 {
+                        let spread =
+                            resolution.edge_length_rads().min(2e-3) * 10_f64.powf(random.random_range(-4.0..0.0));
+                        let [x, y, z] = [0, 1, 2]
+                            .map(|axis| a[axis] + (b[axis] - a[axis]) * share + random.random_range(-spread..spread));
+                        let point = Point::new(z.atan2(x.hypot(y)).to_degrees(), y.atan2(x).to_degrees()).unwrap();
+                        shortcuts +=
+                            usize::from(locator.interiors.last().is_some_and(|interior| interior.holds(point)));
+                        assert_eq!(locator.cell(point), point.cell(resolution), "{point:?}");
+                    }
+                }
+            }
+        }
+        assert!(shortcuts > 50_000, "only {shortcuts} points took the shortcut");
+    }
+}

@@ -1,0 +1,52 @@
+//! Boxes of latitude and longitude.
+
+use super::{EARTH_RADIUS_M, Origin, Point, Rect};
+
+const POLE: i32 = 900_000_000;
+const ANTIMERIDIAN: i32 = 1_800_000_000;
+
+impl Rect {
+    pub const WORLD: Self = Self { west: -ANTIMERIDIAN, south: -POLE, east: ANTIMERIDIAN, north: POLE };
+
+    /// A box that holds every point within `radius_m` of `centre`.
+    pub fn around(centre: Origin, radius_m: f64) -> Self {
+        // A tenth of a metre outweighs any rounding below.
+        let reach = (radius_m + 0.1) / EARTH_RADIUS_M;
+        let (south, north) = (centre.lat - reach.to_degrees(), centre.lat + reach.to_degrees());
+        let e7 = |degrees: f64| (degrees * 1e7).round() as i32;
+        let band = Self { south: e7(south.max(-90.0)), north: e7(north.min(90.0)), ..Self::WORLD };
+        if south <= -90.0 || north >= 90.0 {
+            return band;
+        }
+        let half_width = (reach.sin() / centre.lat.to_radians().cos()).min(1.0).asin().to_degrees();
+        let (west, east) = (centre.lon - half_width, centre.lon + half_width);
+        Self {
+            west: e7(if west <= -180.0 { west + 360.0 } else { west }),
+            east: e7(if east >= 180.0 { east - 360.0 } else { east }),
+            ..band
+        }
+    }
+
+    #[inline]
+    pub fn contains(self, point: Point) -> bool {
+        let (past_west, before_east) = (point.lon_e7 >= self.west, point.lon_e7 <= self.east);
+        let between = if self.west <= self.east { past_west & before_east } else { past_west | before_east };
+        between & (self.south <= point.lat_e7) & (point.lat_e7 <= self.north)
+    }
+
+    /// The box itself, or its two halves if it crosses the antimeridian.
+    pub fn pieces(self) -> impl Iterator<Item = Self> {
+        let pieces = if self.west <= self.east {
+            [Some(self), None]
+        } else {
+            [Some(Self { east: ANTIMERIDIAN, ..self }), Some(Self { west: -ANTIMERIDIAN, ..self })]
+        };
+        pieces.into_iter().flatten()
+    }
+
+    pub fn meets(self, other: Self) -> bool {
+        self.south <= other.north
+            && other.south <= self.north
+            && self.pieces().any(|a| other.pieces().any(|b| a.west <= b.east && b.west <= a.east))
+    }
+}

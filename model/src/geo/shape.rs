@@ -1,0 +1,83 @@
+//! The areas that a read can ask for.
+
+use h3o::CellIndex;
+
+use super::cover::cap_of;
+use super::{EARTH_RADIUS_M, Origin, Point, Polygon, Rect};
+use crate::wire::filter;
+
+/// An area. Its border belongs to it.
+#[derive(Debug)]
+pub struct Shape {
+    bounds: Rect,
+    outline: Outline,
+}
+
+#[derive(Debug)]
+enum Outline {
+    Rect,
+    Circle { centre: Origin, radius_m: f64, widest_cos: f64 },
+    Polygon(Polygon),
+    Cell(CellIndex),
+}
+
+impl Shape {
+    pub const WORLD: Self = Self { bounds: Rect::WORLD, outline: Outline::Rect };
+
+    /// `None` if the message holds an empty polygon or no valid cell.
+    pub fn new(shape: &filter::Shape) -> Option<Self> {
+        Some(match shape {
+            filter::Shape::Rect(rect) => Self { bounds: *rect, outline: Outline::Rect },
+            filter::Shape::Circle(circle) => {
+                let (centre, radius_m) = (Origin::new(circle.lat, circle.lon), circle.radius_m);
+                let bounds = Rect::around(centre, radius_m);
+                let widest_cos = (f64::from(0.clamp(bounds.south, bounds.north)) / 1e7).to_radians().cos();
+                Self { bounds, outline: Outline::Circle { centre, radius_m, widest_cos } }
+            }
+            filter::Shape::Polygon(rings) => {
+                let polygon = Polygon::new(rings)?;
+                Self { bounds: polygon.bounds(), outline: Outline::Polygon(polygon) }
+            }
+            filter::Shape::Cell(cell) => {
+                let cell = CellIndex::try_from(*cell).ok()?;
+                let (centre, radius_m) = cap_of(cell);
+                Self { bounds: Rect::around(centre, radius_m), outline: Outline::Cell(cell) }
+            }
+        })
+    }
+
+    /// A box that holds the whole shape.
+    pub fn bounds(&self) -> Rect {
+        self.bounds
+    }
+
+    /// The H3 cell that this shape is, if it is one.
+    pub fn as_cell(&self) -> Option<CellIndex> {
+        if let Outline::Cell(cell) = self.outline { Some(cell) } else { None }
+    }
+
+    #[inline]
+    pub fn contains(&self, point: Point) -> bool {
+        self.bounds.contains(point)
+            && match &self.outline {
+                Outline::Rect => true,
+                Outline::Circle { centre, radius_m, widest_cos } => {
+                    // No path is shorter than the great circle, so a short straight one spares the trigonometry.
+                    let (north, east) = (point.lat() - centre.lat, (point.lon() - centre.lon) * widest_cos);
+                    let surely_within = (radius_m * 0.999_999 / EARTH_RADIUS_M).to_degrees();
+                    north * north + east * east < surely_within * surely_within || centre.distance_m(point) <= *radius_m
+                }
+                Outline::Polygon(polygon) => polygon.contains(point),
+                Outline::Cell(cell) => point.cell(cell.resolution()) == *cell,
+            }
+    }
+
+    /// False only if no point within `reach_m` of `place` is in the shape.
+    pub(super) fn may_meet(&self, place: Origin, reach_m: f64) -> bool {
+        match &self.outline {
+            Outline::Circle { centre, radius_m, .. } => centre.distance_to_m(place) <= radius_m + reach_m,
+            Outline::Polygon(polygon) => polygon.meets(Rect::around(place, reach_m)),
+            Outline::Rect | Outline::Cell(_) => self.bounds.meets(Rect::around(place, reach_m)),
+        }
+    }
+}

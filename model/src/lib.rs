@@ -1,0 +1,36 @@
+//! What every part of Hexwake agrees on: events, time, shapes and their H3 covers, the spellings of
+//! an event, and the messages between processes. No I/O.
+
+pub mod decode;
+mod event;
+pub mod geo;
+mod invalid;
+mod offsets;
+pub mod render;
+pub mod time;
+
+pub use event::{EventRef, SortKey, check_id, check_kind, object_hash};
+pub use geo::Point;
+pub use invalid::{Cause, Invalid, printable, quoted};
+pub use offsets::{Offsets, Partition};
+pub use wire::{Event, Layout};
+
+/// The messages and the service of `proto/tablets.proto`.
+pub mod wire {
+    tonic::include_proto!("hexwake.tablets");
+
+    /// The bound on a gRPC message in either direction.
+    pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
+}
+
+impl Layout {
+    /// The tablet that holds all rows of the object with this [`object_hash`].
+    pub fn shard_of(&self, object_hash: u64) -> u32 {
+        (object_hash % u64::from(self.shards)) as u32
+    }
+
+    /// The H3 resolution of the area rows.
+    pub fn cell_resolution(&self) -> h3o::Resolution {
+        h3o::Resolution::try_from(self.resolution.min(15) as u8).expect("at most 15")
+    }
+}

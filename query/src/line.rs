@@ -1,0 +1,79 @@
+//! A track as a line.
+
+use hexwake_model::Event;
+use hexwake_model::geo::EARTH_RADIUS_M;
+use hexwake_model::render::{Feature, Geometry};
+use hexwake_model::time::rfc3339;
+use serde::Serialize;
+
+/// Douglas-Peucker is quadratic at worst, so it runs on stretches of this many points.
+const STRETCH: usize = 2000;
+
+#[derive(Serialize)]
+pub struct Properties<'a> {
+    kind: &'a str,
+    id: &'a str,
+    /// One for each event. The positions added on the antimeridian have none.
+    times: Vec<String>,
+}
+
+/// A LineString, cut at the antimeridian as RFC 7946 asks. One event alone is a Point.
+pub fn feature(events: &[Event]) -> Option<Feature<Properties<'_>>> {
+    let position = |event: &Event| [event.point().lon(), event.point().lat()];
+    let first = events.first()?;
+    let (mut finished, mut line) = (Vec::new(), vec![position(first)]);
+    for pair in events.windows(2) {
+        let ([from_lon, from_lat], [lon, lat]) = (position(&pair[0]), position(&pair[1]));
+        if (lon - from_lon).abs() > 180.0 {
+            let (edge, before, after) = (180_f64.copysign(from_lon), 180.0 - from_lon.abs(), 180.0 - lon.abs());
+            let crossing_lat = from_lat + (lat - from_lat) * before / (before + after).max(f64::MIN_POSITIVE);
+            line.push([edge, crossing_lat]);
+            finished.push(std::mem::replace(&mut line, vec![[-edge, crossing_lat]]));
+        }
+        line.push([lon, lat]);
+    }
+    let geometry = match (finished.is_empty(), line.len()) {
+        (true, 1) => Geometry::Point(line[0]),
+        (true, _) => Geometry::LineString(line),
+        (false, _) => Geometry::MultiLineString([finished, vec![line]].concat()),
+    };
+    let times = events.iter().map(|event| rfc3339(event.ts_ms).to_string()).collect();
+    Some(Feature { geometry: Some(geometry), properties: Properties { kind: &first.kind, id: &first.id, times } })
+}
+
+type Vector = [f64; 3];
+
+fn distance_to_segment(point: Vector, from: Vector, to: Vector) -> f64 {
+    let minus = |a: Vector, b: Vector| [0, 1, 2].map(|axis| a[axis] - b[axis]);
+    let dot = |a: Vector, b: Vector| a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
+    let (along, offset) = (minus(to, from), minus(point, from));
+    let share = (dot(offset, along) / dot(along, along).max(f64::MIN_POSITIVE)).clamp(0.0, 1.0);
+    let rest = minus(offset, along.map(|length| length * share));
+    dot(rest, rest).sqrt()
+}
+
+/// Drops the events that lie within `tolerance_m` of the line through the others.
+///
+/// Distances are taken in space, so that the poles and the antimeridian are like anywhere else.
+pub fn simplify(events: &mut Vec<Event>, tolerance_m: f64) {
+    let in_space = |event: &Event| {
+        let (lat, lon) = (event.point().lat().to_radians(), event.point().lon().to_radians());
+        [lat.cos() * lon.cos(), lat.cos() * lon.sin(), lat.sin()].map(|length| length * EARTH_RADIUS_M)
+    };
+    let points: Vec<Vector> = events.iter().map(in_space).collect();
+    let mut keep = vec![false; points.len()];
+    let mut stretches: Vec<_> =
+        (0..points.len()).step_by(STRETCH).map(|first| (first, (first + STRETCH).min(points.len() - 1))).collect();
+    while let Some((first, last)) = stretches.pop() {
+        (keep[first], keep[last]) = (true, true);
+        let distances =
+            (first + 1..last).map(|index| (distance_to_segment(points[index], points[first], points[last]), index));
+        if let Some((_, furthest)) =
+            distances.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|(distance_m, _)| *distance_m > tolerance_m)
+        {
+            stretches.extend([(first, furthest), (furthest, last)]);
+        }
+    }
+    let mut keep = keep.into_iter();
+    events.retain(|_| keep.next() == Some(true));
+}

@@ -1,0 +1,116 @@
+//! The OpenAPI document, made from the table of parameters and from the types that are answered with.
+
+use axum::Json;
+use serde_json::{Map, Value, json};
+use utoipa::OpenApi;
+
+use crate::params::{Parameter, Route, Type};
+use crate::problem::Problem;
+use crate::respond::{CellPage, EventPage};
+use crate::status::{Rejections, Status};
+use crate::write::Receipt;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "Hexwake", description = "Where moving things are and were."),
+    components(schemas(EventPage, CellPage, Receipt, Status, Rejections, Problem))
+)]
+struct Schemas;
+
+fn content(media_type: &str, schema: &str) -> Value {
+    json!({ media_type: { "schema": { "$ref": format!("#/components/schemas/{schema}") } } })
+}
+
+fn operation(id: &str, summary: &str, answer: Value) -> Value {
+    let problem = json!({ "description": "What is wrong, and its mend.", "content": content("application/problem+json", "Problem") });
+    json!({ "operationId": id, "summary": summary, "responses": { "200": { "description": summary, "content": answer }, "default": problem } })
+}
+
+fn schema(parameter: &Parameter, in_body: bool) -> Value {
+    match parameter.value {
+        Type::Numbers if in_body => {
+            json!({ "type": "array", "items": { "type": "number" }, "minItems": 4, "maxItems": 4 })
+        }
+        Type::Json if in_body => json!({ "type": "object" }),
+        Type::Text | Type::Numbers | Type::Json => json!({ "type": "string" }),
+        Type::Number => json!({ "type": "number" }),
+        Type::Integer => json!({ "type": "integer" }),
+        Type::Boolean => json!({ "type": "boolean" }),
+        Type::List => json!({ "type": "array", "items": { "type": "string" } }),
+        Type::OneOf(choices) => json!({ "type": "string", "enum": choices }),
+    }
+}
+
+fn read(route: Route) -> Value {
+    let (id, summary, answer) = match route {
+        Route::Events => ("events", "History, by time, kind, id and content.", "EventPage"),
+        Route::Latest => ("latest", "Each object's last event, if that event passes the filters.", "EventPage"),
+        Route::Cells => ("cells", "Counts per H3 cell.", "CellPage"),
+        Route::Object => ("object", "One object's newest event.", "Event"),
+        Route::Track => ("track", "One object's history.", "EventPage"),
+    };
+    let mut answer = content("application/json", answer);
+    answer["application/geo+json"] = json!({ "schema": { "type": "object" } });
+    answer["text/csv"] = json!({ "schema": { "type": "string" } });
+
+    let mut get = operation(id, summary, answer.clone());
+    let in_query = |parameter: &Parameter| json!({ "name": parameter.name, "in": "query", "description": parameter.meaning, "schema": schema(parameter, false) });
+    get["parameters"] = route.parameters().map(in_query).collect();
+    if matches!(route, Route::Object | Route::Latest) {
+        get["responses"]["304"] = json!({ "description": "The `ETag` is one of those in `If-None-Match`." });
+    }
+
+    let mut post = operation(&format!("{id}_by_post"), summary, answer);
+    let in_body = |parameter: &Parameter| {
+        let mut schema = schema(parameter, true);
+        schema["description"] = parameter.meaning.into();
+        (parameter.name.to_owned(), schema)
+    };
+    let body = json!({ "type": "object", "additionalProperties": false, "properties": route.parameters().map(in_body).collect::<Map<_, _>>() });
+    post["requestBody"] = json!({ "content": { "application/json": { "schema": body } } });
+
+    let in_path = ["kind", "id"].into_iter().filter(|name| route.path().contains(&format!("{{{name}}}")));
+    let in_path: Value = in_path
+        .map(|name| json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string" } }))
+        .collect();
+    json!({ "parameters": in_path, "get": get, "post": post })
+}
+
+pub async fn document() -> Json<Value> {
+    let get = |id, summary, answer| json!({ "get": operation(id, summary, answer) });
+    let text = || json!({ "text/plain": { "schema": { "type": "string" } } });
+    let event = json!({
+        "type": "object",
+        "description": "Other fields are attributes.",
+        "required": ["kind", "id", "lat", "lon", "ts"],
+        "properties": {
+            "kind": { "type": "string" },
+            "id": { "type": ["string", "number"] },
+            "lat": { "type": "number", "minimum": -90, "maximum": 90 },
+            "lon": { "type": "number", "minimum": -180, "maximum": 180 },
+            "ts": { "type": ["string", "number"], "description": "RFC 3339, or Unix time." },
+            "attrs": { "type": "object" },
+        },
+    });
+    let mut write = operation(
+        "write",
+        "Stores events: all of them, or none if any is invalid.",
+        content("application/json", "Receipt"),
+    );
+    write["requestBody"] = json!({ "required": true, "content": {
+        "application/json": { "schema": { "oneOf": [event, { "type": "array", "items": event }] } },
+        "application/x-ndjson": { "schema": { "type": "string" } },
+    } });
+
+    let mut document = json!(Schemas::openapi());
+    document["paths"] = json!({
+        "/v1/write": { "post": write },
+        "/v1/status": get("status", "Counts, lag and tablets.", content("application/json", "Status")),
+        "/v1/rejections": get("rejections", "The invalid events that ingest last read.", content("application/json", "Rejections")),
+        "/healthz": get("healthz", "The process is alive.", text()),
+        "/readyz": get("readyz", "Reads can be answered in full.", text()),
+        "/metrics": get("metrics", "Prometheus metrics.", text()),
+    });
+    Route::ALL.into_iter().for_each(|route| document["paths"][route.path()] = read(route));
+    Json(document)
+}

@@ -1,0 +1,210 @@
+//! The parameters of the reads. One table serves the parser and the OpenAPI document.
+
+use std::fmt::Display;
+
+use hexwake_model::decode::{Fields, Value};
+use hexwake_model::quoted;
+
+use crate::problem::{Problem, Result};
+
+const MAX_VALUES: usize = 10_100;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    Events,
+    Latest,
+    Cells,
+    Object,
+    Track,
+}
+
+impl Route {
+    pub const ALL: [Self; 5] = [Events, Latest, Cells, Object, Track];
+
+    pub fn path(self) -> &'static str {
+        match self {
+            Events => "/v1/events",
+            Latest => "/v1/latest",
+            Cells => "/v1/cells",
+            Object => "/v1/objects/{kind}/{id}",
+            Track => "/v1/objects/{kind}/{id}/track",
+        }
+    }
+
+    pub fn parameters(self) -> impl Iterator<Item = &'static Parameter> {
+        PARAMETERS.iter().filter(move |parameter| parameter.routes.contains(&self))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Type {
+    Text,
+    Number,
+    Integer,
+    Boolean,
+    /// May be given more than once.
+    List,
+    /// Comma-separated, or a JSON array.
+    Numbers,
+    Json,
+    OneOf(&'static [&'static str]),
+}
+
+pub struct Parameter {
+    pub name: &'static str,
+    pub value: Type,
+    routes: &'static [Route],
+    pub meaning: &'static str,
+}
+
+use Route::{Cells, Events, Latest, Object, Track};
+use Type::{Boolean, Integer, Json, List, Number, Numbers, OneOf, Text};
+
+const FLEET: &[Route] = &[Events, Latest, Cells];
+const PAGED: &[Route] = &[Events, Latest, Cells, Track];
+const ALL: &[Route] = &Route::ALL;
+
+const fn parameter(name: &'static str, value: Type, routes: &'static [Route], meaning: &'static str) -> Parameter {
+    Parameter { name, value, routes, meaning }
+}
+
+#[rustfmt::skip]
+const PARAMETERS: &[Parameter] = &[
+    parameter("kind", List, FLEET, "Kinds, comma-separated."),
+    parameter("id", List, FLEET, "An id. Repeat it for several."),
+    parameter("id_prefix", Text, FLEET, "Only ids that start with this."),
+    parameter("lat", Number, PAGED, "The centre of a circle, or the place for `nearest`."),
+    parameter("lon", Number, PAGED, "Goes with `lat`."),
+    parameter("radius", Number, PAGED, "The circle's radius, in metres."),
+    parameter("bbox", Numbers, PAGED, "West,south,east,north. West greater than east crosses the antimeridian."),
+    parameter("polygon", Json, PAGED, "A GeoJSON Polygon or MultiPolygon, or a Feature of one."),
+    parameter("cell", Text, PAGED, "An H3 cell of any resolution."),
+    parameter("from", Text, PAGED, "From this time on: RFC 3339, Unix time, or relative, as in -15m."),
+    parameter("to", Text, PAGED, "Before this time."),
+    parameter("nearest", Integer, &[Latest], "This many objects nearest to `lat` and `lon`, nearest first."),
+    parameter("at", Text, &[Latest, Cells], "As of this time, inclusive. It needs `max_age`."),
+    parameter("max_age", Text, &[Latest, Cells], "Only objects heard from within this long of `at`, or of now."),
+    parameter("res", Integer, &[Cells], "The H3 resolution, 0 to 15. Required."),
+    parameter("count", OneOf(&["events", "objects", "latest"]), &[Cells], "Events, distinct objects, or objects there now."),
+    parameter("step", Text, &[Cells], "Splits the counts by time, as in 5m."),
+    parameter("simplify", Number, &[Track], "Drops points that lie within this many metres of the line."),
+    parameter("limit", Integer, PAGED, "Rows in a page: 1,000 by default, 100,000 at most."),
+    parameter("cursor", Text, PAGED, "`next` of the page before."),
+    parameter("order", OneOf(&["asc", "desc"]), PAGED, "The direction of the order."),
+    parameter("fields", OneOf(&["all", "keys"]), &[Events, Latest, Object, Track], "`keys` gives only kind, id and ts."),
+    parameter("format", OneOf(&["json", "geojson", "csv"]), ALL, "The spelling of the answer."),
+    parameter("consistency", OneOf(&["eventual", "strong"]), ALL, "`strong` sees all that Kafka had acknowledged."),
+    parameter("after", Text, ALL, "The token of a write that the read must see."),
+    parameter("timeout", Text, ALL, "10s by default, 10m at most."),
+    parameter("max_lag", Text, ALL, "A 503 rather than an answer that may be staler than this."),
+    parameter("allow_partial", Boolean, ALL, "Accept an answer that lacks tablets."),
+];
+
+/// A request's parameters, each known to its route, as text.
+pub struct Params {
+    route: Route,
+    values: Vec<(&'static Parameter, String)>,
+}
+
+/// The error for one parameter's value.
+pub fn invalid(name: &str, value: &str, mend: impl Display) -> Problem {
+    Problem::bad(format!("{name}={} is not valid: {mend}", quoted(value)))
+}
+
+impl Params {
+    pub fn new(route: Route, query: &str, body: &[u8]) -> Result<Self> {
+        let mut params = Self { route, values: Vec::new() };
+        for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+            params.add(params.find(&name)?, value.into_owned())?;
+        }
+        if !body.trim_ascii().is_empty() {
+            let unreadable = |error| Problem::bad(format!("the body must be a JSON object of parameters: {error}"));
+            for (name, value) in serde_json::from_slice::<Fields<'_>>(body).map_err(unreadable)?.0 {
+                params.add_json(params.find(&name)?, value)?;
+            }
+        }
+        Ok(params)
+    }
+
+    fn find(&self, name: &str) -> Result<&'static Parameter> {
+        self.route.parameters().find(|parameter| parameter.name == name).ok_or_else(|| {
+            let known: Vec<_> = self.route.parameters().map(|parameter| parameter.name).collect();
+            Problem::bad(format!("{} has no parameter {}: use {}", self.route.path(), quoted(name), known.join(", ")))
+        })
+    }
+
+    fn add_json(&mut self, parameter: &'static Parameter, mut value: Value<'_>) -> Result<()> {
+        let misfit = || Problem::bad(format!("{} has the wrong JSON type. {}", parameter.name, parameter.meaning));
+        match (parameter.value, &value) {
+            _ if value.is_null() => Ok(()),
+            (List | Numbers, Value::Json(json)) if json.starts_with('[') => {
+                let Ok(Value::Array(items)) = value.open() else { return Err(misfit()) };
+                let texts: Vec<_> =
+                    items.iter().map(|(item, _)| item.scalar()).collect::<Option<_>>().ok_or_else(misfit)?;
+                if parameter.value == Numbers || texts.is_empty() {
+                    return self.add(parameter, texts.join(","));
+                }
+                texts.into_iter().try_for_each(|text| self.add(parameter, text.into_owned()))
+            }
+            (Boolean | Json, Value::Json(json)) if !json.starts_with('"') => self.add(parameter, json.to_string()),
+            _ => self.add(parameter, value.scalar().ok_or_else(misfit)?.into_owned()),
+        }
+    }
+
+    fn add(&mut self, parameter: &'static Parameter, value: String) -> Result<()> {
+        let name = parameter.name;
+        if self.values.len() >= MAX_VALUES {
+            return Err(Problem::bad(format!("{name} is given too often: ask for at most 10,000 at once")));
+        }
+        if parameter.value != List && self.has(name) {
+            return Err(Problem::bad(format!("{name} is given twice: keep one")));
+        }
+        match parameter.value {
+            OneOf(choices) if !choices.contains(&&*value) => {
+                return Err(invalid(name, &value, format!("use {}", choices.join(" or "))));
+            }
+            Boolean if !["", "true", "1", "false", "0"].contains(&&*value) => {
+                return Err(invalid(name, &value, "use true or false"));
+            }
+            _ => self.values.push((parameter, value)),
+        }
+        Ok(())
+    }
+
+    pub fn all(&self, name: &'static str) -> impl Iterator<Item = &str> {
+        self.values.iter().filter(move |(parameter, _)| parameter.name == name).map(|(_, value)| value.as_str())
+    }
+
+    pub fn text(&self, name: &'static str) -> Option<&str> {
+        self.all(name).next()
+    }
+
+    pub fn has(&self, name: &'static str) -> bool {
+        self.text(name).is_some()
+    }
+
+    pub fn flag(&self, name: &'static str) -> bool {
+        matches!(self.text(name), Some("" | "true" | "1"))
+    }
+
+    /// `parse` fails with the mend.
+    pub fn parsed<T, E: Display>(
+        &self,
+        name: &'static str,
+        parse: impl FnOnce(&str) -> std::result::Result<T, E>,
+    ) -> Result<Option<T>> {
+        self.text(name).map(|text| parse(text).map_err(|mend| invalid(name, text, mend))).transpose()
+    }
+
+    pub fn integer(&self, name: &'static str, range: std::ops::RangeInclusive<u32>) -> Result<Option<u32>> {
+        let mend = || format!("use a whole number from {} to {}", range.start(), range.end());
+        self.parsed(name, |text| text.parse().ok().filter(|number| range.contains(number)).ok_or_else(mend))
+    }
+
+    pub fn metres(&self, name: &'static str) -> Result<Option<f64>> {
+        let valid = |metres: &f64| metres.is_finite() && *metres >= 0.0;
+        self.parsed(name, |text| {
+            text.parse().ok().filter(valid).ok_or("use a number of metres, 0 or more, without a unit")
+        })
+    }
+}

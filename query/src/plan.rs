@@ -1,0 +1,227 @@
+//! Turns a request's parameters into a validated read.
+
+use std::time::Duration;
+
+use hexwake_model::geo::{Shape, cover};
+use hexwake_model::render::Style;
+use hexwake_model::time::{ALL_TIME, TimeFormat, now_ms, parse_duration};
+use hexwake_model::wire::read_request::Question;
+use hexwake_model::wire::{
+    CellsQuestion, Count, Cursor, EventsQuestion, Filter, LatestQuestion, NearestQuestion, ReadRequest, Token,
+};
+use hexwake_model::{Layout, check_id, check_kind, object_hash};
+use prost::Message;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::params::{Params, Route};
+use crate::problem::{Problem, Result};
+use crate::{cursor, shapes};
+
+const DEFAULT_LIMIT: u32 = 1000;
+const MAX_LIMIT: u32 = 100_000;
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_TIMEOUT: Duration = Duration::from_secs(600);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    Json,
+    GeoJson,
+    Csv,
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    pub route: Route,
+    pub filter: Filter,
+    pub question: Question,
+    pub limit: u32,
+    pub descending: bool,
+    /// What the cursor of the next page starts from.
+    pub cursor: Cursor,
+    pub strong: bool,
+    pub after: Option<Token>,
+    pub timeout: Duration,
+    pub max_lag: Option<Duration>,
+    pub allow_partial: bool,
+    pub format: Format,
+    pub style: Style,
+    pub simplify_m: Option<f64>,
+}
+
+fn instant(params: &Params, name: &'static str, now_ms: i64) -> Result<Option<i64>> {
+    params.parsed(name, |text| match text.strip_prefix('-').filter(|_| text.ends_with(char::is_alphabetic)) {
+        Some(ago) => parse_duration(ago).map(|ago| now_ms - ago.as_millis() as i64),
+        None if text == "now" => Ok(now_ms),
+        None => TimeFormat::default().parse(text).map_err(|invalid| {
+            let plus_became_space = text.contains('T') && text.contains(' ');
+            if plus_became_space {
+                "in a URL, write the `+` of an offset as %2B".into()
+            } else {
+                format!("{invalid}; or relative, as in -15m")
+            }
+        }),
+    })
+}
+
+fn milliseconds(params: &Params, name: &'static str) -> Result<Option<i64>> {
+    Ok(params.parsed(name, parse_duration)?.map(|duration| duration.as_millis() as i64))
+}
+
+impl Plan {
+    /// `object` is the kind and id in the path of an object route.
+    pub fn new(route: Route, params: &Params, object: Option<(String, String)>) -> Result<Self> {
+        let resumed: Option<Cursor> =
+            params.parsed("cursor", |text| cursor::decode(text).ok_or("pass `next` of the page before, whole"))?;
+        let now_ms = resumed.as_ref().map_or_else(now_ms, |cursor| cursor.now_ms.clamp(0, ALL_TIME.end));
+        let origin = shapes::origin(params)?;
+        let at_ms = instant(params, "at", now_ms)?;
+        let filter = Filter { shape: shapes::shape(params, origin)?, ..filter(params, object, at_ms, now_ms)? };
+
+        let descending = params.text("order") == Some("desc");
+        let nearest = params.integer("nearest", 1..=MAX_LIMIT)?;
+        let limit = params.integer("limit", 1..=MAX_LIMIT)?;
+        let mut question = match (route, origin.filter(|_| nearest.is_some())) {
+            (_, Some(_)) if resumed.is_some() || descending || limit.is_some_and(|limit| Some(limit) < nearest) => {
+                return Err(Problem::bad(
+                    "nearest gives one page, nearest first: leave out cursor, order and a smaller limit",
+                ));
+            }
+            (_, Some(origin)) => Question::Nearest(NearestQuestion { lat: origin.lat, lon: origin.lon, at_ms }),
+            (Route::Events | Route::Track, _) => Question::Events(EventsQuestion { after: None, descending }),
+            (Route::Latest | Route::Object, _) => Question::Latest(LatestQuestion { after: None, descending, at_ms }),
+            (Route::Cells, _) => Question::Cells(CellsQuestion { descending, at_ms, ..cells(params)? }),
+        };
+
+        let mut identity = filter.encode_to_vec();
+        question.encode(&mut identity);
+        let fingerprint = xxh3_64(&identity);
+        match (resumed, &mut question) {
+            (Some(resumed), _) if resumed.fingerprint != fingerprint => {
+                return Err(Problem::bad(
+                    "cursor belongs to another read: repeat the route, filters and order of its first page",
+                ));
+            }
+            (
+                Some(resumed),
+                Question::Events(EventsQuestion { after, .. }) | Question::Latest(LatestQuestion { after, .. }),
+            ) => *after = resumed.event,
+            (Some(resumed), Question::Cells(CellsQuestion { after, .. })) => *after = resumed.cell,
+            _ => {}
+        }
+
+        let timeout = params.parsed("timeout", |text| {
+            parse_duration(text).and_then(|timeout| {
+                Some(timeout)
+                    .filter(|timeout| (Duration::from_millis(1)..=MAX_TIMEOUT).contains(timeout))
+                    .ok_or("use 1ms to 10m".into())
+            })
+        })?;
+        Ok(Self {
+            route,
+            filter,
+            question,
+            limit: nearest.or(limit).unwrap_or(DEFAULT_LIMIT),
+            descending,
+            cursor: Cursor { fingerprint, now_ms, ..Cursor::default() },
+            strong: params
+                .text("consistency")
+                .map_or(matches!(route, Route::Object | Route::Track), |chosen| chosen == "strong"),
+            after: params
+                .parsed("after", |text| cursor::decode(text).ok_or("pass the `token` that /v1/write gave, whole"))?,
+            timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
+            max_lag: params.parsed("max_lag", parse_duration)?,
+            allow_partial: params.flag("allow_partial"),
+            format: match params.text("format") {
+                Some("geojson") => Format::GeoJson,
+                Some("csv") => Format::Csv,
+                _ => Format::Json,
+            },
+            style: Style { keys_only: params.text("fields") == Some("keys"), origin },
+            simplify_m: params.metres("simplify")?,
+        })
+    }
+
+    /// The request for a store of this layout: its shape as key ranges, sent only to the tablets that matter.
+    pub fn request(&self, layout: Layout) -> ReadRequest {
+        let Filter { kinds, ids, shape, .. } = &self.filter;
+        let mut shards: Vec<u32> = if (1..=1024).contains(&(kinds.len() * ids.len())) {
+            kinds.iter().flat_map(|kind| ids.iter().map(|id| layout.shard_of(object_hash(kind, id)))).collect()
+        } else {
+            (0..layout.shards).collect()
+        };
+        shards.sort_unstable();
+        shards.dedup();
+        let reads_history = match &self.question {
+            Question::Events(_) => true,
+            Question::Latest(LatestQuestion { at_ms, .. }) | Question::Nearest(NearestQuestion { at_ms, .. }) => {
+                at_ms.is_some()
+            }
+            Question::Cells(cells) => cells.count() != Count::Latest || cells.at_ms.is_some(),
+        };
+        let shape = shape.as_ref().filter(|_| reads_history).and_then(Shape::new);
+        let cover = shape.map(|shape| cover(&shape, layout.cell_resolution())).unwrap_or_default();
+        ReadRequest {
+            layout: Some(layout),
+            shards,
+            filter: Some(Filter { cover, ..self.filter.clone() }),
+            limit: self.limit,
+            question: Some(self.question.clone()),
+            strong: self.strong,
+            after: self.after.clone(),
+            timeout_ms: 0,
+        }
+    }
+}
+
+fn filter(params: &Params, object: Option<(String, String)>, at_ms: Option<i64>, now_ms: i64) -> Result<Filter> {
+    let (kinds, ids): (Vec<String>, Vec<String>) = match object {
+        Some((kind, id)) => (vec![kind], vec![id]),
+        None => (
+            params.all("kind").flat_map(|kinds| kinds.split(',')).take(10_001).map(|kind| kind.trim().into()).collect(),
+            params.all("id").map(String::from).collect(),
+        ),
+    };
+    if kinds.len() > 10_000 {
+        return Err(Problem::bad("kind lists too many: ask for at most 10,000 at once"));
+    }
+    let names =
+        kinds.iter().try_for_each(|kind| check_kind(kind)).and_then(|()| ids.iter().try_for_each(|id| check_id(id)));
+    names.map_err(|invalid| Problem::bad(invalid.detail))?;
+
+    let mut from_ms = instant(params, "from", now_ms)?.unwrap_or(i64::MIN);
+    let to_ms = instant(params, "to", now_ms)?.unwrap_or(i64::MAX);
+    if let (Some(from), Some(to), true) = (params.text("from"), params.text("to"), from_ms > to_ms) {
+        return Err(Problem::bad(format!("from={from:?} is later than to={to:?}: swap them")));
+    }
+    match milliseconds(params, "max_age")? {
+        Some(max_age_ms) => from_ms = from_ms.max(at_ms.unwrap_or(now_ms) - max_age_ms),
+        None if at_ms.is_some() => {
+            return Err(Problem::bad("at needs max_age, which says how far back to look: add, say, max_age=5m"));
+        }
+        None => {}
+    }
+    Ok(Filter {
+        kinds,
+        ids,
+        id_prefix: params.text("id_prefix").unwrap_or_default().into(),
+        from_ms,
+        to_ms,
+        ..Filter::default()
+    })
+}
+
+fn cells(params: &Params) -> Result<CellsQuestion> {
+    let resolution = params
+        .integer("res", 0..=15)?
+        .ok_or(Problem::bad("res is missing: give an H3 resolution from 0 to 15, as in res=8"))?;
+    let count =
+        params.text("count").and_then(|count| Count::from_str_name(&count.to_uppercase())).unwrap_or(Count::Events);
+    if count != Count::Latest && params.has("max_age") {
+        return Err(Problem::bad("at and max_age go with count=latest: add it, or use from and to"));
+    }
+    let step_ms = milliseconds(params, "step")?;
+    if step_ms == Some(0) {
+        return Err(Problem::bad("step is zero: use 1ms or more"));
+    }
+    Ok(CellsQuestion { resolution, count: count.into(), step_ms, ..CellsQuestion::default() })
+}

@@ -1,0 +1,115 @@
+//! The handler of all read routes: admit, plan, scatter, gather, respond.
+
+use std::sync::Arc;
+
+use ::metrics::counter;
+use axum::extract::rejection::RawPathParamsRejection;
+use axum::extract::{RawPathParams, Request, State};
+use axum::response::Response;
+use hexwake_model::wire::tablet_reply::Outcome;
+use hexwake_model::wire::{Answer, TabletReply};
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::{Instant, timeout_at};
+
+use crate::merge::merge;
+use crate::params::{Params, Route};
+use crate::plan::Plan;
+use crate::problem::{Problem, Result};
+use crate::respond::{Meta, respond};
+use crate::{App, compute, metrics};
+
+const MAX_READS: usize = 2048;
+/// A running read takes one share, and one more for each this many rows that it may return.
+const ROWS_PER_SHARE: u32 = 5000;
+const SHARES: usize = 128;
+
+/// Bounds how many reads wait, and the memory of those that run.
+pub struct Admission {
+    waiting: Semaphore,
+    running: Semaphore,
+}
+
+impl Default for Admission {
+    fn default() -> Self {
+        Self { waiting: Semaphore::new(MAX_READS), running: Semaphore::new(SHARES) }
+    }
+}
+
+impl Admission {
+    async fn admit(&self, plan: &Plan, deadline: Instant) -> Result<SemaphorePermit<'_>> {
+        let _waiting = self
+            .waiting
+            .try_acquire()
+            .map_err(|_| Problem::unavailable(format!("{MAX_READS} reads are waiting already: try again shortly")))?;
+        let admitted = timeout_at(deadline, self.running.acquire_many(1 + plan.limit / ROWS_PER_SHARE)).await;
+        Ok(admitted
+            .map_err(|_| Problem::unavailable("the time ran out behind other reads: try again shortly"))?
+            .expect("never closed"))
+    }
+}
+
+pub async fn read(
+    route: Route,
+    State(app): State<Arc<App>>,
+    path: std::result::Result<RawPathParams, RawPathParamsRejection>,
+    request: Request,
+) -> Result<Response> {
+    let started = Instant::now();
+    let path = path.map_err(|rejection| Problem::bad(format!("the path is not valid: {}", rejection.body_text())))?;
+    let mut segments = path.iter().map(|(_, value)| value.to_owned());
+    let object = segments.next().zip(segments.next());
+    let (head, body) = request.into_parts();
+    let (body, _body_permit) = app.bodies.read(body).await?;
+    let heavy = body.len() > 16 << 10;
+    let plan =
+        compute(heavy, || Plan::new(route, &Params::new(route, head.uri.query().unwrap_or_default(), &body)?, object))?;
+
+    let deadline = started + plan.timeout;
+    let _admitted = app.admission.admit(&plan, deadline).await?;
+    let replies = app.tablets.read(deadline, |layout| compute(heavy, || plan.request(layout))).await?;
+    let (answers, mut meta) = gather(&plan, replies)?;
+    compute(answers.iter().any(|answer| answer.events.len() + answer.cells.len() > 2000), || {
+        let page = merge(&plan, answers)?;
+        counter!(metrics::SCANNED, "route" => route.path()).increment(meta.scanned);
+        counter!(metrics::RETURNED, "route" => route.path()).increment(page.rows.len() as u64);
+        meta.elapsed_ms = started.elapsed().as_micros() as f64 / 1e3;
+        respond(&plan, page, &meta, &head)
+    })
+}
+
+/// Refuses an answer that is less complete or less fresh than was asked for.
+fn gather(plan: &Plan, replies: Vec<TabletReply>) -> Result<(Vec<Answer>, Meta)> {
+    let (mut answers, mut meta, mut cause) = (Vec::new(), Meta::default(), String::new());
+    for reply in replies {
+        match reply.outcome {
+            Some(Outcome::Answer(answer)) => {
+                meta.lag_ms = meta.lag_ms.max(Some(reply.lag_ms));
+                meta.scanned += answer.scanned;
+                answers.push(answer);
+            }
+            failed => {
+                meta.missing_tablets.push(reply.shard);
+                if let Some(Outcome::Failure(why)) = failed {
+                    cause = why;
+                }
+            }
+        }
+    }
+    meta.partial = !meta.missing_tablets.is_empty();
+    // Without its one tablet, nothing at all can be said of an object.
+    if meta.partial && (!plan.allow_partial || plan.route == Route::Object) {
+        return Err(Problem::unavailable(format!(
+            "tablets {:?} are missing from the answer: {cause}",
+            meta.missing_tablets
+        )));
+    }
+    if let Some((lag_ms, max_lag)) =
+        meta.lag_ms.zip(plan.max_lag).filter(|(lag_ms, max_lag)| u128::from(*lag_ms) > max_lag.as_millis())
+    {
+        return Err(Problem::unavailable(format!(
+            "the answer may be {lag_ms} ms stale, and max_lag is {} ms: see /v1/status",
+            max_lag.as_millis()
+        )));
+    }
+    Ok((answers, meta))
+}

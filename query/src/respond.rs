@@ -1,0 +1,196 @@
+//! Spells a page as JSON, GeoJSON or CSV.
+
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use h3o::CellIndex;
+use hexwake_model::render::{EventJson, Feature, Geometry};
+use hexwake_model::time::rfc3339;
+use hexwake_model::wire::CellCount;
+use hexwake_model::wire::read_request::Question;
+use hexwake_model::{Event, quoted};
+use prost::Message;
+use serde::Serialize;
+use utoipa::ToSchema;
+use xxhash_rust::xxh3::Xxh3Default;
+
+use crate::line;
+use crate::merge::{Page, Rows};
+use crate::params::Route;
+use crate::plan::{Format, Plan};
+use crate::problem::{Problem, Result};
+
+#[derive(Debug, Default, Serialize, ToSchema)]
+pub struct Meta {
+    /// The answer holds all that Kafka had acknowledged this long before the read. Null if no tablet answered.
+    pub lag_ms: Option<u64>,
+    /// Whether tablets are missing, which only `allow_partial` lets through.
+    pub partial: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    pub missing_tablets: Vec<u32>,
+    /// How many events the tablets looked at.
+    pub scanned: u64,
+    pub elapsed_ms: f64,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct EventPage<'a> {
+    events: Vec<EventJson<'a>>,
+    /// The `cursor` for the next page, or null on the last.
+    next: Option<&'a str>,
+    meta: &'a Meta,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct CellPage<'a> {
+    cells: Vec<Cell>,
+    /// The `cursor` for the next page, or null on the last.
+    next: Option<&'a str>,
+    meta: &'a Meta,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Cell {
+    cell: String,
+    /// The start of the time step, with `step`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ts: Option<String>,
+    count: u64,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type")]
+struct FeatureCollection<'a, P> {
+    features: Vec<Feature<P>>,
+    next: Option<&'a str>,
+    meta: &'a Meta,
+}
+
+pub fn respond(plan: &Plan, mut page: Page, meta: &Meta, request: &Parts) -> Result<Response> {
+    // A CSV or a single event has no room for these in its body.
+    let mut headers = HeaderMap::new();
+    let text = |text: String| HeaderValue::try_from(text).expect("ASCII");
+    let missing = meta.missing_tablets.iter().map(u32::to_string).reduce(|list, shard| format!("{list},{shard}"));
+    for (name, value) in [
+        ("hexwake-next", page.next.clone()),
+        ("hexwake-lag-ms", meta.lag_ms.map(|lag| lag.to_string())),
+        ("hexwake-missing-tablets", missing),
+    ] {
+        headers.extend(value.map(|value| (header::HeaderName::from_static(name), text(value))));
+    }
+    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+
+    if let (Rows::Events(events), Route::Object | Route::Latest) = (&page.rows, plan.route) {
+        if plan.route == Route::Object && events.is_empty() {
+            let (kind, id) = (quoted(&plan.filter.kinds[0]), quoted(&plan.filter.ids[0]));
+            return Err(Problem::new(StatusCode::NOT_FOUND, format!("no object of kind {kind} has the id {id}")));
+        }
+        let tag = etag(plan, events, page.next.is_some(), meta);
+        let unchanged = request.method != Method::POST && is_listed(&tag, &request.headers);
+        // The body of a page also holds `meta`, which differs from one read to the next.
+        headers.insert(header::ETAG, text(if plan.route == Route::Latest { format!("W/{tag}") } else { tag }));
+        if unchanged {
+            return Ok((StatusCode::NOT_MODIFIED, headers).into_response());
+        }
+    }
+
+    if let (Rows::Events(events), Some(tolerance_m)) = (&mut page.rows, plan.simplify_m) {
+        line::simplify(events, tolerance_m);
+    }
+    let next = page.next.as_deref();
+    let body = match &page.rows {
+        Rows::Events(events) => events_body(plan, events, next, meta),
+        Rows::Cells(counts) => cells_body(plan, counts, next, meta),
+    };
+    let content_type = match plan.format {
+        Format::Json => "application/json",
+        Format::GeoJson => "application/geo+json",
+        Format::Csv => "text/csv; charset=utf-8",
+    };
+    Ok((headers, [(header::CONTENT_TYPE, content_type)], body).into_response())
+}
+
+fn etag(plan: &Plan, events: &[Event], more: bool, meta: &Meta) -> String {
+    let mut hash = Xxh3Default::new();
+    hash.update(&[plan.format as u8, plan.style.keys_only.into(), more.into(), meta.partial.into()]);
+    events.iter().for_each(|event| hash.update(&event.encode_length_delimited_to_vec()));
+    format!("\"{:016x}\"", hash.digest())
+}
+
+fn is_listed(tag: &str, headers: &HeaderMap) -> bool {
+    let lists = headers.get_all(header::IF_NONE_MATCH).iter().filter_map(|list| list.to_str().ok());
+    lists
+        .flat_map(|list| list.split(','))
+        .map(str::trim)
+        .any(|listed| listed == "*" || listed.trim_start_matches("W/") == tag)
+}
+
+fn json(value: &impl Serialize) -> Vec<u8> {
+    let mut body = serde_json::to_vec(value).expect("plain data serialises");
+    body.push(b'\n');
+    body
+}
+
+fn csv(header: &[&str], rows: impl Iterator<Item = impl IntoIterator<Item = String>>) -> Vec<u8> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(header).expect("memory takes any write");
+    rows.for_each(|row| writer.write_record(row).expect("rows are as long as the header"));
+    writer.into_inner().expect("memory takes any write")
+}
+
+fn events_body(plan: &Plan, events: &[Event], next: Option<&str>, meta: &Meta) -> Vec<u8> {
+    let (style, views) = (plan.style, events.iter().map(Event::view));
+    match (plan.format, plan.route) {
+        (Format::Csv, _) => csv(style.csv_header(), views.map(|event| style.csv_row(event))),
+        (Format::Json, Route::Object) => json(&style.json(events[0].view())),
+        (Format::Json, _) => json(&EventPage { events: views.map(|event| style.json(event)).collect(), next, meta }),
+        (Format::GeoJson, Route::Object) => json(&style.feature(events[0].view())),
+        (Format::GeoJson, Route::Track) => {
+            json(&FeatureCollection { features: line::feature(events).into_iter().collect(), next, meta })
+        }
+        (Format::GeoJson, _) => {
+            json(&FeatureCollection { features: views.map(|event| style.feature(event)).collect(), next, meta })
+        }
+    }
+}
+
+fn cells_body(plan: &Plan, counts: &[CellCount], next: Option<&str>, meta: &Meta) -> Vec<u8> {
+    let stepped = matches!(&plan.question, Question::Cells(question) if question.step_ms.is_some());
+    let spell = |count: &CellCount| Cell {
+        cell: format!("{:x}", count.cell),
+        ts: stepped.then(|| rfc3339(count.ts_ms).to_string()),
+        count: count.count,
+    };
+    match plan.format {
+        Format::Json => json(&CellPage { cells: counts.iter().map(spell).collect(), next, meta }),
+        Format::Csv => {
+            let row = |cell: Cell| [Some(cell.cell), cell.ts, Some(cell.count.to_string())].into_iter().flatten();
+            csv(if stepped { &["cell", "ts", "count"] } else { &["cell", "count"] }, counts.iter().map(spell).map(row))
+        }
+        Format::GeoJson => {
+            let feature = |count: &CellCount| Feature {
+                geometry: CellIndex::try_from(count.cell).ok().map(outline),
+                properties: spell(count),
+            };
+            json(&FeatureCollection { features: counts.iter().map(feature).collect(), next, meta })
+        }
+    }
+}
+
+/// On the antimeridian, longitudes run on past ±180 so that the cell stays in one piece.
+fn outline(cell: CellIndex) -> Geometry {
+    let corners = cell.boundary();
+    let mut ring: Vec<[f64; 2]> = Vec::new();
+    for corner in corners.iter().chain(corners.first()) {
+        let turns = ring.last().map_or(0.0, |last| ((last[0] - corner.lng()) / 360.0).round());
+        ring.push([corner.lng() + 360.0 * turns, corner.lat()].map(|degrees| (degrees * 1e7).round() / 1e7));
+    }
+    let (first, last) = (ring[0], ring[ring.len() - 1]);
+    if first != last {
+        let pole = 90_f64.copysign(first[1]);
+        ring.extend([[last[0], pole], [first[0], pole], first]);
+    }
+    Geometry::Polygon(vec![ring])
+}

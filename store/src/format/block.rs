@@ -1,0 +1,251 @@
+//! The value of an area row or a track row: events sorted by object and time, column by column.
+//!
+//! A run is one object's events. Within it, only the steps from event to event are stored.
+//!
+//! ```text
+//! span_ms | events | runs                                        varints
+//! object step | length | time - start | latitude | longitude    a column each, one value per run
+//! time step | latitude step | longitude step                    a column each, one value per later event
+//! code per event, then the texts                                 only if any event has attributes
+//! ```
+//!
+//! The code is 0 for no attributes, 1 for the same as the event before, or else their length plus 1.
+//! The start time is in the row's key.
+
+use std::ops::RangeInclusive;
+
+use hexwake_model::Point;
+
+use super::column::{Reader, put_column, put_varint};
+use crate::{Error, Result};
+
+pub const MAX_EVENTS: usize = 4096;
+/// A block ends with the event that takes its attributes past this.
+pub const FULL_ATTRS_BYTES: usize = 64 << 10;
+/// How far before a time range a scan must start to see every block that reaches into it.
+pub const MAX_SPAN_MS: i64 = 64_000;
+
+/// An event inside a tablet. Its attributes are a number in some [`Texts`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Row {
+    pub ts_ms: i64,
+    pub point: Point,
+    pub object: u32,
+    pub attrs: u32,
+}
+
+/// Many strings in one allocation. Number 0 is the empty one.
+#[derive(Debug, Default)]
+pub struct Texts {
+    text: String,
+    ends: Vec<u32>,
+}
+
+impl Texts {
+    pub fn add(&mut self, text: &str) -> u32 {
+        if text.is_empty() {
+            return 0;
+        }
+        self.text.push_str(text);
+        self.ends.push(u32::try_from(self.text.len()).expect("a head is sealed long before 4 GiB"));
+        self.ends.len() as u32
+    }
+
+    #[inline]
+    pub fn get(&self, number: u32) -> &str {
+        match number as usize {
+            0 => "",
+            1 => &self.text[..self.ends[0] as usize],
+            number => &self.text[self.ends[number - 2] as usize..self.ends[number - 1] as usize],
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.text.len() + 4 * self.ends.len()
+    }
+}
+
+/// The times that a block or a directory page covers, without decoding it.
+pub fn span_of(start_ms: i64, value: &[u8]) -> Result<RangeInclusive<i64>> {
+    Ok(start_ms..=start_ms + Reader(value).count(2 * MAX_SPAN_MS as usize)? as i64)
+}
+
+/// Appends the block of `rows`, which are not empty, and returns the times that it covers.
+pub fn encode(rows: &[Row], texts: &Texts, out: &mut Vec<u8>) -> RangeInclusive<i64> {
+    let (start_ms, end_ms) =
+        rows.iter().fold((i64::MAX, i64::MIN), |(min, max), row| (min.min(row.ts_ms), max.max(row.ts_ms)));
+    let runs: Vec<&[Row]> = rows.chunk_by(|a, b| a.object == b.object).collect();
+    for number in [end_ms.abs_diff(start_ms), rows.len() as u64, runs.len() as u64] {
+        put_varint(out, number);
+    }
+
+    let mut object = 0;
+    put_column(
+        out,
+        runs.iter().map(|run| i64::from(run[0].object) - i64::from(std::mem::replace(&mut object, run[0].object))),
+    );
+    put_column(out, runs.iter().map(|run| run.len() as i64));
+    put_column(out, runs.iter().map(|run| run[0].ts_ms - start_ms));
+    put_column(out, runs.iter().map(|run| run[0].point.lat_e7.into()));
+    put_column(out, runs.iter().map(|run| run[0].point.lon_e7.into()));
+    let steps = || runs.iter().flat_map(|run| run.windows(2));
+    put_column(out, steps().map(|pair| pair[1].ts_ms - pair[0].ts_ms));
+    put_column(out, steps().map(|pair| pair[1].point.lat_e7.wrapping_sub(pair[0].point.lat_e7).into()));
+    put_column(out, steps().map(|pair| pair[1].point.lon_e7.wrapping_sub(pair[0].point.lon_e7).into()));
+
+    if rows.iter().any(|row| row.attrs != 0) {
+        let mut fresh = Vec::new();
+        let mut previous = "";
+        put_column(
+            out,
+            rows.iter().map(|row| match texts.get(row.attrs) {
+                "" => 0,
+                text if text == previous => 1,
+                text => {
+                    previous = text;
+                    fresh.extend_from_slice(text.as_bytes());
+                    text.len() as i64 + 1
+                }
+            }),
+        );
+        out.append(&mut fresh);
+    }
+    start_ms..=end_ms
+}
+
+/// Events being read, from a row or from a head. It keeps its buffers from one use to the next.
+#[derive(Debug, Default)]
+pub struct Block {
+    pub(crate) rows: Vec<Row>,
+    pub(crate) texts: Texts,
+    columns: [Vec<i64>; 8],
+}
+
+impl Block {
+    pub(crate) fn clear(&mut self) {
+        self.rows.clear();
+        self.texts.text.clear();
+        self.texts.ends.clear();
+    }
+
+    pub(crate) fn push(&mut self, row: Row, texts: &Texts) {
+        self.rows.push(Row { attrs: self.texts.add(texts.get(row.attrs)), ..row });
+    }
+
+    /// Replaces the content with that of a row's value.
+    pub fn decode(&mut self, start_ms: i64, value: &[u8]) -> Result<()> {
+        self.clear();
+        let mut reader = Reader(value);
+        reader.varint()?;
+        let events = reader.count(MAX_EVENTS)?;
+        let runs = reader.count(events)?;
+        for (index, column) in self.columns.iter_mut().enumerate() {
+            reader.column_into(if index < 5 { runs } else { events - runs }, column)?;
+        }
+        let [objects, lengths, times, lats, lons, time_steps, lat_steps, lon_steps] = &mut self.columns;
+        if lengths.iter().any(|length| !(1..=MAX_EVENTS as i64).contains(length))
+            || lengths.iter().sum::<i64>() != events as i64
+        {
+            return Err(Error::Corrupt("the runs of a block do not add up"));
+        }
+
+        let (mut object, mut step) = (0_u32, 0);
+        for run in 0..runs {
+            object = object.wrapping_add(objects[run] as u32);
+            let point = Point { lat_e7: lats[run] as i32, lon_e7: lons[run] as i32 };
+            let mut row = Row { ts_ms: start_ms.wrapping_add(times[run]), point, object, attrs: 0 };
+            self.rows.push(row);
+            let steps = step..step + lengths[run] as usize - 1;
+            step = steps.end;
+            let steps = time_steps[steps.clone()].iter().zip(&lat_steps[steps.clone()]).zip(&lon_steps[steps]);
+            self.rows.extend(steps.map(|((time, lat), lon)| {
+                row.ts_ms = row.ts_ms.wrapping_add(*time);
+                row.point.lat_e7 = row.point.lat_e7.wrapping_add(*lat as i32);
+                row.point.lon_e7 = row.point.lon_e7.wrapping_add(*lon as i32);
+                row
+            }));
+        }
+
+        if !reader.0.is_empty() {
+            let codes = objects;
+            reader.column_into(events, codes)?;
+            let mut previous = 0;
+            for (row, &code) in self.rows.iter_mut().zip(codes.iter()).filter(|(_, code)| **code != 0) {
+                if code != 1 {
+                    previous = self.texts.add(reader.text(code.wrapping_sub(1) as usize)?);
+                }
+                row.attrs = previous;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{Rng, SeedableRng};
+    use rand_pcg::Pcg64;
+
+    use super::*;
+
+    #[test]
+    fn the_bytes_are_pinned() {
+        let mut texts = Texts::default();
+        let attrs = texts.add("{}");
+        let row = |object, ts_ms, lat_e7, attrs| Row { ts_ms, point: Point { lat_e7, lon_e7: -3 }, object, attrs };
+        let mut value = Vec::new();
+        let span = encode(&[row(5, 1002, 10, attrs), row(5, 1009, 8, attrs), row(7, 1000, 13, 0)], &texts, &mut value);
+        assert_eq!(span, 1000..=1009);
+        let columns: [&[u8]; 11] = [
+            &[9, 3, 2],
+            &[4, 2, 0b00_11],
+            &[2, 1, 0b0_1],
+            &[0, 2, 0b00_10],
+            &[20, 2, 0b11_00],
+            &[5, 0],
+            &[14],
+            &[3],
+            &[0],
+            &[0, 2, 0b00_01_11],
+            b"{}",
+        ];
+        assert_eq!(value, columns.concat());
+    }
+
+    #[test]
+    fn random_blocks_come_back_and_damaged_ones_never_panic() {
+        let mut random = Pcg64::seed_from_u64(4);
+        let mut block = Block::default();
+        for _ in 0..500 {
+            let mut texts = Texts::default();
+            let choices = [0, texts.add(r#"{"a":"é"}"#), texts.add(r#"{"b":1}"#)];
+            let (reach, objects, kinds_of_attrs) =
+                (1 << random.random_range(0..31), random.random_range(1..50_u32), random.random_range(1..=3));
+            let mut rows: Vec<Row> = (0..random.random_range(1..300))
+                .map(|_| Row {
+                    ts_ms: random.random_range(-MAX_SPAN_MS..=0),
+                    point: Point { lat_e7: random.random_range(-reach..reach), lon_e7: random.random() },
+                    object: random.random_range(0..objects).wrapping_mul(0x9e37_79b9),
+                    attrs: choices[random.random_range(0..kinds_of_attrs)],
+                })
+                .collect();
+            rows.sort_by_key(|row| (row.object, row.ts_ms));
+            let mut value = Vec::new();
+            let span = encode(&rows, &texts, &mut value);
+            assert_eq!(span_of(*span.start(), &value).unwrap(), span);
+
+            block.decode(*span.start(), &value).unwrap();
+            let spelled = |rows: &[Row], texts: &Texts| -> Vec<_> {
+                rows.iter().map(|row| (row.ts_ms, row.point, row.object, texts.get(row.attrs).to_owned())).collect()
+            };
+            assert_eq!(spelled(&block.rows, &block.texts), spelled(&rows, &texts));
+
+            assert!(block.decode(0, &value[..5]).is_err());
+            for _ in 0..20 {
+                let at = random.random_range(0..value.len());
+                value[at] = random.random();
+                assert!(block.decode(0, &value).is_err() || block.rows.len() <= MAX_EVENTS);
+            }
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Integers, packed.
+//!
+//! A column is cut into chunks of 32 values. The reader knows the count, so it is not stored.
+//!
+//! ```text
+//! chunk = minimum (zigzag varint) | width (1 byte) | each value - minimum, in `width` bits, low bits first
+//! ```
+//!
+//! A chunk of one value is only its minimum.
+
+use crate::{Error, Result};
+
+const CHUNK: usize = 32;
+/// One unaligned 64-bit load then holds any value. The widest column, of H3 cells, is split to fit.
+const MAX_WIDTH: usize = 56;
+
+pub fn put_varint(out: &mut Vec<u8>, value: u64) {
+    prost::encoding::encode_varint(value, out);
+}
+
+pub fn put_column(out: &mut Vec<u8>, values: impl IntoIterator<Item = i64>) {
+    let mut chunk = [0; CHUNK];
+    let mut filled = 0;
+    values.into_iter().for_each(|value| {
+        chunk[filled] = value;
+        filled += 1;
+        if filled == CHUNK {
+            put_chunk(out, &chunk);
+            filled = 0;
+        }
+    });
+    if filled > 0 {
+        put_chunk(out, &chunk[..filled]);
+    }
+}
+
+fn put_chunk(out: &mut Vec<u8>, chunk: &[i64]) {
+    let (min, max) = chunk.iter().fold((i64::MAX, i64::MIN), |(min, max), &value| (min.min(value), max.max(value)));
+    put_varint(out, ((min << 1) ^ (min >> 63)) as u64);
+    if chunk.len() == 1 {
+        return;
+    }
+    let width = (u64::BITS - max.abs_diff(min).leading_zeros()) as usize;
+    assert!(width <= MAX_WIDTH, "a column spans {width} bits");
+    out.push(width as u8);
+    let (mut pending, mut bits) = (0_u128, 0);
+    for value in chunk {
+        pending |= u128::from(value.abs_diff(min)) << bits;
+        bits += width;
+        if bits >= 64 {
+            out.extend_from_slice(&(pending as u64).to_le_bytes());
+            (pending, bits) = (pending >> 64, bits - 64);
+        }
+    }
+    out.extend_from_slice(&pending.to_le_bytes()[..bits.div_ceil(8)]);
+}
+
+/// Reads what the functions above wrote. No input makes it panic.
+pub struct Reader<'a>(pub &'a [u8]);
+
+impl<'a> Reader<'a> {
+    pub fn varint(&mut self) -> Result<u64> {
+        prost::encoding::decode_varint(&mut self.0).map_err(|_| Error::Corrupt("a number is cut short"))
+    }
+
+    pub fn count(&mut self, max: usize) -> Result<usize> {
+        usize::try_from(self.varint()?).ok().filter(|count| *count <= max).ok_or(Error::Corrupt("a count is too large"))
+    }
+
+    pub fn bytes(&mut self, count: usize) -> Result<&'a [u8]> {
+        self.0.split_off(..count).ok_or(Error::Corrupt("a row is cut short"))
+    }
+
+    pub fn text(&mut self, bytes: usize) -> Result<&'a str> {
+        str::from_utf8(self.bytes(bytes)?).map_err(|_| Error::Corrupt("text is not UTF-8"))
+    }
+
+    pub fn column(&mut self, count: usize) -> Result<Vec<i64>> {
+        let mut values = Vec::new();
+        self.column_into(count, &mut values)?;
+        Ok(values)
+    }
+
+    pub fn column_into(&mut self, count: usize, values: &mut Vec<i64>) -> Result<()> {
+        values.resize(count, 0);
+        let mut padded = [0; CHUNK * MAX_WIDTH / 8 + 8];
+        for chunk in values.chunks_mut(CHUNK) {
+            let zigzag = self.varint()?;
+            let min = (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64);
+            let width = if chunk.len() == 1 { 0 } else { self.count(MAX_WIDTH)? };
+            let packed = self.bytes((chunk.len() * width).div_ceil(8))?;
+            padded[..packed.len()].copy_from_slice(packed);
+            let mask = (1_u64 << width) - 1;
+            for (index, value) in chunk.iter_mut().enumerate() {
+                let bit = index * width;
+                let word = u64::from_le_bytes(padded[bit / 8..bit / 8 + 8].try_into().expect("8 bytes"));
+                *value = min.wrapping_add(((word >> (bit % 8)) & mask) as i64);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,9 @@
+//! The bytes on disk. A change here needs a new [`VERSION`] and a migration.
+
+pub mod block;
+pub mod column;
+pub mod directory;
+pub mod keys;
+pub mod meta;
+
+pub const VERSION: u32 = 1;

@@ -1,0 +1,122 @@
+//! The events that are not sealed yet, by cell and by object. It only ever grows.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Range, RangeInclusive};
+
+use hexwake_model::{EventRef, Point};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::format::block::{Row, Texts};
+
+/// The events of one kind in one cell, as they arrived.
+pub struct Slot {
+    pub cell: u64,
+    pub kind: u16,
+    pub span: RangeInclusive<i64>,
+    pub rows: Vec<Row>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    slot: u32,
+    row: u32,
+}
+
+#[derive(Default)]
+pub struct Head {
+    pub slots: Vec<Slot>,
+    pub texts: Texts,
+    pub span: Option<RangeInclusive<i64>>,
+    by_cell: BTreeMap<(u64, u16), u32>,
+    /// For each object, its events that were on time. Their times rise strictly.
+    trails: Vec<Vec<Place>>,
+    /// The other events, by object, time and a hash of their content.
+    late: BTreeSet<(u32, i64, u32, Place)>,
+    index_bytes: usize,
+}
+
+fn content_hash(point: Point, attrs: &str) -> u32 {
+    xxh3_64_with_seed(attrs.as_bytes(), (point.lat_e7 as u64) << 32 ^ point.lon_e7 as u64) as u32
+}
+
+fn widen(span: &mut RangeInclusive<i64>, ts_ms: i64) {
+    *span = ts_ms.min(*span.start())..=ts_ms.max(*span.end());
+}
+
+/// Pushes, and returns by how many bytes the allocation grew.
+fn push_counted<T>(items: &mut Vec<T>, item: T) -> usize {
+    let before = items.capacity();
+    items.push(item);
+    (items.capacity() - before) * size_of::<T>()
+}
+
+impl Head {
+    /// Roughly the memory that sealing would free.
+    pub fn bytes(&self) -> usize {
+        self.index_bytes + self.texts.bytes()
+    }
+
+    /// `on_time` says that the event is newer than all others of its object.
+    pub fn push(&mut self, event: EventRef<'_>, object: u32, kind: u16, cell: u64, on_time: bool) {
+        if self.trails.len() <= object as usize {
+            self.trails.resize_with(object as usize + 1, Vec::new);
+        }
+        let trail = &mut self.trails[object as usize];
+        let ts_ms = event.ts_ms;
+        let slot = match trail.last().filter(|last| self.slots[last.slot as usize].cell == cell) {
+            Some(last) => last.slot,
+            None => *self.by_cell.entry((cell, kind)).or_insert_with(|| {
+                self.index_bytes +=
+                    32 + push_counted(&mut self.slots, Slot { cell, kind, span: ts_ms..=ts_ms, rows: Vec::new() });
+                self.slots.len() as u32 - 1
+            }),
+        };
+        let Slot { span, rows, .. } = &mut self.slots[slot as usize];
+        let place = Place { slot, row: rows.len() as u32 };
+        self.index_bytes +=
+            push_counted(rows, Row { ts_ms, point: event.point, object, attrs: self.texts.add(event.attrs) });
+        widen(span, ts_ms);
+        widen(self.span.get_or_insert(ts_ms..=ts_ms), ts_ms);
+        if on_time {
+            self.index_bytes += push_counted(trail, place);
+        } else {
+            self.index_bytes += 40;
+            self.late.insert((object, ts_ms, content_hash(event.point, event.attrs), place));
+        }
+    }
+
+    fn row(&self, place: Place) -> Row {
+        self.slots[place.slot as usize].rows[place.row as usize]
+    }
+
+    fn on_time(&self, object: u32, times: Range<i64>) -> impl Iterator<Item = Row> {
+        let trail = self.trails.get(object as usize).map_or(&[][..], Vec::as_slice);
+        let first = trail.partition_point(|place| self.row(*place).ts_ms < times.start);
+        trail[first..].iter().map(|place| self.row(*place)).take_while(move |row| row.ts_ms < times.end)
+    }
+
+    /// An object's events within `times`, in no set order.
+    pub fn track(&self, object: u32, times: Range<i64>) -> impl Iterator<Item = Row> {
+        let late = self.late.range((object, times.start, 0, Place::default())..);
+        let late = late.take_while(move |key| (key.0, key.1) < (object, times.end)).map(|key| self.row(key.3));
+        self.on_time(object, times).chain(late)
+    }
+
+    /// Every object that may have events here.
+    pub fn objects(&self) -> Range<u32> {
+        0..self.trails.len() as u32
+    }
+
+    pub fn contains(&self, object: u32, event: EventRef<'_>) -> bool {
+        let key = (object, event.ts_ms, content_hash(event.point, event.attrs));
+        let late = self.late.range((key.0, key.1, key.2, Place::default())..);
+        let late = late.take_while(|other| (other.0, other.1, other.2) == key).map(|other| self.row(other.3));
+        let mut alike = self.on_time(object, event.ts_ms..event.ts_ms + 1).chain(late);
+        alike.any(|row| row.point == event.point && self.texts.get(row.attrs) == event.attrs)
+    }
+
+    /// The numbers of the slots whose cells are in `cells`.
+    pub fn slots_in(&self, cells: RangeInclusive<u64>) -> impl Iterator<Item = u32> {
+        self.by_cell.range((*cells.start(), 0)..=(*cells.end(), u16::MAX)).map(|(_, slot)| *slot)
+    }
+}

@@ -1,0 +1,153 @@
+//! Counts per H3 cell and time step.
+//!
+//! Each point is indexed at the asked resolution, because a fine cell's parent is not always the point's
+//! coarse cell. An object lives in one tablet, so the tablets' counts of distinct objects add up.
+
+use std::ops::Range;
+
+use foldhash::{HashMap, HashSet};
+use h3o::Resolution;
+use hexwake_model::geo::Locator;
+use hexwake_model::wire::{Answer, CellCount, CellsQuestion, Count};
+
+use super::latest::{self, Sink};
+use super::scan::Order;
+use super::selection::{Matcher, Selection};
+use super::{Scanner, Visitor};
+use crate::format::block::{Block, Row};
+use crate::objects::Objects;
+use crate::{Error, Result};
+
+/// About 90 MB of pairs of a cell and an object.
+const MAX_DISTINCT: usize = 3_500_000;
+
+/// The start of the time step and the cell, both inverted if the order is descending.
+type Key = (i64, u64);
+
+struct Counter<'a> {
+    question: &'a CellsQuestion,
+    limit: usize,
+    locator: Locator,
+    counts: HashMap<Key, u64>,
+    distinct: HashSet<(Key, u32)>,
+    /// The first key beyond the limit, once known.
+    beyond: Option<Key>,
+}
+
+impl Counter<'_> {
+    /// Its own inverse.
+    fn directed(&self, (ts_ms, cell): Key) -> Key {
+        if self.question.descending { (!ts_ms, !cell) } else { (ts_ms, cell) }
+    }
+
+    #[inline]
+    fn key(&mut self, row: &Row) -> Key {
+        let step_ms = self.question.step_ms.map_or(0, |step_ms| row.ts_ms - row.ts_ms.rem_euclid(step_ms));
+        let cell = self.locator.cell(row.point);
+        self.directed((step_ms, cell.into()))
+    }
+
+    /// Counts `events` events of one object.
+    fn add(&mut self, key: Key, object: u32, events: u64) {
+        let seen = self.question.after.is_some_and(|after| key <= self.directed((after.ts_ms, after.cell)));
+        if seen || self.beyond.is_some_and(|beyond| key >= beyond) {
+            return;
+        }
+        let distinct = self.question.count() == Count::Objects;
+        *self.counts.entry(key).or_default() +=
+            if distinct { self.distinct.insert((key, object)).into() } else { events };
+        if self.counts.len() > 2 * self.limit {
+            self.trim();
+        }
+    }
+
+    fn trim(&mut self) {
+        if self.counts.len() > self.limit {
+            let mut keys: Vec<Key> = self.counts.keys().copied().collect();
+            let beyond = *keys.select_nth_unstable(self.limit).1;
+            self.counts.retain(|key, _| *key < beyond);
+            self.distinct.retain(|(key, _)| *key < beyond);
+            self.beyond = Some(beyond);
+        }
+    }
+
+    fn finish(mut self) -> Answer {
+        self.trim();
+        let mut counts: Vec<_> = self.counts.iter().collect();
+        counts.sort_unstable();
+        let cells = counts.into_iter().map(|(key, count)| {
+            let (ts_ms, cell) = self.directed(*key);
+            CellCount { ts_ms, cell, count: *count }
+        });
+        Answer { cells: cells.collect(), more: self.beyond.is_some(), ..Answer::default() }
+    }
+}
+
+impl Sink for Counter<'_> {
+    fn take(&mut self, _: &Objects, row: Row, _: &str) {
+        let key = self.key(&row);
+        self.add(key, row.object, 1);
+    }
+}
+
+struct History<'a, 'm> {
+    counter: Counter<'a>,
+    matcher: &'a mut Matcher<'m>,
+    times: Range<i64>,
+}
+
+impl Visitor for History<'_, '_> {
+    /// With steps, only the times from the cursor's step to that of the last key that fits.
+    fn times(&self) -> Range<i64> {
+        let (question, times) = (self.counter.question, &self.times);
+        let Some(step_ms) = question.step_ms else { return times.clone() };
+        let ends =
+            (question.after.map(|after| after.ts_ms), self.counter.beyond.map(|key| self.counter.directed(key).0));
+        let (first, last) = if question.descending { (ends.1, ends.0) } else { ends };
+        let within = |ts_ms: i64| ts_ms.min(times.end).max(times.start);
+        first.map_or(times.start, within)..last.map_or(times.end, |last| within(last.saturating_add(step_ms)))
+    }
+
+    fn visit(&mut self, block: &Block) -> Result<()> {
+        // An object's next event is mostly in the same cell, so they are counted by the run.
+        let (mut run, mut events) = (None, 0);
+        for row in block.rows.iter().filter(|row| self.times.contains(&row.ts_ms) && self.matcher.matches(row)) {
+            let this = Some((self.counter.key(row), row.object));
+            if this != run {
+                run.inspect(|&(key, object)| self.counter.add(key, object, events));
+                (run, events) = (this, 0);
+            }
+            events += 1;
+        }
+        run.inspect(|&(key, object)| self.counter.add(key, object, events));
+        if self.counter.distinct.len() > MAX_DISTINCT {
+            return Err(Error::BadRead(format!(
+                "count=objects would have to remember more than {MAX_DISTINCT} visits in one tablet: lower limit, or narrow the area or the time"
+            )));
+        }
+        Ok(())
+    }
+}
+
+pub fn read(
+    scanner: &mut Scanner<'_>,
+    selection: &mut Selection<'_>,
+    question: &CellsQuestion,
+    limit: usize,
+) -> Result<Answer> {
+    let resolution =
+        u8::try_from(question.resolution).ok().and_then(|resolution| Resolution::try_from(resolution).ok());
+    let resolution = resolution.filter(|_| question.step_ms.is_none_or(|step_ms| step_ms > 0));
+    let locator =
+        Locator::new(resolution.ok_or_else(|| Error::BadRead("the resolution or the step is not valid".into()))?);
+    let mut counter =
+        Counter { question, limit, locator, counts: HashMap::default(), distinct: HashSet::default(), beyond: None };
+    if question.count() == Count::Latest {
+        latest::each(scanner, selection, question.at_ms, &mut counter)?;
+        return Ok(counter.finish());
+    }
+    let order = question.step_ms.map(|_| if question.descending { Order::Newest } else { Order::Oldest });
+    let mut history = History { counter, matcher: &mut selection.matcher, times: selection.scope.times.clone() };
+    selection.scope.scan(scanner, order, &mut history)?;
+    Ok(history.counter.finish())
+}

@@ -1,0 +1,75 @@
+//! Answers reads beside the data: filters, limits and counts all run here.
+
+mod cells;
+mod events;
+mod latest;
+mod scan;
+mod selection;
+mod top;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use hexwake_model::geo::{Origin, Shape};
+use hexwake_model::time::ALL_TIME;
+use hexwake_model::wire::read_request::Question;
+use hexwake_model::wire::{Answer, Filter};
+pub(crate) use scan::{Scanner, Source, Visitor};
+use selection::Selection;
+
+use crate::{Error, Result, Tablet};
+
+/// Stops a read at its next block.
+#[derive(Debug, Clone, Default)]
+pub struct Cancel(Arc<AtomicBool>);
+
+impl Cancel {
+    pub fn cancel(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.0.load(Ordering::Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
+    }
+}
+
+/// A read, prepared once for all tablets.
+#[derive(Debug)]
+pub struct Read {
+    filter: Filter,
+    shape: Option<Shape>,
+    times: Range<i64>,
+    question: Question,
+    limit: usize,
+}
+
+impl Read {
+    pub fn new(filter: Filter, question: Question, limit: usize) -> Result<Self> {
+        let invalid = || Error::BadRead("the shape is not valid".into());
+        let shape = filter.shape.as_ref().map(|shape| Shape::new(shape).ok_or_else(invalid)).transpose()?;
+        let within = |ts_ms: i64| ts_ms.clamp(ALL_TIME.start, ALL_TIME.end);
+        Ok(Self { times: within(filter.from_ms)..within(filter.to_ms), filter, shape, question, limit: limit.max(1) })
+    }
+}
+
+impl Tablet {
+    /// This tablet's first rows of the answer. It has fewer than the limit with `more` set only if they are large.
+    pub fn read(&self, read: &Read, cancel: &Cancel) -> Result<Answer> {
+        let mut scanner = Scanner::new(self, self.view(), cancel);
+        let mut selection = Selection::new(self, read, cancel)?;
+        let answer = match &read.question {
+            Question::Events(question) => events::read(&mut scanner, &mut selection, question, read.limit),
+            Question::Latest(question) => latest::by_name(&mut scanner, &mut selection, question, read.limit),
+            Question::Nearest(question) => latest::nearest(
+                &mut scanner,
+                &mut selection,
+                Origin::new(question.lat, question.lon),
+                question.at_ms,
+                read.limit,
+            ),
+            Question::Cells(question) => cells::read(&mut scanner, &mut selection, question, read.limit),
+        };
+        Ok(Answer { scanned: scanner.scanned, ..answer? })
+    }
+}

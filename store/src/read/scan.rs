@@ -1,0 +1,357 @@
+//! Finds the blocks that a read may need, in heads and in rows, the most promising first.
+//!
+//! A visitor with a limit narrows its times as it fills, and the scan stops when no block is left
+//! that reaches into them. That is what makes a read's cost follow its answer.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::ops::{Range, RangeInclusive};
+
+use hexwake_model::geo::Rect;
+use hexwake_model::wire::CellRange;
+use parking_lot::RwLock;
+use rocksdb::DBRawIterator;
+
+use super::Cancel;
+use crate::format::block::{Block, MAX_EVENTS, MAX_SPAN_MS, span_of};
+use crate::format::directory;
+use crate::format::keys::{RowKey, Series};
+use crate::head::Head;
+use crate::tablet::View;
+use crate::{Error, Result, Tablet};
+
+/// An area that takes more seeks than this to list its cells is read through the directory.
+const MAX_SEEKS_FOR_CELLS: usize = 192;
+
+pub trait Visitor {
+    /// The times that can still change the answer.
+    fn times(&self) -> Range<i64>;
+
+    fn visit(&mut self, block: &Block) -> Result<()>;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Order {
+    Oldest,
+    Newest,
+}
+
+impl Order {
+    /// Lower for the spans that come first in this order.
+    fn rank(self, span: &RangeInclusive<i64>) -> i64 {
+        if self == Self::Oldest { *span.start() } else { -*span.end() }
+    }
+
+    fn is_past(self, rank: i64, times: &Range<i64>) -> bool {
+        if self == Self::Oldest { rank >= times.end } else { -rank < times.start }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Area<'a> {
+    pub kinds: &'a [bool],
+    pub cover: &'a [CellRange],
+    pub bounds: Option<Rect>,
+}
+
+impl Area<'_> {
+    fn has_kind(self, kind: u16) -> bool {
+        self.kinds.get(usize::from(kind)) == Some(&true)
+    }
+
+    /// The first cell of the cover from `cell` on.
+    fn next_cell(self, cell: u64) -> Option<u64> {
+        self.cover.get(self.cover.partition_point(|range| range.last < cell)).map(|range| range.first.max(cell))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    Area(Area<'a>),
+    Tracks(&'a [u32]),
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Step {
+    /// Read this one area row.
+    Fetch(RowKey),
+    /// Queue the area rows that this directory page lists.
+    List(RowKey, Vec<u8>),
+    /// Read a series from this key on.
+    Walk(RowKey),
+}
+
+type Queue = BinaryHeap<Reverse<(i64, Step)>>;
+
+fn overlaps(span: &RangeInclusive<i64>, times: &Range<i64>) -> bool {
+    *span.start() < times.end && times.start <= *span.end()
+}
+
+/// The times that a row which starts at `key` might cover.
+fn widest_span(key: RowKey) -> RangeInclusive<i64> {
+    key.start_ms..=key.start_ms + if key.series == Series::Directory { 2 * MAX_SPAN_MS } else { MAX_SPAN_MS }
+}
+
+pub struct Scanner<'a> {
+    pub tablet: &'a Tablet,
+    pub cancel: &'a Cancel,
+    /// How many events were looked at.
+    pub scanned: u64,
+    view: View,
+    rows: Option<DBRawIterator<'a>>,
+    block: Block,
+}
+
+impl<'a> Scanner<'a> {
+    pub fn new(tablet: &'a Tablet, view: View, cancel: &'a Cancel) -> Self {
+        Self { tablet, cancel, scanned: 0, view, rows: None, block: Block::default() }
+    }
+
+    /// Without an order, blocks come in whichever is cheapest.
+    pub fn all(&mut self, source: Source<'_>, order: Option<Order>, visitor: &mut impl Visitor) -> Result<()> {
+        if order != Some(Order::Newest) {
+            self.sealed(source, order, visitor)?;
+        }
+        for head in self.view.clone().heads() {
+            if head.read().span.as_ref().is_some_and(|span| overlaps(span, &visitor.times())) {
+                match source {
+                    Source::Area(area) => self.head_area(head, area, order.unwrap_or(Order::Oldest), visitor)?,
+                    Source::Tracks(objects) => self.head_tracks(head, objects, visitor)?,
+                }
+            }
+        }
+        if order == Some(Order::Newest) {
+            self.sealed(source, order, visitor)?;
+        }
+        Ok(())
+    }
+
+    fn head_area(
+        &mut self,
+        head: &RwLock<Head>,
+        area: Area<'_>,
+        order: Order,
+        visitor: &mut impl Visitor,
+    ) -> Result<()> {
+        let mut queue: BinaryHeap<_> = {
+            let (head, times) = (head.read(), visitor.times());
+            let numbers = area.cover.iter().flat_map(|range| head.slots_in(range.first..=range.last));
+            let slots = numbers.map(|number| (&head.slots[number as usize], number));
+            let wanted = slots.filter(|(slot, _)| area.has_kind(slot.kind) && overlaps(&slot.span, &times));
+            wanted.map(|(slot, number)| Reverse((order.rank(&slot.span), number, slot.rows.len()))).collect()
+        };
+        let bounds = area.bounds.unwrap_or(Rect::WORLD);
+        while let Some(Reverse((_, number, count))) =
+            queue.pop().filter(|next| !order.is_past(next.0.0, &visitor.times()))
+        {
+            for start in (0..count).step_by(MAX_EVENTS) {
+                self.cancel.check()?;
+                self.block.clear();
+                // Copied out, so that the writer waits for a copy and never for the visitor.
+                let (locked, times) = (head.read(), visitor.times());
+                let rows = &locked.slots[number as usize].rows[start..count.min(start + MAX_EVENTS)];
+                self.scanned += rows.len() as u64;
+                for row in rows.iter().filter(|row| times.contains(&row.ts_ms) && bounds.contains(row.point)) {
+                    self.block.push(*row, &locked.texts);
+                }
+                drop(locked);
+                visitor.visit(&self.block)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn head_tracks(&mut self, head: &RwLock<Head>, objects: &[u32], visitor: &mut impl Visitor) -> Result<()> {
+        for &object in objects {
+            self.cancel.check()?;
+            self.block.clear();
+            let locked = head.read();
+            locked.track(object, visitor.times()).for_each(|row| self.block.push(row, &locked.texts));
+            drop(locked);
+            self.scanned += self.block.rows.len() as u64;
+            visitor.visit(&self.block)?;
+        }
+        Ok(())
+    }
+
+    pub fn sealed(&mut self, source: Source<'_>, order: Option<Order>, visitor: &mut impl Visitor) -> Result<()> {
+        let (keys, state) = (self.tablet.keys, self.view.sealed.clone());
+        let Some(span) = state.first_ms.zip(state.last_ms).map(|(first_ms, last_ms)| first_ms..=last_ms) else {
+            return Ok(());
+        };
+        let mut wanted = keys.period_of(visitor.times().start)..=keys.period_of(visitor.times().end);
+        if let Source::Tracks(numbers) = source {
+            let objects = self.tablet.objects.read();
+            let first = numbers.iter().map(|number| objects.get(*number).first_period).min().unwrap_or(i32::MAX);
+            let last =
+                numbers.iter().map(|number| keys.period_of(objects.get(*number).ts_ms)).max().unwrap_or(i32::MIN);
+            wanted = first.max(*wanted.start())..=last.min(*wanted.end());
+        }
+        let periods = &state.periods[state.periods.partition_point(|period| period < wanted.start())..];
+        let mut periods = periods[..periods.partition_point(|period| period <= wanted.end())].iter();
+        while let Some(&period) = if order == Some(Order::Newest) { periods.next_back() } else { periods.next() } {
+            let (period, times) = (keys.times_of(period), visitor.times());
+            if overlaps(&span, &times) && overlaps(&(period.start..=period.end - 1), &times) {
+                self.period(period, source, order, visitor)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn period(
+        &mut self,
+        period: Range<i64>,
+        source: Source<'_>,
+        asked: Option<Order>,
+        visitor: &mut impl Visitor,
+    ) -> Result<()> {
+        let (order, times) = (asked.unwrap_or(Order::Oldest), visitor.times());
+        let first_key = |series| {
+            let reach_ms = *widest_span(RowKey::first(series, 0)).end();
+            RowKey::first(series, (times.start - reach_ms).max(period.start))
+        };
+        let last_ms = times.end.min(period.end) - 1;
+        let series = match source {
+            Source::Tracks(objects) => objects.iter().map(|&object| Series::Track { object }).collect(),
+            Source::Area(area) => {
+                let starts = first_key(Series::Area { kind: 0, cell: 0 }).start_ms..=last_ms;
+                self.cells(area, &period, starts)?.unwrap_or(vec![Series::Directory])
+            }
+        };
+        let walk = |series| {
+            let key = if order == Order::Oldest { first_key(series) } else { RowKey::last(series, last_ms) };
+            Reverse((order.rank(&widest_span(key)), Step::Walk(key)))
+        };
+        let mut queue: Queue = series.into_iter().map(walk).collect();
+
+        while let Some(Reverse((_, step))) = queue.pop().filter(|next| !order.is_past(next.0.0, &visitor.times())) {
+            match (step, source) {
+                (Step::Walk(from), _) => self.walk(from, &period, asked, &mut queue, visitor)?,
+                (Step::List(page, value), Source::Area(area)) => {
+                    let times = visitor.times();
+                    for entry in directory::decode(page.start_ms, &value)? {
+                        if overlaps(&entry.span(), &times)
+                            && area.has_kind(entry.kind)
+                            && area.next_cell(entry.cell) == Some(entry.cell)
+                        {
+                            let series = Series::Area { kind: entry.kind, cell: entry.cell };
+                            let key = RowKey { series, start_ms: entry.start_ms, seal: page.seal, part: entry.part };
+                            queue.push(Reverse((order.rank(&entry.span()), Step::Fetch(key))));
+                        }
+                    }
+                }
+                (Step::List(..), Source::Tracks(_)) => unreachable!("only areas walk the directory"),
+                (Step::Fetch(key), _) if self.seek(key, Order::Oldest)? == Some(key) => self.show(key, visitor)?,
+                (Step::Fetch(_), _) => return Err(Error::Corrupt("the directory lists a row that is missing")),
+            }
+        }
+        Ok(())
+    }
+
+    /// The series of the area that have a row starting within `starts`, unless there are too many.
+    fn cells(
+        &mut self,
+        area: Area<'_>,
+        period: &Range<i64>,
+        starts: RangeInclusive<i64>,
+    ) -> Result<Option<Vec<Series>>> {
+        if area.bounds.is_none() && !area.kinds.contains(&false) {
+            return Ok(None);
+        }
+        let (mut series, mut seeks) = (Vec::new(), 0);
+        for (kind, _) in (0..).zip(area.kinds).filter(|(_, wanted)| **wanted) {
+            let mut next = area.next_cell(0);
+            while let Some(cell) = next {
+                seeks += 1;
+                if seeks > MAX_SEEKS_FOR_CELLS {
+                    return Ok(None);
+                }
+                let sought = Series::Area { kind, cell };
+                let found = self.seek(RowKey::first(sought, *starts.start()), Order::Oldest)?;
+                next = match found.filter(|key| period.contains(&key.start_ms)).map(|key| (key.series, key.start_ms)) {
+                    Some((found, start_ms)) if found == sought => {
+                        series.extend(starts.contains(&start_ms).then_some(found));
+                        area.next_cell(cell + 1)
+                    }
+                    Some((Series::Area { kind: same, cell }, _)) if same == kind => area.next_cell(cell),
+                    _ => None,
+                };
+            }
+        }
+        Ok(Some(series))
+    }
+
+    /// Reads a series until it ends, or until something else in the queue is more promising.
+    fn walk(
+        &mut self,
+        from: RowKey,
+        period: &Range<i64>,
+        asked: Option<Order>,
+        queue: &mut Queue,
+        visitor: &mut impl Visitor,
+    ) -> Result<()> {
+        let order = asked.unwrap_or(Order::Oldest);
+        let mut found = self.seek(from, order)?;
+        while let Some(key) = found.filter(|key| key.series == from.series && period.contains(&key.start_ms)) {
+            let (rank, times) = (order.rank(&widest_span(key)), visitor.times());
+            if order.is_past(rank, &times) {
+                break;
+            }
+            // The directory takes turns even without an order, or all its pages would be queued at once.
+            if (asked.is_some() || key.series == Series::Directory) && queue.peek().is_some_and(|next| next.0.0 < rank)
+            {
+                queue.push(Reverse((rank, Step::Walk(key))));
+                break;
+            }
+            let value = self.rows().value().unwrap_or_default();
+            let span = span_of(key.start_ms, value)?;
+            let page = (key.series == Series::Directory && overlaps(&span, &times)).then(|| value.to_vec());
+            if key.seal <= self.view.sealed.seal && overlaps(&span, &times) {
+                match page {
+                    Some(page) => queue.push(Reverse((order.rank(&span), Step::List(key, page)))),
+                    None => self.show(key, visitor)?,
+                }
+            }
+            if order == Order::Oldest {
+                self.rows().next()
+            } else {
+                self.rows().prev()
+            }
+            found = self.key()?;
+        }
+        Ok(())
+    }
+
+    fn rows(&mut self) -> &mut DBRawIterator<'a> {
+        self.rows.get_or_insert_with(|| self.tablet.db.raw_iterator())
+    }
+
+    fn seek(&mut self, key: RowKey, order: Order) -> Result<Option<RowKey>> {
+        let key = self.tablet.keys.row(key);
+        if order == Order::Oldest {
+            self.rows().seek(key)
+        } else {
+            self.rows().seek_for_prev(key)
+        }
+        self.key()
+    }
+
+    fn key(&mut self) -> Result<Option<RowKey>> {
+        self.cancel.check()?;
+        let keys = self.tablet.keys;
+        let rows = self.rows();
+        // An iterator that failed looks like one that ended.
+        rows.status()?;
+        Ok(rows.key().and_then(|key| keys.parse_row(key)))
+    }
+
+    /// Decodes the row under the iterator for the visitor.
+    fn show(&mut self, key: RowKey, visitor: &mut impl Visitor) -> Result<()> {
+        self.block.decode(key.start_ms, self.rows.as_ref().and_then(DBRawIterator::value).unwrap_or_default())?;
+        if let Series::Track { object } = key.series {
+            self.block.rows.iter_mut().for_each(|row| row.object = object);
+        }
+        self.scanned += self.block.rows.len() as u64;
+        visitor.visit(&self.block)
+    }
+}

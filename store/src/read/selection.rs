@@ -1,0 +1,116 @@
+//! A read's filter in one tablet's terms: numbers of kinds and objects in place of names.
+
+use std::ops::Range;
+
+use h3o::CellIndex;
+use hexwake_model::geo::{Locator, Rect, Shape};
+use hexwake_model::object_hash;
+use hexwake_model::wire::CellRange;
+
+use super::scan::{Area, Order, Source};
+use super::{Cancel, Read, Scanner, Visitor};
+use crate::format::block::Row;
+use crate::{Result, Tablet};
+
+/// How many objects are looked at for each hold of their lock, so that the writer never waits long.
+pub const OBJECTS_PER_LOCK: usize = 4096;
+/// Up to this many objects are read by their tracks. With a shape, the area rows win much sooner.
+const MAX_TRACKS: usize = 4096;
+const MAX_TRACKS_WITH_SHAPE: usize = 16;
+
+const EVERY_CELL: &[CellRange] = &[CellRange { first: 0, last: u64::MAX - 1 }];
+
+/// The exact test of an event's object and position.
+pub struct Matcher<'a> {
+    shape: Option<&'a Shape>,
+    /// A cell as the shape is tested faster through a locator.
+    cell: Option<(CellIndex, Locator)>,
+    /// By object number, if the filter names objects.
+    chosen: Option<Vec<bool>>,
+}
+
+impl Matcher<'_> {
+    #[inline]
+    pub fn matches(&mut self, row: &Row) -> bool {
+        let inside = match (self.shape, &mut self.cell) {
+            (None, _) => true,
+            (Some(shape), None) => shape.contains(row.point),
+            (Some(shape), Some((cell, locator))) => {
+                shape.bounds().contains(row.point) && locator.cell(row.point) == *cell
+            }
+        };
+        inside && self.chosen.as_ref().is_none_or(|chosen| chosen.get(row.object as usize) == Some(&true))
+    }
+}
+
+/// The rows worth reading.
+pub struct Scope<'a> {
+    pub times: Range<i64>,
+    pub bounds: Option<Rect>,
+    /// By kind number.
+    pub kinds: Vec<bool>,
+    /// The objects that the filter names, if it names any. All are of the right kinds.
+    pub objects: Option<Vec<u32>>,
+    cover: &'a [CellRange],
+}
+
+pub struct Selection<'a> {
+    pub scope: Scope<'a>,
+    pub matcher: Matcher<'a>,
+}
+
+impl<'a> Selection<'a> {
+    pub fn new(tablet: &Tablet, read: &'a Read, cancel: &Cancel) -> Result<Self> {
+        let (filter, shape) = (&read.filter, read.shape.as_ref());
+        let names = tablet.kinds();
+        let kinds: Vec<bool> =
+            names.iter().map(|kind| filter.kinds.is_empty() || filter.kinds.contains(kind)).collect();
+
+        let mut named = Vec::new();
+        if !filter.ids.is_empty() {
+            for (kind, _) in names.iter().zip(&kinds).filter(|(_, wanted)| **wanted) {
+                cancel.check()?;
+                let objects = tablet.objects.read();
+                let ids = filter.ids.iter().filter(|id| id.starts_with(&filter.id_prefix));
+                named.extend(ids.filter_map(|id| objects.find(kind, id, object_hash(kind, id))));
+            }
+            named.sort_unstable();
+            named.dedup();
+        } else if !filter.id_prefix.is_empty() {
+            let mut numbers = tablet.objects.read().numbers();
+            while !numbers.is_empty() {
+                cancel.check()?;
+                let objects = tablet.objects.read();
+                named.extend(numbers.by_ref().take(OBJECTS_PER_LOCK).filter(|&number| {
+                    kinds.get(usize::from(objects.get(number).kind)) == Some(&true)
+                        && objects.name(number).1.starts_with(&filter.id_prefix)
+                }));
+            }
+        }
+        let objects = (!filter.ids.is_empty() || !filter.id_prefix.is_empty()).then_some(named);
+
+        let cover = if shape.is_some() { &filter.cover } else { EVERY_CELL };
+        let scope = Scope { times: read.times.clone(), bounds: shape.map(Shape::bounds), kinds, objects, cover };
+        let chosen = scope.objects.as_ref().filter(|_| scope.tracks().is_none()).map(|objects| {
+            let mut chosen = vec![false; objects.last().map_or(0, |last| *last as usize + 1)];
+            objects.iter().for_each(|number| chosen[*number as usize] = true);
+            chosen
+        });
+        let cell = shape.and_then(Shape::as_cell).map(|cell| (cell, Locator::new(cell.resolution())));
+        Ok(Self { scope, matcher: Matcher { shape, cell, chosen } })
+    }
+}
+
+impl Scope<'_> {
+    /// The named objects, if their tracks are the cheaper way to their events.
+    pub fn tracks(&self) -> Option<&[u32]> {
+        let max = if self.bounds.is_some() { MAX_TRACKS_WITH_SHAPE } else { MAX_TRACKS };
+        self.objects.as_deref().filter(|objects| objects.len() <= max)
+    }
+
+    /// Shows `visitor` every matching event of its times once, among others.
+    pub fn scan(&self, scanner: &mut Scanner<'_>, order: Option<Order>, visitor: &mut impl Visitor) -> Result<()> {
+        let area = Area { kinds: &self.kinds, cover: self.cover, bounds: self.bounds };
+        scanner.all(self.tracks().map_or(Source::Area(area), Source::Tracks), order, visitor)
+    }
+}

@@ -1,0 +1,263 @@
+use std::path::Path;
+
+use hexwake_model::geo::{Shape, cover};
+use hexwake_model::wire::read_request::Question;
+use hexwake_model::wire::{Answer, CellsQuestion, EventsQuestion, Filter, LatestQuestion, NearestQuestion};
+use hexwake_model::{Event, Offsets, Partition, object_hash};
+use rand::Rng;
+use rand::seq::IndexedRandom;
+
+use super::brute::Brute;
+use super::world::{HOUR_MS, World};
+use crate::{Batch, Cancel, Counts, Error, Options, Read, Tablet, Writer};
+
+pub const PARTITION: Partition = Partition { log: 1, index: 0 };
+
+pub fn open_one(dir: &Path, resolution: u32) -> Writer {
+    let options =
+        Options { shards: Some(1), resolution: Some(resolution), period_ms: Some(HOUR_MS), ..Options::default() };
+    crate::open(dir, options).unwrap().remove(0)
+}
+
+/// The log's records from `start` on. Each is one event, and every seventh has an invalid one as well.
+pub fn batch(log: &[Event], start: usize) -> Batch {
+    let mut batch = Batch::default();
+    for (event, offset) in log.iter().zip(0..).skip(start) {
+        batch.push(event.view(), object_hash(&event.kind, &event.id), PARTITION, offset);
+        if offset % 7 == 0 {
+            batch.reject(PARTITION, offset);
+        }
+    }
+    batch.reaches = Offsets::from_iter([(PARTITION, log.len() as i64)]);
+    batch
+}
+
+fn ask(tablet: &Tablet, filter: &Filter, question: Question, limit: usize) -> Answer {
+    let shape = filter.shape.as_ref().map(|shape| Shape::new(shape).unwrap());
+    let cover = shape.map(|shape| cover(&shape, tablet.layout().cell_resolution())).unwrap_or_default();
+    tablet.read(&Read::new(Filter { cover, ..filter.clone() }, question, limit).unwrap(), &Cancel::default()).unwrap()
+}
+
+fn everything() -> Filter {
+    Filter { from_ms: i64::MIN, to_ms: i64::MAX, ..Filter::default() }
+}
+
+/// Follows some pages, and holds each against its stretch of the expected rows.
+fn check_pages<T: PartialEq + std::fmt::Debug>(
+    mut expected: Vec<T>,
+    descending: bool,
+    limit: usize,
+    case: &str,
+    page_after: impl Fn(Option<&T>) -> (Vec<T>, bool),
+) -> usize {
+    if descending {
+        expected.reverse();
+    }
+    for start in (0..expected.len().max(1)).step_by(limit).take(4) {
+        let (rows, more) = page_after(start.checked_sub(1).map(|last| &expected[last]));
+        assert_eq!(rows, expected[start..expected.len().min(start + limit)], "from row {start} of {case}");
+        assert_eq!(more, start + limit < expected.len(), "from row {start} of {case}");
+    }
+    expected.len()
+}
+
+/// Returns which kind of read it tried, and how many rows were expected.
+fn check_a_read(tablet: &Tablet, brute: &Brute, world: &mut World) -> (usize, usize) {
+    let filter = world.filter(&brute.0);
+    let at_ms = world.random.random_bool(0.5).then(|| world.time(&brute.0));
+    let (descending, limit) = (world.random.random(), *[1, 7, 150, 100_000].choose(&mut world.random).unwrap());
+    let case = format!("{filter:?}, at {at_ms:?}, descending {descending}, limit {limit}");
+    let events = |question| {
+        let answer = ask(tablet, &filter, question, limit);
+        (answer.events, answer.more)
+    };
+    let read = world.random.random_range(0..4);
+    let rows = match read {
+        0 => check_pages(brute.events(&filter), descending, limit, &case, |last| {
+            events(Question::Events(EventsQuestion { after: last.map(Event::key), descending }))
+        }),
+        1 => check_pages(brute.latest(&filter, at_ms), descending, limit, &case, |last| {
+            events(Question::Latest(LatestQuestion { after: last.map(Event::key), descending, at_ms }))
+        }),
+        2 => {
+            let (origin, candidates) = (world.point(), brute.latest(&filter, at_ms));
+            let (lat, lon) = (origin.lat(), origin.lon());
+            let (found, _) = events(Question::Nearest(NearestQuestion { lat, lon, at_ms }));
+            let mut expected = Brute::distances(&candidates, lat, lon);
+            expected.sort_unstable();
+            expected.truncate(limit);
+            assert_eq!(Brute::distances(&found, lat, lon), expected, "nearest {origin:?} of {case}");
+            assert!(found.iter().all(|event| candidates.contains(event)), "nearest {origin:?} of {case}");
+            expected.len()
+        }
+        _ => {
+            let question = CellsQuestion {
+                after: None,
+                descending,
+                at_ms,
+                resolution: world.random.random_range(0..=15),
+                count: world.random.random_range(0..3),
+                step_ms: *[None, None, Some(1000), Some(300_000)].choose(&mut world.random).unwrap(),
+            };
+            check_pages(brute.cells(&filter, &question), descending, limit, &format!("{question:?} {case}"), |last| {
+                let answer =
+                    ask(tablet, &filter, Question::Cells(CellsQuestion { after: last.copied(), ..question }), limit);
+                (answer.cells, answer.more)
+            })
+        }
+    };
+    (read, rows)
+}
+
+/// Odd seeds take their input from a volatile log, so that only the journal can bring it back.
+fn live_through(seed: u64, answered: &mut [usize; 4]) {
+    let (dir, mut world) = (tempfile::tempdir().unwrap(), World::new(seed));
+    let (resolution, volatile) = ([7, 7, 0, 4, 9, 15][seed as usize % 6], seed % 2 == 1);
+    let open = || {
+        let mut writer = open_one(dir.path(), resolution);
+        if volatile {
+            writer.start_journal();
+        }
+        writer
+    };
+    let (mut writer, mut unwritten, mut log) = (open(), None, Vec::new());
+    for _ in 0..25 {
+        let known = log.len();
+        for _ in 0..world.random.random_range(0..300) {
+            let event = world.event(&log);
+            log.push(event);
+        }
+        // A consumer restarts at the slowest tablet's offset, so batches may repeat what is applied.
+        let next = writer.applied().get(PARTITION).unwrap_or(0) as usize;
+        writer.apply(&batch(&log, if volatile { known } else { world.random.random_range(0..=next) })).unwrap();
+        writer.sync().unwrap();
+
+        match world.random.random_range(0..6) {
+            0..=2 => match unwritten.take() {
+                None => unwritten = Some(writer.freeze(None).unwrap()),
+                Some(seal) => drop(seal.write().unwrap()),
+            },
+            3 => {
+                // A crash, perhaps in the middle of a seal.
+                drop((writer, unwritten.take()));
+                writer = open();
+                if !volatile {
+                    writer.apply(&batch(&log, 0)).unwrap();
+                }
+            }
+            _ => {}
+        }
+
+        let brute = Brute::new(&log);
+        let (sent, events) = (log.len() as u64, brute.0.len() as u64);
+        assert_eq!(
+            writer.tablet().counts(),
+            Counts { events, repeats: sent - events, rejected: sent.div_ceil(7) },
+            "seed {seed}"
+        );
+        for _ in 0..20 {
+            let (read, rows) = check_a_read(writer.tablet(), &brute, &mut world);
+            answered[read] += usize::from(rows > 0);
+        }
+    }
+}
+
+#[test]
+fn every_read_agrees_with_brute_force_through_seals_and_crashes() {
+    let seeds = std::env::var("HEXWAKE_TEST_SEEDS").map_or(24, |seeds| seeds.parse().unwrap());
+    let mut answered = [0; 4];
+    for seed in 0..seeds {
+        println!("seed {seed}");
+        live_through(seed, &mut answered);
+    }
+    assert!(answered.iter().all(|count| *count as u64 > 30 * seeds), "too many answers were empty: {answered:?}");
+}
+
+fn crowd(count: i64, event: impl Fn(i64) -> Event) -> (tempfile::TempDir, Writer, Vec<Event>) {
+    let dir = tempfile::tempdir().unwrap();
+    let mut writer = open_one(dir.path(), 7);
+    let log: Vec<Event> = (0..count).map(|number| Event { kind: "car".into(), ..event(number) }).collect();
+    writer.apply(&batch(&log, 0)).unwrap();
+    (dir, writer, log)
+}
+
+fn all_pages(tablet: &Tablet, filter: &Filter, limit: usize) -> (Vec<Event>, usize) {
+    let (mut events, mut pages) = (Vec::<Event>::new(), 0);
+    loop {
+        let answer = ask(
+            tablet,
+            filter,
+            Question::Events(EventsQuestion { after: events.last().map(Event::key), descending: false }),
+            limit,
+        );
+        events.extend(answer.events);
+        pages += 1;
+        if !answer.more {
+            return (events, pages);
+        }
+    }
+}
+
+#[test]
+fn a_crowd_in_one_cell_and_one_millisecond_is_kept_whole() {
+    let id = |number| if number % 2 == 0 { "chatty".into() } else { format!("{number}") };
+    let (_dir, mut writer, log) = crowd(80_000, |number| Event {
+        id: id(number),
+        lat_e7: number as i32 / 8,
+        lon_e7: number as i32 % 8,
+        ..Event::default()
+    });
+    let brute = Brute::new(&log);
+    for _ in 0..2 {
+        for filter in [
+            everything(),
+            Filter { ids: vec!["chatty".into()], ..everything() },
+            Filter { id_prefix: "1".into(), ..everything() },
+        ] {
+            assert!(all_pages(writer.tablet(), &filter, 30_000).0 == brute.events(&filter));
+        }
+        let nearest = ask(writer.tablet(), &everything(), Question::Nearest(NearestQuestion::default()), 1);
+        assert_eq!(nearest.events[0].id, "1");
+        writer.freeze(None).unwrap().write().unwrap();
+    }
+}
+
+#[test]
+fn large_attributes_shorten_pages_and_lose_nothing() {
+    let attrs = format!(r#"{{"a":"{}"}}"#, "x".repeat(60_000));
+    let (_dir, mut writer, log) = crowd(700, |number| Event {
+        id: "a".into(),
+        ts_ms: number * 37 % 700,
+        attrs: attrs.clone(),
+        ..Event::default()
+    });
+    writer.freeze(None).unwrap().write().unwrap();
+    let (events, pages) = all_pages(writer.tablet(), &everything(), 1000);
+    assert!(events == Brute::new(&log).0);
+    assert_eq!(pages, 3);
+}
+
+#[test]
+fn a_small_limit_reads_little_of_a_large_store() {
+    let (_dir, mut writer, _) = crowd(100_000, |number| Event {
+        id: format!("{}", number % 1000),
+        ts_ms: number * 10,
+        lat_e7: number as i32 % 1000 * 500_000,
+        ..Event::default()
+    });
+    writer.freeze(None).unwrap().write().unwrap();
+    for descending in [false, true] {
+        let answer =
+            ask(writer.tablet(), &everything(), Question::Events(EventsQuestion { after: None, descending }), 10);
+        assert!(answer.events.len() == 10 && answer.scanned < 200, "scanned {}", answer.scanned);
+    }
+}
+
+#[test]
+fn a_cancelled_read_stops() {
+    let (_dir, writer, _) = crowd(1, |_| Event { id: "a".into(), ..Event::default() });
+    let cancel = Cancel::default();
+    cancel.cancel();
+    let read = Read::new(everything(), Question::Events(EventsQuestion::default()), 10).unwrap();
+    assert!(matches!(writer.tablet().read(&read, &cancel), Err(Error::Cancelled)));
+}
