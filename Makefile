@@ -11,7 +11,7 @@ test: setup
 
 # The tests that start Apache Kafka. They run one at a time, since each starts a JVM.
 test-kafka: setup
-	scripts/kafka --fetch
+	scripts/kafka --fetch >/dev/null
 	cargo test --workspace --locked --test system -- --ignored --test-threads 1 kafka::
 
 lint: setup

@@ -1,19 +1,17 @@
 //! `export`: streams a selection to a file, a page at a time.
 
 use std::fs::File;
-use std::io::BufWriter;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use clap::Args;
-use hexwake_client::{Client, Page};
-use hexwake_files::ParquetWriter;
+use hexwake_client::Client;
+use hexwake_files::{OutputFormat, Writer};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 
 use crate::find::{Filter, Moment, Names, Rows, each_page, parameters};
 use crate::options::Server;
-use crate::output::{Format, Printer};
 
 #[derive(Args)]
 pub struct Export {
@@ -35,20 +33,9 @@ pub struct Export {
     rows: Rows,
 }
 
-/// `None` is Parquet.
-fn format_of(path: &Path) -> anyhow::Result<Option<Format>> {
-    Ok(match path.extension().and_then(|extension| extension.to_str()).map(str::to_lowercase).as_deref() {
-        Some("parquet" | "geoparquet") => None,
-        Some("csv") => Some(Format::Csv),
-        Some("jsonl" | "ndjson") => Some(Format::Json),
-        Some("geojson") => Some(Format::Geojson),
-        _ => bail!("cannot tell a format from {}: end it with .parquet, .csv, .jsonl or .geojson", path.display()),
-    })
-}
-
 impl Export {
     pub async fn run(self) -> anyhow::Result<()> {
-        let format = format_of(&self.output)?;
+        let format = OutputFormat::of(&self.output)?;
         // Renamed once whole, so that a failed export never looks like a short one.
         let draft = self.output.with_added_extension("part");
         let file = File::create(&draft).with_context(|| format!("cannot write {}", draft.display()))?;
@@ -58,25 +45,20 @@ impl Export {
         Ok(())
     }
 
-    async fn write(&self, format: Option<Format>, file: File) -> anyhow::Result<u64> {
+    async fn write(&self, format: OutputFormat, file: File) -> anyhow::Result<u64> {
         let (client, selection) =
             (self.server.client()?, parameters(&[json!(self.names), json!(self.filter), json!(self.moment)])?);
         let bar = self.progress_bar(&client, selection.clone()).await?;
-        let parameters = parameters(&[selection, json!(self.rows), json!({ "format": format.map(Format::asked) })])?;
-        let route = [if self.latest { "latest" } else { "events" }];
-        let pages = async |write: &mut dyn FnMut(&Page) -> anyhow::Result<u64>| {
-            each_page(&client, &route, parameters, self.rows.limit, |page| write(page).inspect(|rows| bar.inc(*rows)))
-                .await
-        };
-        if let Some(format) = format {
-            let mut printer = Printer::new(format, BufWriter::new(file));
-            pages(&mut |page| printer.page(page)).await?;
-            printer.finish()?;
-        } else {
-            let mut writer = ParquetWriter::new(file)?;
-            pages(&mut |page| Ok(writer.write(&page.events()?)?)).await?;
-            writer.finish()?;
-        }
+        let parameters = parameters(&[selection, json!(self.rows)])?;
+        let (route, mut writer) = ([if self.latest { "latest" } else { "events" }], Writer::new(format, file)?);
+        each_page(&client, &route, parameters, self.rows.limit, |page| {
+            let events = page.events()?;
+            writer.write(&events)?;
+            bar.inc(events.len() as u64);
+            Ok(events.len() as u64)
+        })
+        .await?;
+        writer.finish()?;
         Ok(bar.position())
     }
 

@@ -38,8 +38,8 @@ pub struct Loadgen {
     /// The fleet: `city` has five kinds of objects around six cities
     #[arg(long, default_value = "city", value_parser = ["city"])]
     scenario: String,
-    /// The spelling of the records
-    #[arg(long, default_value = "json", value_parser = ["json"])]
+    /// One JSON event in each record, or Protobuf batches
+    #[arg(long, default_value = "json", value_parser = ["json", "protobuf"])]
     format: String,
     /// Queries a second beside the load
     #[arg(long, value_name = "N", default_value_t = 20, value_parser = value_parser!(u32).range(..=10_000))]
@@ -70,6 +70,7 @@ impl Loadgen {
             duration,
             objects,
             seed,
+            protobuf: self.format == "protobuf",
             queries_per_second: self.queries,
             slo,
         };

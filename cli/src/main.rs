@@ -2,6 +2,7 @@
 
 mod export;
 mod find;
+mod import;
 mod load;
 mod options;
 mod output;
@@ -37,6 +38,8 @@ enum Command {
     Ingest(servers::Ingest),
     /// Serve the HTTP API
     Query(servers::Query),
+    /// Store the positions in files: CSV, TSV, JSON, JSON Lines, GeoJSON, GPX, Parquet or GTFS-Realtime
+    Import(import::Import),
     /// Ask where things are or were
     #[command(subcommand)]
     Find(find::Find),
@@ -59,6 +62,7 @@ async fn run() -> anyhow::Result<ExitCode> {
         Command::Dev(dev) => dev.run(&settings).await?,
         Command::Ingest(ingest) => ingest.run(&settings).await?,
         Command::Query(query) => query.run(&settings).await?,
+        Command::Import(import) => import.run(&settings).await?,
         Command::Find(find) => find.run().await?,
         Command::Export(export) => export.run().await?,
         Command::Loadgen(loadgen) => return loadgen.run(&settings).await,

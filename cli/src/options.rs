@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::settings::Settings;
 
+pub const DEFAULT_URL: &str = "http://127.0.0.1:7700";
 pub const DEFAULT_TOPIC: &str = "positions";
 
 #[derive(Args)]
@@ -47,7 +48,7 @@ impl Kafka {
 #[derive(Args)]
 pub struct Server {
     /// Where the HTTP API is
-    #[arg(long, default_value = "http://127.0.0.1:7700")]
+    #[arg(long, default_value = DEFAULT_URL)]
     url: String,
 }
 

@@ -113,6 +113,9 @@ fn with_defaults(command: Command, tables: &[&Table]) -> Command {
             .rev()
             .find_map(|table| table.get(&key).or(table.get(&name)).filter(|value| !value.is_table()));
         let option = option.env(format!("HEXWAKE_{}", key.to_uppercase())).hide_env(true);
+        // So that a variable can be `1` or `yes` as well as `true`.
+        let is_flag = matches!(option.get_action(), clap::ArgAction::SetTrue);
+        let option = if is_flag { option.value_parser(clap::builder::BoolishValueParser::new()) } else { option };
         match value {
             Some(value) if matches!(option.get_action(), clap::ArgAction::Append) => {
                 option.required(false).default_values(texts(value))

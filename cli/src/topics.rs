@@ -1,18 +1,124 @@
-//! The `[[topics]]` of the config file.
+//! The `[[topics]]` of the config file: how each topic's records are read.
 
+use anyhow::{Context, bail, ensure};
 use hexwake_ingest::Topic;
-use hexwake_model::decode::Format;
+use hexwake_model::check_kind;
+use hexwake_model::decode::{Format, IdSource, KindSource, Mapping, TimeSource};
+use hexwake_model::time::TimeFormat;
 use serde::Deserialize;
 
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct TopicSettings {
-    name: String,
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum FormatName {
+    #[default]
+    Json,
+    Protobuf,
+    GtfsRealtime,
 }
 
-pub fn topics(plain: &[String], mapped: &[TopicSettings]) -> anyhow::Result<Vec<Topic>> {
-    let names = plain.iter().chain(mapped.iter().map(|topic| &topic.name));
-    Ok(names
-        .map(|name| Topic { name: name.clone(), format: Format::default(), dead_letters: Some(format!("{name}.dead")) })
-        .collect())
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(untagged, expecting = "a path, or a list of paths")]
+enum Paths {
+    One(String),
+    Many(Vec<String>),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TopicSettings {
+    name: String,
+    format: FormatName,
+    /// Empty for none.
+    dead_letter_topic: Option<String>,
+    kind: Option<String>,
+    kind_path: Option<String>,
+    id: Option<Paths>,
+    id_separator: Option<String>,
+    id_from_key: bool,
+    lat: Option<String>,
+    lon: Option<String>,
+    time: Option<String>,
+    time_from_record: bool,
+    time_format: Option<String>,
+    timezone: Option<String>,
+}
+
+impl TopicSettings {
+    fn topic(self) -> anyhow::Result<Topic> {
+        let legal = |name: &str| {
+            (1..250).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+        };
+        let dead_letters = Some(self.dead_letter_topic.clone().unwrap_or(format!("{}.dead", self.name)))
+            .filter(|name| !name.is_empty());
+        ensure!(
+            legal(&self.name) && dead_letters.as_deref().is_none_or(legal),
+            "a topic's name needs 1 to 249 of a-z, A-Z, 0-9, `.`, `_` and `-`"
+        );
+        self.kind.as_deref().map(check_kind).transpose()?;
+
+        let (name, format, dead_letter_topic) = (self.name.clone(), self.format, self.dead_letter_topic.clone());
+        let unmapped = |kind| self == Self { name: name.clone(), format, dead_letter_topic, kind, ..Self::default() };
+        let format = match (format, self.kind.clone()) {
+            (FormatName::Json, _) => Format::Events(self.mapping()?),
+            (FormatName::Protobuf, _) if unmapped.clone()(None) => Format::default(),
+            (FormatName::Protobuf, _) => bail!("a Protobuf batch names all its fields itself: leave out the mapping"),
+            (FormatName::GtfsRealtime, Some(kind)) if unmapped(Some(kind.clone())) => Format::GtfsRealtime { kind },
+            (FormatName::GtfsRealtime, _) => {
+                bail!("gtfs-realtime takes a kind, as in kind = \"bus\", and no other mapping")
+            }
+        };
+        Ok(Topic { name, format, dead_letters })
+    }
+
+    fn mapping(self) -> anyhow::Result<Mapping> {
+        let separator = self.id_separator.unwrap_or("/".into());
+        Ok(Mapping {
+            kind: match (self.kind, self.kind_path) {
+                (None, None) => KindSource::Usual,
+                (Some(kind), None) => KindSource::Fixed(kind),
+                (None, Some(path)) => KindSource::Path(path),
+                _ => bail!("kind and kind_path exclude each other: keep one"),
+            },
+            id: match (self.id, self.id_from_key) {
+                (None, false) => IdSource::Usual,
+                (None, true) => IdSource::RecordKey,
+                (Some(Paths::One(path)), false) => IdSource::Joined { paths: vec![path], separator },
+                (Some(Paths::Many(paths)), false) if !paths.is_empty() => IdSource::Joined { paths, separator },
+                _ => bail!("give either id, with at least one path, or id_from_key"),
+            },
+            lat: self.lat,
+            lon: self.lon,
+            time: match (self.time, self.time_from_record) {
+                (None, false) => TimeSource::Usual,
+                (None, true) => TimeSource::Record,
+                (Some(path), false) => TimeSource::Path(path),
+                _ => bail!("time and time_from_record exclude each other: keep one"),
+            },
+            time_format: match (self.time_format, self.timezone) {
+                (None, None) => TimeFormat::default(),
+                (pattern, zone) => TimeFormat::new(pattern, zone.as_deref()).map_err(anyhow::Error::msg)?,
+            },
+        })
+    }
+}
+
+/// The topics of the config file, and those of `plain` that it does not describe.
+pub fn topics(plain: &[String], described: &[TopicSettings]) -> anyhow::Result<Vec<Topic>> {
+    let mut all = described.to_vec();
+    for name in plain {
+        if all.iter().all(|topic| topic.name != *name) {
+            all.push(TopicSettings { name: name.clone(), ..TopicSettings::default() });
+        }
+    }
+    let topics = all.iter().map(|topic| topic.clone().topic().with_context(|| format!("topic {:?}", topic.name)));
+    let topics = topics.collect::<anyhow::Result<Vec<_>>>()?;
+    for (index, Topic { name, .. }) in topics.iter().enumerate() {
+        ensure!(topics[..index].iter().all(|other| other.name != *name), "topic {name:?} is described twice: keep one");
+        let loops = topics.iter().any(|other| other.dead_letters.as_ref() == Some(name));
+        ensure!(
+            !loops,
+            "topic {name:?} is both read and written as a dead-letter topic: choose another dead_letter_topic"
+        );
+    }
+    Ok(topics)
 }

@@ -36,10 +36,10 @@ impl ParquetWriter {
         SerializedFileWriter::new(file, Arc::new(parse_message_type(SCHEMA)?), Arc::new(properties.build())).map(Self)
     }
 
-    /// Writes one row group, and returns its number of rows.
-    pub fn write(&mut self, events: &[Event]) -> Result<u64> {
+    /// Writes one row group.
+    pub fn write(&mut self, events: &[Event]) -> Result<()> {
         if events.is_empty() {
-            return Ok(0);
+            return Ok(());
         }
         let mut group = self.0.next_row_group()?;
         column::<ByteArrayType>(&mut group, events, |event| Some(event.kind.as_str().into()))?;
@@ -51,8 +51,7 @@ impl ParquetWriter {
             (!event.attrs.is_empty()).then(|| event.attrs.as_str().into())
         })?;
         column::<ByteArrayType>(&mut group, events, |event| Some(well_known_binary(event)))?;
-        group.close()?;
-        Ok(events.len() as u64)
+        group.close().map(drop)
     }
 
     pub fn finish(self) -> Result<()> {

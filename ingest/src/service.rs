@@ -146,7 +146,10 @@ impl Tablets for Service {
                 ));
             }
             Err(_) => {
-                return Err(Status::aborted(format!("the tablets did not catch up in time: {}", self.progress.delay())));
+                return Err(Status::aborted(format!(
+                    "the tablets did not catch up in time: {}",
+                    self.progress.delay()
+                )));
             }
         }
         let late = |_| Status::aborted("the tablets did not finish the read in time: narrow it, or raise timeout");

@@ -61,7 +61,8 @@ impl Connection {
         Self { brokers: brokers.into(), properties: Vec::new() }
     }
 
-    /// The user's properties override `defaults`, but not `required`, which correctness rests on.
+    /// The user's properties override `defaults`, but not `required`, which correctness rests on. An empty
+    /// value unsets a property.
     pub fn client<C: ClientContext, T: FromClientConfigAndContext<C>>(
         &self,
         context: C,
@@ -76,7 +77,11 @@ impl Connection {
         for (key, value) in
             common.into_iter().chain(defaults.iter().copied()).chain(given).chain(required.iter().copied())
         {
-            config.set(key, value);
+            if value.is_empty() {
+                config.remove(key)
+            } else {
+                config.set(key, value)
+            };
         }
         config.create_with_context(context).map_err(|error| match error {
             KafkaError::ClientConfig(_, why, key, value) => {

@@ -37,6 +37,7 @@ pub struct Config {
     pub duration: Duration,
     pub objects: u32,
     pub seed: u64,
+    pub protobuf: bool,
     pub queries_per_second: u32,
     pub slo: Duration,
 }
@@ -54,7 +55,10 @@ pub async fn run(config: Config, client: Client, stop: CancellationToken) -> any
     let before = client.status().await?;
 
     let mut fleet = Fleet::new(config.seed, "sim/", config.objects, config.rate, &CITIES);
-    let producer = Producer::new(&config.kafka, &config.topic, Encoding::Json)?;
+    // A batch holds 5 ms of events, so that filling it costs little freshness.
+    let encoding =
+        if config.protobuf { Encoding::Protobuf((config.rate / 200).clamp(1, 1000)) } else { Encoding::Json };
+    let producer = Producer::new(&config.kafka, &config.topic, encoding)?;
     let (counts, schedule) = (producer.counts(), Schedule::from_now(config.rate, total));
     let watch = Arc::new(Watch::new(client.clone()));
     let queries = tokio::spawn(watch.clone().run_queries(config.clone(), stop.clone()));

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context as _;
 use hexwake_kafka::Connection;
 use hexwake_model::EventRef;
+use hexwake_model::decode::protobuf;
 use hexwake_model::time::now_ms;
 use parking_lot::Mutex;
 use rdkafka::ClientContext;
@@ -22,6 +23,8 @@ use crate::fleet::{Fleet, MAX_CLOCK_NOISE_MS};
 const TICK: Duration = Duration::from_millis(2);
 /// A sender this far behind its schedule gives up, and the rate is reported as missed.
 const MAX_BEHIND: Duration = Duration::from_secs(30);
+/// librdkafka gets an idempotent producer's id from a 500 ms timer, which is no fault of the store.
+const START_UP: Duration = Duration::from_millis(700);
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, Copy)]
@@ -30,6 +33,8 @@ pub enum Encoding {
     Json,
     /// This many events in a record.
     JsonLines(u64),
+    /// This many events in a batch.
+    Protobuf(u64),
 }
 
 /// Event number n is due n / rate seconds after the start.
@@ -116,7 +121,10 @@ impl Producer {
             ("queue.buffering.max.kbytes", "131072"),
             ("message.timeout.ms", &*timeout_ms),
         ];
-        Ok(Self { producer: kafka.producer(Deliveries(Arc::default()), &settings)?, topic: topic.into(), encoding })
+        let producer: ThreadedProducer<_> = kafka.producer(Deliveries(Arc::default()), &settings)?;
+        producer.client().fetch_metadata(Some(topic), DELIVERY_TIMEOUT).context("cannot reach Kafka")?;
+        std::thread::sleep(START_UP);
+        Ok(Self { producer, topic: topic.into(), encoding })
     }
 
     pub fn counts(&self) -> Arc<Counts> {
@@ -132,8 +140,10 @@ impl Producer {
         mut observe: impl FnMut(u64, u32, EventRef<'_>),
     ) -> anyhow::Result<Sent> {
         let (started, mut number, mut value) = (Instant::now(), 0, Vec::new());
-        let (objects, per_record) =
-            (u64::from(fleet.objects()), if let Encoding::JsonLines(count) = self.encoding { count } else { 1 });
+        let (objects, per_record) = (
+            u64::from(fleet.objects()),
+            if let Encoding::JsonLines(count) | Encoding::Protobuf(count) = self.encoding { count } else { 1 },
+        );
         while number < schedule.total && !stop.is_cancelled() && schedule.due(number).elapsed() < MAX_BEHIND {
             let due = schedule.due_by_now().min(number + 10 * per_record.max(1000));
             let sent_before = number;
@@ -143,11 +153,15 @@ impl Producer {
                 for number in numbers.clone() {
                     let object = (number % objects) as u32;
                     let event = fleet.report(object, schedule.due_ms(number));
-                    write_json(event, &mut value);
+                    match self.encoding {
+                        Encoding::Json => write_json(event, &mut value, ""),
+                        Encoding::JsonLines(_) => write_json(event, &mut value, "\n"),
+                        Encoding::Protobuf(_) => protobuf::append(event, &mut value),
+                    }
                     observe(number, object, event);
                 }
                 let key = (per_record == 1).then(|| fleet.name((number % objects) as u32).1);
-                self.enqueue(key, value.trim_ascii_end(), &numbers)?;
+                self.enqueue(key, &value, &numbers)?;
                 number = numbers.end;
             }
             if number - sent_before < 10_000 {
@@ -182,7 +196,7 @@ impl Producer {
 }
 
 /// By hand, since the generator shares the machine with what it measures. A fleet's names need no escapes.
-fn write_json(event: EventRef<'_>, out: &mut Vec<u8>) {
+fn write_json(event: EventRef<'_>, out: &mut Vec<u8>, end: &str) {
     let mut digits = itoa::Buffer::new();
     ["{\"kind\":\"", event.kind, "\",\"id\":\"", event.id, "\",\"ts\":", digits.format(event.ts_ms)]
         .iter()
@@ -194,5 +208,6 @@ fn write_json(event: EventRef<'_>, out: &mut Vec<u8>) {
         out.push(b'.');
         out.extend_from_slice(&digits.format(e7.unsigned_abs() % 10_000_000 + 10_000_000).as_bytes()[1..]);
     }
-    out.extend_from_slice(b"}\n");
+    out.push(b'}');
+    out.extend_from_slice(end.as_bytes());
 }

@@ -78,7 +78,7 @@ pub async fn bench_reads(
     minutes: u32,
 ) -> anyhow::Result<()> {
     ensure!(client.status().await?.events == 0, "this benchmark needs an empty store");
-    let (producer, rate) = (Producer::new(kafka, topic, Encoding::JsonLines(1000))?, u64::from(objects));
+    let (producer, rate) = (Producer::new(kafka, topic, Encoding::Protobuf(1000))?, u64::from(objects));
     let fleet = || Fleet::new(1, "sim/", objects, rate, &CITIES);
     let earlier = minutes.saturating_sub(1);
     for (start_ms, minutes) in

@@ -26,8 +26,9 @@ pub fn rfc3339(ts_ms: i64) -> impl Display {
 /// How a source spells its times.
 #[derive(Debug, Clone, Default)]
 pub struct TimeFormat {
-    /// A strftime pattern. Without one: RFC 3339, or Unix time with its unit told by size.
-    pub pattern: Option<String>,
+    /// strftime patterns, of which the first to fit applies. Without any: RFC 3339, or Unix time with its unit
+    /// told by size.
+    pub patterns: Vec<String>,
     /// The zone of times that name none. Without one, such times are refused.
     pub zone: Option<TimeZone>,
 }
@@ -40,14 +41,18 @@ impl TimeFormat {
                 format!("time zone {} is unknown: use a name such as Europe/London, or +09:00", quoted(name))
             })
         })?;
-        Ok(Self { pattern, zone: Some(zone) })
+        Ok(Self { patterns: pattern.into_iter().collect(), zone: Some(zone) })
     }
 
     /// Reads an instant. What is finer than a millisecond is dropped.
     pub fn parse(&self, text: &str) -> Result<i64, Invalid> {
-        let ts_ms = match &self.pattern {
-            Some(pattern) => self.parse_by(pattern, text),
-            None => unix_ms(text).map_or_else(|| self.parse_iso(text), Ok),
+        let ts_ms = match &self.patterns[..] {
+            [] => unix_ms(text).map_or_else(|| self.parse_iso(text), Ok),
+            [only] => self.parse_by(only, text),
+            patterns => self.parse_by(
+                patterns.iter().find(|pattern| strtime::parse(pattern, text).is_ok()).unwrap_or(&patterns[0]),
+                text,
+            ),
         };
         ts_ms.and_then(in_range).map_err(|why| Cause::Time.because(format!("time {} {why}", quoted(text))))
     }
@@ -73,7 +78,11 @@ impl TimeFormat {
         if let Some(name) = parts.iana_time_zone() {
             return in_zone(parts.to_datetime().map_err(mismatch)?, &TimeZone::get(name).map_err(mismatch)?);
         }
-        self.in_own_zone(parts.to_datetime().map_err(mismatch)?)
+        let civil = parts.to_datetime().map_err(mismatch)?;
+        if civil.year() < 100 {
+            return Err(format!("has a year of two digits, which needs %y in the format {}", quoted(pattern)));
+        }
+        self.in_own_zone(civil)
     }
 
     fn in_own_zone(&self, civil: jiff::civil::DateTime) -> Result<i64, String> {

@@ -1,17 +1,22 @@
 //! Turns records, request bodies and the rows of files into valid events.
 
+mod gtfs;
 mod json;
 mod mapping;
+pub mod protobuf;
 mod value;
 
 use std::time::Duration;
 
+pub use gtfs::each_vehicle;
 pub use json::{each_object, flatten_feature};
 pub use mapping::{IdSource, KindSource, Mapping, RecordContext, TimeSource};
 pub use value::{Fields, Value};
 
 use crate::time::rfc3339;
 use crate::{Cause, EventRef, Invalid};
+
+pub const MAX_RECORD_BYTES: usize = 32 << 20;
 
 /// Refuses events from too far ahead, which would stay an object's latest until their time came.
 #[derive(Debug, Clone, Copy)]
@@ -38,12 +43,16 @@ impl Horizon {
 /// How the records of a topic are spelled.
 #[derive(Debug, Clone)]
 pub enum Format {
-    Json(Mapping),
+    /// JSON, read through the mapping, or a Protobuf batch. The first byte tells them apart.
+    Events(Mapping),
+    GtfsRealtime {
+        kind: String,
+    },
 }
 
 impl Default for Format {
     fn default() -> Self {
-        Self::Json(Mapping::default())
+        Self::Events(Mapping::default())
     }
 }
 
@@ -51,25 +60,43 @@ impl Default for Format {
 #[derive(Debug, Default)]
 pub struct Decoder {
     mapping: Mapping,
+    gtfs: bool,
     attrs: String,
 }
 
 impl Decoder {
-    pub fn new(Format::Json(mapping): Format) -> Self {
-        Self { mapping, attrs: String::new() }
+    pub fn new(format: Format) -> Self {
+        let (mapping, gtfs) = match format {
+            Format::Events(mapping) => (mapping, false),
+            Format::GtfsRealtime { kind } => (Mapping { kind: KindSource::Fixed(kind), ..Mapping::default() }, true),
+        };
+        Self { mapping, gtfs, attrs: String::new() }
     }
 
-    /// Reports each event of a record, valid or not, in order. It reports at least once.
+    /// Reports each event of a record, valid or not, in order.
     pub fn record(
         &mut self,
         record: &[u8],
         context: RecordContext<'_>,
         mut report: impl FnMut(Result<EventRef<'_>, Invalid>),
     ) {
-        each_object(record, &mut |object| match object.and_then(flatten_feature) {
+        if record.len() > MAX_RECORD_BYTES {
+            let detail = format!("the record has {} bytes: send at most {MAX_RECORD_BYTES} in one", record.len());
+            return report(Err(Cause::TooLarge.because(detail)));
+        }
+        if !self.gtfs && protobuf::is_batch(record) {
+            return protobuf::each_event(record, &mut self.attrs, report);
+        }
+        let gtfs = self.gtfs;
+        let mut decode = |fields: Result<Fields<'_>, Invalid>| match fields {
             Ok(fields) => self.fields(fields, context, &mut report),
             Err(invalid) => report(Err(invalid)),
-        });
+        };
+        if gtfs {
+            each_vehicle(record, decode);
+        } else {
+            each_object(record, &mut |object| decode(object.and_then(flatten_feature)));
+        }
     }
 
     /// Reports the event that these fields make, or why they make none.

@@ -1,3 +1,7 @@
+use prost::Message;
+use rand::{Rng, SeedableRng};
+use rand_pcg::Pcg64;
+
 use super::*;
 use crate::Event;
 use crate::time::TimeFormat;
@@ -6,7 +10,7 @@ const PLAIN: &str = r#"{"kind":"taxi","id":"7","lat":35.5,"lon":139.25,"ts":1585
 
 fn decode_with(mapping: Mapping, record: &[u8], context: RecordContext<'_>) -> Vec<Result<Event, Invalid>> {
     let mut events = Vec::new();
-    Decoder::new(Format::Json(mapping)).record(record, context, |event| events.push(event.map(EventRef::to_event)));
+    Decoder::new(Format::Events(mapping)).record(record, context, |event| events.push(event.map(EventRef::to_event)));
     events
 }
 
@@ -115,4 +119,99 @@ fn the_horizon_refuses_only_what_is_beyond_it() {
     let horizon = |ahead_ms| Horizon { now_ms: event.ts_ms - ahead_ms, max_future: Horizon::DEFAULT_MAX_FUTURE };
     assert!(horizon(3_600_000).admit(event.view()).is_ok());
     assert_eq!(horizon(3_600_001).admit(event.view()).unwrap_err().cause, Cause::Future);
+}
+
+mod published {
+    include!(concat!(env!("OUT_DIR"), "/hexwake.v1.rs"));
+}
+
+fn published_taxi() -> published::Event {
+    let (kind, id, attrs_json) = ("taxi".into(), "7".into(), r#"{ "b": 1, "attrs": {} }"#.into());
+    published::Event { kind, id, lat: Some(35.5), lon: Some(139.25), ts_ms: Some(1_585_401_812_000), attrs_json }
+}
+
+#[test]
+fn batches_follow_the_published_schema_and_survive_a_bad_event() {
+    let good = published_taxi;
+    let events = vec![
+        good(),
+        published::Event { lat: None, ..good() },
+        published::Event { attrs_json: "[]".into(), ..good() },
+        good(),
+    ];
+    let batch = published::Batch { events }.encode_to_vec();
+    let causes =
+        |batch: &[u8]| decode(batch).into_iter().map(|event| event.map_err(|why| why.cause)).collect::<Vec<_>>();
+    let event = taxi(r#"{"attrs":{},"b":1}"#).unwrap();
+    assert_eq!(causes(&batch), [Ok(event.clone()), Err(Cause::Position), Err(Cause::Attributes), Ok(event.clone())]);
+    assert_eq!(causes(&batch[..batch.len() - 1])[3], Err(Cause::Syntax));
+
+    let mut ours = Vec::new();
+    protobuf::append(event.view(), &mut ours);
+    assert_eq!(
+        published::Batch::decode(&ours[..]).unwrap().events,
+        [published::Event { attrs_json: event.attrs, ..good() }]
+    );
+}
+
+/// A feed of two entities, spelled field by field: a vehicle with a position, and one without.
+fn feed() -> Vec<u8> {
+    let nested = |tag: u8, parts: &[&[u8]]| [&[tag << 3 | 2, parts.concat().len() as u8], &parts.concat()[..]].concat();
+    let position = nested(
+        2,
+        &[&[0x0d], &35.5_f32.to_le_bytes(), &[0x15], &139.25_f32.to_le_bytes(), &[0x2d], &8.1_f32.to_le_bytes()],
+    );
+    let vehicle = nested(4, &[&nested(1, &[&nested(5, &[b"14"])]), &position, &nested(8, &[&nested(1, &[b"7"])])]);
+    let header = nested(1, &[&nested(1, &[b"2.0"]), &[0x18, 0xd4, 0x97, 0xfd, 0xf3, 0x05]]);
+    [header, nested(2, &[&nested(1, &[b"e1"]), &vehicle]), nested(2, &[&nested(1, &[b"e2"]), &nested(4, &[])])].concat()
+}
+
+fn decode_feed(record: &[u8]) -> Vec<Result<Event, Invalid>> {
+    let mut events = Vec::new();
+    let mut decoder = Decoder::new(Format::GtfsRealtime { kind: "taxi".into() });
+    decoder.record(record, RecordContext::default(), |event| events.push(event.map(EventRef::to_event)));
+    events
+}
+
+#[test]
+fn a_gtfs_feed_gives_its_vehicles_and_other_formats_are_refused() {
+    let events = decode_feed(&feed());
+    assert_eq!(events[0], taxi(r#"{"route_id":"14","speed":8.1}"#));
+    assert_eq!(events[1].as_ref().unwrap_err().cause, Cause::Position);
+    assert!(decode_feed(PLAIN.as_bytes())[0].as_ref().unwrap_err().detail.contains("GTFS-Realtime"));
+    assert!(refusal(feed()).detail.contains("binary data"));
+}
+
+#[test]
+fn a_record_over_the_limit_is_refused_unread() {
+    assert_eq!(refusal(vec![b' '; MAX_RECORD_BYTES + 1]).cause, Cause::TooLarge);
+}
+
+/// Whatever a damaged record still yields must be an event that comes back the same from both plain spellings.
+#[test]
+fn damaged_records_give_valid_events_or_refusals() {
+    let mut random = Pcg64::seed_from_u64(6);
+    let rich = with(r#""a":{"x":[1.10,"\u00e9\n",{}]},"attrs":{"é":null}"#);
+    let batch = published::Batch { events: vec![published_taxi(); 3] }.encode_to_vec();
+    let seeds = [format!("{rich}\n{PLAIN}").into_bytes(), format!("[{rich},{PLAIN}]").into_bytes(), batch, feed()];
+    let mut survivors = 0;
+    for round in 0..40_000 {
+        let mut record = seeds[round % seeds.len()].clone();
+        for _ in 0..random.random_range(1..4) {
+            let (at, from) = (random.random_range(0..record.len()), random.random_range(0..record.len()));
+            match random.random_range(0..3) {
+                0 => record[at] = random.random(),
+                1 => record.insert(at, record[from]),
+                _ => drop(record.remove(at)),
+            }
+        }
+        for event in decode(&record).into_iter().chain(decode_feed(&record)).flatten() {
+            let (mut line, mut batch) = (Vec::new(), Vec::new());
+            crate::render::Style::default().write_line(event.view(), &mut line);
+            protobuf::append(event.view(), &mut batch);
+            assert_eq!([decode(line), decode(batch)].concat(), [Ok(event.clone()), Ok(event)]);
+            survivors += 1;
+        }
+    }
+    assert!(survivors > 10_000, "{survivors}");
 }

@@ -38,6 +38,20 @@ impl<'a> Value<'a> {
         Self::Json(Cow::Borrowed(raw.get()))
     }
 
+    /// Null for `None`, and for a float that is not finite.
+    pub fn number(number: impl serde::Serialize) -> Self {
+        Self::Json(serde_json::to_string(&number).expect("a number serialises").into())
+    }
+
+    /// Roughly its size as JSON.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Json(text) | Self::Text(text) => text.len(),
+            Self::Object(fields) => fields.0.iter().map(|(name, value)| name.len() + value.bytes()).sum(),
+            Self::Array(items) => items.iter().map(|(item, _)| item.bytes()).sum(),
+        }
+    }
+
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Json(json) if json == "null")
     }

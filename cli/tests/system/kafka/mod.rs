@@ -1,0 +1,85 @@
+//! Separate ingest and query processes on a real Apache Kafka.
+
+mod consistency;
+mod faults;
+mod producers;
+
+use std::process::Command;
+use std::time::Duration;
+
+use rdkafka::ClientConfig;
+use rdkafka::admin::AdminClient;
+use rdkafka::client::DefaultClientContext;
+use tempfile::TempDir;
+
+use crate::harness::*;
+
+pub struct Broker {
+    pub address: String,
+    pub port: u16,
+    process: Process,
+    command: Command,
+    _dir: TempDir,
+}
+
+impl Broker {
+    pub fn start(options: &[&str]) -> Self {
+        Self::start_on(free_ports(), options)
+    }
+
+    fn start_on(port: u16, options: &[&str]) -> Self {
+        let (dir, mut command) = (tempfile::tempdir().unwrap(), Command::new(in_repository("scripts/kafka")));
+        command.args(["--port", &port.to_string(), "--dir"]).arg(dir.path()).args(options);
+        let broker = Self { address: format!("127.0.0.1:{port}"), port, process: Process::start(&mut command), command, _dir: dir };
+        eventually("a broker", || broker.admin().inner().fetch_metadata(None, Duration::from_secs(1)).ok().filter(|cluster| !cluster.brokers().is_empty()));
+        broker
+    }
+
+    fn restart(&mut self) {
+        self.process.kill();
+        self.process = Process::start(&mut self.command);
+    }
+
+    fn admin(&self) -> AdminClient<DefaultClientContext> {
+        ClientConfig::new().set("bootstrap.servers", &self.address).create().unwrap()
+    }
+}
+
+pub struct Pipeline {
+    pub api: Api,
+    /// Ingest's own HTTP port.
+    pub metrics: Api,
+    pub ingest: Process,
+    pub query: Process,
+    ingest_words: String,
+    _dir: TempDir,
+}
+
+impl Pipeline {
+    /// Both processes get the `common` options.
+    pub fn start(broker: &Broker, common: &str, ingest_options: &str) -> Self {
+        Self::start_at(&broker.address, common, ingest_options)
+    }
+
+    fn start_at(brokers: &str, common: &str, ingest_options: &str) -> Self {
+        let (dir, grpc) = (tempfile::tempdir().unwrap(), free_ports());
+        let (common, metrics, http) = (format!("--brokers {brokers} {common}"), grpc + 1, grpc + 2);
+        let ingest_words = format!("ingest {common} --data {} --listen 127.0.0.1:{grpc} --metrics 127.0.0.1:{metrics}", dir.path().display());
+        let pipeline = Self {
+            api: Api::new(http),
+            metrics: Api::new(metrics),
+            ingest: Process::start(&mut hexwake(&format!("{ingest_words} {ingest_options}"))),
+            query: Process::start(&mut hexwake(&format!("query {common} --ingest 127.0.0.1:{grpc} --listen 127.0.0.1:{http}"))),
+            ingest_words,
+            _dir: dir,
+        };
+        pipeline.api.wait_until_ready();
+        pipeline
+    }
+
+    /// After a `kill -9`, if it still runs.
+    pub fn restart_ingest(&mut self, options: &str) {
+        self.ingest.kill();
+        self.ingest = Process::start(&mut hexwake(&format!("{} {options}", self.ingest_words)));
+    }
+}

@@ -1,0 +1,12 @@
+//! The real binary, over real sockets.
+//!
+//! The tests in `kafka` start Apache Kafka, and those in `samples` need the public sample files, so both
+//! are ignored unless asked for.
+
+mod commands;
+mod dev;
+mod harness;
+mod kafka;
+mod reads;
+mod samples;
+mod shapes;

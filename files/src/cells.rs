@@ -1,0 +1,59 @@
+//! What the text of a table's cell means.
+
+use std::borrow::Cow;
+
+use hexwake_model::decode::Value;
+use serde_json::value::RawValue;
+
+pub fn has_decimal_comma(text: &str) -> bool {
+    let digits = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+    text.strip_prefix(['-', '−'])
+        .unwrap_or(text)
+        .split_once(',')
+        .is_some_and(|(whole, fraction)| digits(whole) && digits(fraction))
+}
+
+/// A long whole number as a spreadsheet shows it, such as `1.67339E+12`.
+pub fn lost_digits(text: &str) -> bool {
+    text.split_once(['E', 'e']).is_some_and(|(digits, exponent)| {
+        let shown = digits.replace([',', '.'], "");
+        digits.contains([',', '.'])
+            && shown.parse::<u64>().is_ok()
+            && exponent
+                .strip_prefix('+')
+                .and_then(|exponent| exponent.parse().ok())
+                .is_some_and(|exponent: usize| exponent >= shown.len())
+    })
+}
+
+/// Decimal degrees, from a number that may have a decimal comma, a degree sign or a hemisphere.
+/// `hemispheres` are the letters for positive and for negative.
+pub fn degrees(text: &str, hemispheres: [char; 2]) -> String {
+    let text = text.trim().replace(',', ".").replace('−', "-");
+    let number = text.trim_matches(|c: char| hemispheres.contains(&c) || c == '°' || c == ' ');
+    if text.contains(hemispheres[1]) { format!("-{number}") } else { number.into() }
+}
+
+/// A number or a boolean becomes one. `007` is no JSON number, and stays text.
+pub fn typed(text: Cow<'_, str>, decimal_comma: bool) -> Value<'_> {
+    let number = if decimal_comma && has_decimal_comma(&text) { text.replace(',', ".").into() } else { text.clone() };
+    if number.starts_with(|c: char| c == '-' || c.is_ascii_digit())
+        && serde_json::from_str::<&RawValue>(&number).is_ok_and(|raw| raw.get() == number)
+    {
+        return Value::Json(number);
+    }
+    ["true", "false"]
+        .into_iter()
+        .find(|word| text.eq_ignore_ascii_case(word))
+        .map_or(Value::Text(text), |word| Value::Json(word.into()))
+}
+
+/// The longitude and latitude of `POINT (lon lat)`.
+pub fn well_known_point(text: &str) -> Option<(&str, &str)> {
+    let (name, rest) = text.trim().strip_suffix(')')?.split_once('(')?;
+    let mut numbers = rest.split_whitespace();
+    name.trim_start_matches("SRID=4326;")
+        .trim_end_matches([' ', 'Z'])
+        .eq_ignore_ascii_case("point")
+        .then(|| numbers.next().zip(numbers.next()))?
+}
