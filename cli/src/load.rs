@@ -1,7 +1,6 @@
 //! `loadgen`, and the benchmark of reads.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -56,7 +55,8 @@ pub struct Loadgen {
 }
 
 impl Loadgen {
-    pub async fn run(self, settings: &Settings) -> anyhow::Result<ExitCode> {
+    /// Returns the verdict.
+    pub async fn run(self, settings: &Settings) -> anyhow::Result<bool> {
         let Self { target, rate, duration, slo, seed, .. } = self;
         // Before the load, so that a wrong path does not waste it.
         let create =
@@ -77,7 +77,7 @@ impl Loadgen {
         let report = hexwake_loadgen::run(config, target.server.client()?, stop_signal()?).await?;
         file.map(|file| serde_json::to_writer_pretty(file, &report)).transpose()?;
         println!("{report}");
-        Ok(if report.passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(report.passed)
     }
 }
 

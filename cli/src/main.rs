@@ -11,7 +11,7 @@ mod settings;
 mod telemetry;
 mod topics;
 
-use std::process::ExitCode;
+use std::io::Write;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
@@ -54,7 +54,8 @@ enum Command {
     BenchReads(load::BenchReads),
 }
 
-async fn run() -> anyhow::Result<ExitCode> {
+/// Returns whether the command succeeded.
+async fn run() -> anyhow::Result<bool> {
     let settings = Settings::load(&Cli::command())?;
     let cli = Cli::from_arg_matches(&settings.apply(Cli::command()).get_matches())?;
     telemetry::start_logs();
@@ -70,23 +71,30 @@ async fn run() -> anyhow::Result<ExitCode> {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Settings::default().apply(Cli::command()), "hexwake", &mut script);
-            std::io::Write::write_all(&mut std::io::stdout(), &script)?;
+            std::io::stdout().write_all(&script)?;
         }
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(true)
 }
 
-fn main() -> ExitCode {
+fn main() {
     let runtime = tokio::runtime::Runtime::new().expect("the system has threads to spare");
-    let outcome = runtime.block_on(run());
-    // All data is safe by now, and a thread that waits for a dead broker must not hold up the exit.
-    runtime.shutdown_background();
-    outcome.unwrap_or_else(|error| {
+    let succeeded = runtime.block_on(run()).unwrap_or_else(|error| {
         // A reader such as `head` has seen enough.
-        if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
-            return ExitCode::SUCCESS;
+        let harmless =
+            error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe);
+        if !harmless {
+            eprintln!("error: {error:#}");
         }
-        eprintln!("error: {error:#}");
-        ExitCode::FAILURE
-    })
+        harmless
+    });
+    exit(if succeeded { 0 } else { 1 })
+}
+
+/// Ends the process without waiting for its threads, one of which may be stuck on a dead broker.
+#[allow(unsafe_code, reason = "a normal exit destroys RocksDB's and OpenSSL's globals under their running threads")]
+fn exit(code: i32) -> ! {
+    let _ = std::io::stdout().flush();
+    // SAFETY: `_exit` takes an integer, and runs no code of this process.
+    unsafe { libc::_exit(code) }
 }

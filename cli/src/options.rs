@@ -75,7 +75,7 @@ pub fn stop_signal() -> anyhow::Result<CancellationToken> {
             tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
             token.cancel();
         }
-        std::process::exit(130);
+        crate::exit(130);
     });
     Ok(stop)
 }

@@ -77,7 +77,7 @@ impl Role {
     }
 
     pub fn fits(&self, column: &str, given: Option<&str>) -> bool {
-        given.map_or_else(|| self.rank(column).is_some(), |given| column.eq_ignore_ascii_case(given.trim()))
+        given.map_or_else(|| self.rank(column).is_some(), |given| column == given || plain(column) == plain(given))
     }
 
     /// The column that was `given`, or the one that fits best. `None` if none fits at all.

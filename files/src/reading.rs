@@ -62,6 +62,8 @@ pub struct Reading {
     pub summary: Vec<(&'static str, String)>,
     /// Whether the values are the untyped text of a table.
     untyped: bool,
+    /// Whether the file is in Hexwake's own plain form, whose ids are exact.
+    own: bool,
     decimal_comma: bool,
     /// The columns that the mapping uses, which stay text.
     used: Vec<String>,
@@ -94,7 +96,7 @@ impl Reading {
         };
         let (time, date) = time_columns(&sample, given(&options.time, "ts"))?;
         let (time_format, time_summary) = time_format(&sample, &time, date.as_deref(), own, options)?;
-        let (id, id_columns, id_summary) = id_source(&sample, given(&options.id, "id"), options)?;
+        let (id, id_columns, id_summary) = id_source(&sample, given(&options.id, "id"), own, options)?;
         let (kind, kind_summary) = match (&options.kind, sample.named("kind")) {
             (Some(kind), _) => (
                 check_kind(kind).map(|()| KindSource::Fixed(kind.clone())).map_err(|why| Error::Unclear(why.detail))?,
@@ -127,6 +129,7 @@ impl Reading {
                 ("attributes", attrs),
             ],
             untyped,
+            own,
             decimal_comma: sample
                 .values(&lat)
                 .iter()
@@ -154,6 +157,11 @@ impl Reading {
                 && value.scalar().is_some_and(|text| text == *kind)
             {
                 return false;
+            }
+            if matches!(&self.mapping.id, IdSource::Joined { paths, .. } if !self.own && paths.iter().any(|path| path == name))
+                && let Some(digits) = value.scalar().and_then(|id| cells::whole_number(&id, self.decimal_comma))
+            {
+                *value = Value::Text(digits.into());
             }
             let Value::Text(text) = value else { return true };
             if self.untyped && text.is_empty() {
@@ -229,7 +237,12 @@ fn time_format(
 }
 
 /// The source, its columns, and its summary.
-fn id_source(sample: &Sample<'_>, given: Option<String>, options: &Options) -> Result<(IdSource, Vec<String>, String)> {
+fn id_source(
+    sample: &Sample<'_>,
+    given: Option<String>,
+    own: bool,
+    options: &Options,
+) -> Result<(IdSource, Vec<String>, String)> {
     if let Some(id) = &options.id_value {
         check_id(id).map_err(|why| Error::Unclear(why.detail))?;
         return Ok((IdSource::Fixed(id.clone()), Vec::new(), quoted(id)));
@@ -247,7 +260,7 @@ fn id_source(sample: &Sample<'_>, given: Option<String>, options: &Options) -> R
         },
     };
     let ids = sample.values(&paths[0]);
-    if let Some(id) = ids.iter().find(|id| cells::lost_digits(id)) {
+    if let Some(id) = ids.iter().find(|id| !own && cells::lost_digits(id)) {
         return unclear(format!("the id {} has lost digits, as in a spreadsheet: save the column as text", quoted(id)));
     }
     let counts_up = ids.len() > 10

@@ -67,20 +67,23 @@ impl Watcher {
     }
 
     pub fn run(mut self, probe_wanted: &Receiver<()>, progress: &Progress) -> Result<(), Fault> {
-        let mut reported = None;
+        let (mut answered, mut reported) = (Instant::now(), None);
         while !self.stop.is_cancelled() {
             let sent = Instant::now();
             match (0..self.surveys.len()).map(|topic| self.probe(topic, sent, progress)).collect::<Result<Vec<_>, _>>()
             {
                 Ok(ends) => {
                     progress.note_probe(sent, ends.iter().flat_map(Offsets::iter).collect());
+                    answered = sent;
                     if reported.take().is_some() {
                         tracing::info!("Kafka answers again");
                     }
                 }
                 Err(Failure::Fault(fault)) => return Err(fault),
                 Err(Failure::Kafka(error)) => {
-                    if reported.is_none_or(|at: Instant| at.elapsed() > Duration::from_secs(30)) {
+                    // A new topic or a change of leaders fails a probe or two, which is no news.
+                    let lasting = answered.elapsed() > Duration::from_secs(2);
+                    if lasting && reported.is_none_or(|at: Instant| at.elapsed() > Duration::from_secs(30)) {
                         tracing::warn!("{error}; waiting for it, while eventual reads go on");
                         reported = Some(Instant::now());
                     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use axum::body::{Body, HttpBody};
+use axum::body::{Body, BodyDataStream, HttpBody};
 use axum::http::StatusCode;
 use futures_util::StreamExt;
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -13,6 +13,7 @@ use crate::problem::{Problem, Result};
 const MAX_BYTES: usize = hexwake_model::decode::MAX_RECORD_BYTES;
 const MAX_TOTAL_BYTES: usize = 8 * MAX_BYTES;
 const MAX_TIME: Duration = Duration::from_secs(60);
+const DISCARD_TIME: Duration = Duration::from_secs(2);
 
 pub struct Bodies(Semaphore);
 
@@ -25,35 +26,36 @@ impl Default for Bodies {
 impl Bodies {
     /// The body counts against the total until the permit is dropped.
     pub async fn read(&self, body: Body) -> Result<(Vec<u8>, SemaphorePermit<'_>)> {
-        let too_large = || {
-            Problem::new(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                format!("the body is over {} MiB: send it in parts", MAX_BYTES >> 20),
-            )
-        };
-        let reserve = |bytes: usize| {
-            let busy =
-                format!("the bodies in flight are over {} MiB together: try again shortly", MAX_TOTAL_BYTES >> 20);
-            self.0.try_acquire_many(bytes as u32).map_err(|_| Problem::unavailable(busy))
-        };
-        if body.size_hint().lower() > MAX_BYTES as u64 {
-            return Err(too_large());
-        }
-        let collect = async {
-            let (mut bytes, mut permit, mut chunks) = (Vec::new(), reserve(0)?, body.into_data_stream());
-            while let Some(chunk) = chunks.next().await {
-                let chunk = chunk.map_err(|error| Problem::bad(format!("the body broke off: {error}")))?;
-                if bytes.len() + chunk.len() > MAX_BYTES {
-                    return Err(too_large());
-                }
-                permit.merge(reserve(chunk.len())?);
-                bytes.extend_from_slice(&chunk);
-            }
-            Ok((bytes, permit))
-        };
+        let announced = body.size_hint().lower();
+        let mut chunks = body.into_data_stream();
         let slow = |_| {
             Problem::new(StatusCode::REQUEST_TIMEOUT, format!("the body took over {} s to arrive", MAX_TIME.as_secs()))
         };
-        timeout(MAX_TIME, collect).await.map_err(slow)?
+        let outcome = timeout(MAX_TIME, self.collect(announced, &mut chunks)).await.map_err(slow)?;
+        if outcome.is_err() {
+            // A client that is still sending would see a broken connection in place of the refusal.
+            let _ = timeout(DISCARD_TIME, async { while let Some(Ok(_)) = chunks.next().await {} }).await;
+        }
+        outcome
+    }
+
+    async fn collect(&self, announced: u64, chunks: &mut BodyDataStream) -> Result<(Vec<u8>, SemaphorePermit<'_>)> {
+        let busy = |_| {
+            Problem::unavailable(format!(
+                "the bodies in flight are over {} MiB together: try again shortly",
+                MAX_TOTAL_BYTES >> 20
+            ))
+        };
+        let (mut bytes, mut permit) = (Vec::new(), self.0.try_acquire_many(0).map_err(busy)?);
+        while let Some(chunk) = chunks.next().await {
+            let chunk = chunk.map_err(|error| Problem::bad(format!("the body broke off: {error}")))?;
+            if announced.max((bytes.len() + chunk.len()) as u64) > MAX_BYTES as u64 {
+                let detail = format!("the body is over {} MiB: send it in parts", MAX_BYTES >> 20);
+                return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail));
+            }
+            permit.merge(self.0.try_acquire_many(chunk.len() as u32).map_err(busy)?);
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok((bytes, permit))
     }
 }

@@ -48,7 +48,10 @@ fn distance_to_segment(point: Vector, from: Vector, to: Vector) -> f64 {
     let dot = |a: Vector, b: Vector| a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
     let (along, offset) = (minus(to, from), minus(point, from));
     let share = (dot(offset, along) / dot(along, along).max(f64::MIN_POSITIVE)).clamp(0.0, 1.0);
-    let rest = minus(offset, along.map(|length| length * share));
+    // The chord runs under the ground, so its nearest point is lifted back to the surface.
+    let nearest = [0, 1, 2].map(|axis| from[axis] + along[axis] * share);
+    let lift = EARTH_RADIUS_M / dot(nearest, nearest).sqrt().max(1.0);
+    let rest = minus(point, nearest.map(|length| length * lift));
     dot(rest, rest).sqrt()
 }
 

@@ -185,6 +185,8 @@ impl Writer {
     /// Seals, and empties RocksDB's own log so that the next start has none to replay.
     pub fn close(mut self, complete_at_ms: Option<i64>) -> Result<()> {
         self.freeze(complete_at_ms)?.write()?;
-        Ok(self.tablet.db.flush()?)
+        self.tablet.db.flush()?;
+        self.tablet.db.cancel_all_background_work(true);
+        Ok(())
     }
 }

@@ -190,6 +190,8 @@ fn read(
 
     let Report { events, skipped, unit } = report.with_context(|| name.clone())?;
     say(format!("  {events} events, {} skipped", skipped.values().map(|skipped| skipped.rows).sum::<u64>()));
+    let first_cause =
+        skipped.values().next().map_or("it has no rows".into(), |skipped| printable(&skipped.first_detail));
     for (cause, skipped) in skipped {
         let places: Vec<_> = skipped.first_places.iter().map(u64::to_string).collect();
         let (rows, more) = (skipped.rows, if skipped.rows > places.len() as u64 { ", …" } else { "" });
@@ -200,6 +202,6 @@ fn read(
             printable(&skipped.first_detail)
         ));
     }
-    ensure!(events > 0, "{name} has no valid event");
+    ensure!(events > 0, "{name} has no valid event: {first_cause}");
     Ok(())
 }

@@ -20,11 +20,20 @@ fn find_pages_through_every_format() {
 
     assert_eq!(lines(&find("events --kind car --lat -1 --lon -2 --radius 5").ok()).len(), 60_000);
     assert_eq!(find("track --kind car --id a/1 --format csv").ok().lines().count(), 60_001);
-    assert_eq!(serde_json::from_str::<Value>(&find("events --format geojson").ok()).unwrap()["features"].as_array().unwrap().len(), 60_001);
+    assert_eq!(
+        serde_json::from_str::<Value>(&find("events --format geojson").ok()).unwrap()["features"]
+            .as_array()
+            .unwrap()
+            .len(),
+        60_001
+    );
     assert_eq!(lines(&find("cells --res 0 --count objects --bbox -3,-3,0,0").ok())[0]["count"], 2);
 
     let cut = find("events --limit 2 --order desc --fields keys");
-    assert!(cut.err.contains("more rows") && lines(&cut.out)[0] == json!({ "kind": "car", "id": "a/1", "ts": "1970-01-01T16:39:59.000Z" }));
+    assert!(
+        cut.err.contains("more rows")
+            && lines(&cut.out)[0] == json!({ "kind": "car", "id": "a/1", "ts": "1970-01-01T16:39:59.000Z" })
+    );
     let table = [
         "kind  id         ts                        lat   lon     distance_m",
         "car   a/1        1970-01-01T16:39:59.000Z  -1.0  -2.0           0.0",
@@ -40,7 +49,11 @@ fn find_pages_through_every_format() {
 fn export_then_import_gives_the_same_events_in_each_format() {
     let source = Dev::start("");
     let ids = ["=1+1", "'=1", "'t Hart", " padded ", "007", "1.50", "1.5E+20", "a,\"b\"\r\nc;d", "-5", "true", "東京"];
-    let attrs = [json!({}), json!({ "id": 1, "lat": "x", "attrs": { "a": [1.5, null, "=\u{0}\"\\"] }, "distance_m": 3, "": "" }), json!({ "n": "007", "t": "1" })];
+    let attrs = [
+        json!({}),
+        json!({ "id": 1, "lat": "x", "attrs": { "a": [1.5, null, "=\u{0}\"\\"] }, "distance_m": 3, "": "" }),
+        json!({ "n": "007", "t": "1" }),
+    ];
     let events = ids.iter().zip(attrs.iter().cycle()).zip(0..).map(|((id, attrs), number)| {
         json!({ "kind": if number % 2 == 0 { "-bus" } else { "船" }, "id": id, "lat": -1e-7 * f64::from(number), "lon": 180 - number, "ts": -1.001 + f64::from(number) * 1e8, "attrs": attrs })
     });
@@ -61,14 +74,20 @@ fn export_then_import_gives_the_same_events_in_each_format() {
     assert!(!source.dir.path().join("x.csv").exists() && !source.dir.path().join("x.csv.part").exists());
 }
 
-const TRIP: &str = "id,time,lat,lon\n1,2018-06-01 10:00:20,1,1\n1,2018-06-01 10:00:10,91,181\n1,2018-06-01 10:00:00,2,2\n";
+const TRIP: &str =
+    "id,time,lat,lon\n1,2018-06-01 10:00:20,1,1\n1,2018-06-01 10:00:10,91,181\n1,2018-06-01 10:00:00,2,2\n";
 
 #[test]
 fn import_reports_what_it_skips_and_fails_when_nothing_is_clear() {
     let dev = Dev::start("");
-    let import = |options: &str, file: &str| run_with_input(&mut dev.command(&format!("import - {options}")), file.as_bytes());
+    let import =
+        |options: &str, file: &str| run_with_input(&mut dev.command(&format!("import - {options}")), file.as_bytes());
     let preview = import("--kind car --dry-run", TRIP).ok();
-    assert!(preview.contains("id         column \"id\"") && preview.contains("car   1   2018-06-01T10:00:20.000Z  1.0  1.0"), "{preview}");
+    assert!(
+        preview.contains("id         column \"id\"")
+            && preview.contains("car   1   2018-06-01T10:00:20.000Z  1.0  1.0"),
+        "{preview}"
+    );
     import("", TRIP).fails_with("--kind");
     import("--kind car", &TRIP.replace("2018-06-01", "01/06/2018")).fails_with("--time-format '%d/%m/%Y %H:%M:%S'");
     import("--kind car", "id,time,lat,lon\n1,2018-06-01 10:00:20,,\n").fails_with("no valid event");
@@ -85,7 +104,10 @@ fn a_replay_is_in_time_order_and_dated_now() {
     run_with_input(&mut dev.command("import - --kind car --replay --speed 40"), TRIP.as_bytes()).ok();
     let events = dev.api.get("/v1/events").events();
     let ts_ms = |index: usize| TimeFormat::default().parse(events[index]["ts"].as_str().unwrap()).unwrap();
-    assert!(events[0]["lat"] == 2.0 && ts_ms(0) >= started_ms && ts_ms(1) - ts_ms(0) == 500 && ts_ms(1) <= now_ms(), "{events:?}");
+    assert!(
+        events[0]["lat"] == 2.0 && ts_ms(0) >= started_ms && ts_ms(1) - ts_ms(0) == 500 && ts_ms(1) <= now_ms(),
+        "{events:?}"
+    );
 }
 
 #[test]
@@ -95,7 +117,9 @@ fn a_flag_beats_a_variable_which_beats_the_config_file() {
     let config = |text: &str| fs::write(dev.dir.path().join("c.toml"), text).unwrap();
     let found = |command: &mut std::process::Command| lines(&run(command).ok())[0]["id"].clone();
 
-    config("kind = \"d\"\nshards = 2\nallow_partial = true\n[find.latest]\nkind = [\"c\", \"d\"]\n[find.cells]\nres = 3\n");
+    config(
+        "kind = \"d\"\nshards = 2\nallow_partial = true\n[find.latest]\nkind = [\"c\", \"d\"]\n[find.cells]\nres = 3\n",
+    );
     assert_eq!(found(&mut dev.command("find events --config c.toml")), "d");
     assert_eq!(found(&mut dev.command("--config=c.toml find latest")), "c");
     assert_eq!(found(dev.command("find latest").env("HEXWAKE_CONFIG", "c.toml").env("HEXWAKE_KIND", "b")), "b");

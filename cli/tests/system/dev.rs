@@ -21,9 +21,14 @@ fn a_write_comes_back_as_it_was_sent() {
 #[test]
 fn one_invalid_event_refuses_the_whole_write() {
     let dev = Dev::start("");
-    let events = [event("car", "1", (1.0, 1.0), 1), event("car", "2", (130.9, -12.4), 1), event("car", "3", (1.0, 1.0), "2999-01-01T00:00:00Z")];
+    let events = [
+        event("car", "1", (1.0, 1.0), 1),
+        event("car", "2", (130.9, -12.4), 1),
+        event("car", "3", (1.0, 1.0), "2999-01-01T00:00:00Z"),
+    ];
     let problem = dev.api.post("/v1/write", json!(events)).problem(400, "swapped");
-    let errors: Vec<_> = problem["errors"].as_array().unwrap().iter().map(|error| json!([error["index"], error["cause"]])).collect();
+    let errors: Vec<_> =
+        problem["errors"].as_array().unwrap().iter().map(|error| json!([error["index"], error["cause"]])).collect();
     assert_eq!(errors, [json!([1, "position"]), json!([2, "future"])]);
     dev.api.post("/v1/write", "").problem(400, "nothing to read");
     dev.api.post("/v1/write", "[".repeat(1 << 20)).problem(400, "not valid JSON");
@@ -34,7 +39,9 @@ fn one_invalid_event_refuses_the_whole_write() {
 
 #[test]
 fn acknowledged_writes_outlive_crashes_and_stops() {
-    let batch = |round: i64| -> Vec<Value> { (0..500).map(|number| event("car", &format!("{number}"), (1.0, 2.0), round)).collect() };
+    let batch = |round: i64| -> Vec<Value> {
+        (0..500).map(|number| event("car", &format!("{number}"), (1.0, 2.0), round)).collect()
+    };
     let mut dev = Dev::start("");
     for round in 1..=4 {
         let token = dev.api.write(&[batch(round), batch(1)[..1].to_vec()].concat());
@@ -51,8 +58,18 @@ fn acknowledged_writes_outlive_crashes_and_stops() {
 fn a_write_larger_than_the_embedded_log_loses_nothing() {
     let dev = Dev::start("--head-mib 1");
     let mut random = 1_u64;
-    let mut noise = || -> String { (0..600).map(|_| format!("{:016x}", { random = random.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(1); random })).collect() };
-    let events: Vec<Value> = (0..3000).map(|ts| json!({ "kind": "k", "id": "1", "lat": 0, "lon": 0, "ts": ts, "noise": noise() })).collect();
+    let mut noise = || -> String {
+        (0..600)
+            .map(|_| {
+                format!("{:016x}", {
+                    random = random.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(1);
+                    random
+                })
+            })
+            .collect()
+    };
+    let events: Vec<Value> =
+        (0..3000).map(|ts| json!({ "kind": "k", "id": "1", "lat": 0, "lon": 0, "ts": ts, "noise": noise() })).collect();
     dev.api.write(&events);
     assert_eq!(dev.api.counts(), [3000, 0, 0]);
 
@@ -66,8 +83,8 @@ fn a_write_larger_than_the_embedded_log_loses_nothing() {
 fn overrunning_the_embedded_log_is_said_loudly() {
     let dev = Dev::start("--shards 1 --head-mib 1 --seal-every 1ms");
     let producer = plain_producer(&dev.brokers(), &[("compression.type", "none")]);
-    // Cheap for the broker and dear for ingest: each record is a third of a million invalid events.
-    let record = "{}\n".repeat(300_000);
+    // Cheap for the broker and dear for ingest: each record has thousands of invalid events.
+    let record = "{}\n".repeat(20_000) + &" ".repeat(800_000);
     eventually("an overrun", || {
         produce(&producer, "positions", 0, &record);
         dev.process.log().contains("RECORDS LOST").then_some(())
@@ -85,7 +102,10 @@ fn an_invalid_record_is_counted_logged_and_listed_and_stops_nothing() {
     assert!(dev.process.log().contains(r#"partition=2 offset=1 cause="position""#), "{}", dev.process.log());
     let rejections = dev.api.get("/v1/rejections").json()["rejections"].clone();
     assert!(rejections[0]["detail"].as_str().unwrap().starts_with("event 1 of 2: lat 91"));
-    assert_eq!(json!([rejections[1]["excerpt"], rejections[1]["offset"], rejections[1]["cause"]]), json!(["hello", 0, "syntax"]));
+    assert_eq!(
+        json!([rejections[1]["excerpt"], rejections[1]["offset"], rejections[1]["cause"]]),
+        json!(["hello", 0, "syntax"])
+    );
     assert_eq!(dev.api.metric("hexwake_ingest_rejected_total", "syntax"), 1.0);
 }
 
@@ -109,22 +129,40 @@ fn the_demo_fleet_moves_and_the_metrics_show_it() {
     }
     dev.api.get("/made/up/by/a/user").problem(404, "no route");
     let metrics = dev.api.get("/metrics").text;
-    assert!(metrics.contains("hexwake_ingest_queue_batches{") && metrics.contains("hexwake_ingest_consumer_lag_records "));
-    assert!(!metrics.contains("user") && metrics.lines().all(|line| line.is_empty() || line.starts_with(['#']) || line.starts_with("hexwake_")));
+    assert!(
+        metrics.contains("hexwake_ingest_queue_batches{") && metrics.contains("hexwake_ingest_consumer_lag_records ")
+    );
+    assert!(
+        !metrics.contains("user")
+            && metrics.lines().all(|line| line.is_empty() || line.starts_with(['#']) || line.starts_with("hexwake_"))
+    );
 }
 
 #[test]
 fn loadgen_passes_a_sound_store_and_fails_a_missed_slo_or_a_loss() {
     let dev = Dev::start("");
     let load = |options: &str| {
-        let finished = run(&mut dev.command(&format!("loadgen --brokers {} --rate 500 --duration 2s --objects 100 --report r.json {options}", dev.brokers())));
-        (finished.code, serde_json::from_slice::<Value>(&std::fs::read(dev.dir.path().join("r.json")).unwrap()).unwrap())
+        let finished = run(&mut dev.command(&format!(
+            "loadgen --brokers {} --rate 500 --duration 2s --objects 100 --report r.json {options}",
+            dev.brokers()
+        )));
+        (
+            finished.code,
+            serde_json::from_slice::<Value>(&std::fs::read(dev.dir.path().join("r.json")).unwrap()).unwrap(),
+        )
     };
     for format in ["json", "protobuf"] {
         let (_, report) = load(&format!("--format {format} --slo 1m"));
-        assert_eq!(["sent", "stored", "compared", "lost", "duplicated", "unexpected"].map(|name| report[name].clone()), [1000, 1000, 1000, 0, 0, 0], "{report}");
+        assert_eq!(
+            ["sent", "stored", "compared", "lost", "duplicated", "unexpected"].map(|name| report[name].clone()),
+            [1000, 1000, 1000, 0, 0, 0],
+            "{report}"
+        );
         // Whether the rate is met depends on the machine.
-        assert!(report["misses"].as_array().unwrap().iter().all(|miss| miss.as_str().unwrap().contains("the rate")), "{report}");
+        assert!(
+            report["misses"].as_array().unwrap().iter().all(|miss| miss.as_str().unwrap().contains("the rate")),
+            "{report}"
+        );
     }
     let (code, report) = load("--slo 1ms");
     assert!(code == 1 && report["misses"].to_string().contains("freshness p99"), "{report}");

@@ -123,7 +123,10 @@ impl Drop for Process {
         self.kill();
         if std::thread::panicking() {
             let log = self.log();
-            eprintln!("--- the end of a process's log\n{}", &log[log.floor_char_boundary(log.len().saturating_sub(3000))..]);
+            eprintln!(
+                "--- the end of a process's log\n{}",
+                &log[log.floor_char_boundary(log.len().saturating_sub(3000))..]
+            );
         }
     }
 }
@@ -179,7 +182,11 @@ impl Api {
     pub fn request(&self, method: Method, path: &str, adjust: impl FnOnce(RequestBuilder) -> RequestBuilder) -> Reply {
         block_on(async {
             match adjust(self.http.request(method, format!("{}{path}", self.url))).send().await {
-                Ok(reply) => Reply { status: reply.status().as_u16(), headers: reply.headers().clone(), text: reply.text().await.unwrap() },
+                Ok(reply) => Reply {
+                    status: reply.status().as_u16(),
+                    headers: reply.headers().clone(),
+                    text: reply.text().await.unwrap(),
+                },
                 Err(error) => Reply { status: 0, headers: HeaderMap::new(), text: error.to_string() },
             }
         })
@@ -240,7 +247,9 @@ impl Dev {
 
     pub fn start_in(dir: TempDir, options: &str) -> Self {
         let port = free_ports();
-        let process = Process::start(hexwake(&format!("dev --listen 127.0.0.1:{port} {options} --data")).arg(dir.path().join("data")));
+        let process = Process::start(
+            hexwake(&format!("dev --listen 127.0.0.1:{port} {options} --data")).arg(dir.path().join("data")),
+        );
         let dev = Self { process, api: Api::new(port), dir };
         dev.api.wait_until_ready();
         dev

@@ -22,7 +22,12 @@ fn spelled((ts_ms, kind, id, point): &Plain) -> Value {
 fn random_event(random: &mut Pcg64) -> Plain {
     let point = Point::new(random.random_range(35.6..35.7), random.random_range(139.7..139.8)).unwrap();
     let id = format!("{}/{}", ["a", "b"][random.random_range(0..2)], random.random_range(0..20));
-    (1_700_000_000_000 + random.random_range(0..300) * 1000, ["bus", "taxi"][random.random_range(0..2)].into(), id, point)
+    (
+        1_700_000_000_000 + random.random_range(0..300) * 1000,
+        ["bus", "taxi"][random.random_range(0..2)].into(),
+        id,
+        point,
+    )
 }
 
 /// `between` runs after each page.
@@ -44,7 +49,8 @@ fn merged_pages_agree_with_brute_force_while_the_store_seals_and_restarts() {
     let (mut random, mut stored) = (Pcg64::seed_from_u64(7), BTreeSet::<Plain>::new());
     let mut dev = Dev::start("--shards 3 --seal-every 150ms");
     for round in 0..24 {
-        let fresh: Vec<_> = (0..60).map(|_| random_event(&mut random)).chain(stored.iter().step_by(40).cloned()).collect();
+        let fresh: Vec<_> =
+            (0..60).map(|_| random_event(&mut random)).chain(stored.iter().step_by(40).cloned()).collect();
         dev.api.write(&fresh.iter().map(spelled).collect::<Vec<_>>());
         stored.extend(fresh);
         if round % 8 == 7 {
@@ -60,7 +66,8 @@ fn merged_pages_agree_with_brute_force_while_the_store_seals_and_restarts() {
             last.into_values().filter(passes).collect()
         };
         let check = |route: &str, mut query: Value, mut expected: Vec<Value>| {
-            (query["id_prefix"], query["bbox"], query["limit"]) = (json!(prefix), json!([139, south, 140, 36]), json!(7 + 5 * round));
+            (query["id_prefix"], query["bbox"], query["limit"]) =
+                (json!(prefix), json!([139, south, 140, 36]), json!(7 + 5 * round));
             if descending {
                 query["order"] = "desc".into();
                 expected.reverse();
@@ -83,7 +90,9 @@ fn merged_pages_agree_with_brute_force_while_the_store_seals_and_restarts() {
 
         let (origin, mut nearest) = (Origin::new(35.65, 139.75), last_until(i64::MAX));
         nearest.sort_by(|a, b| origin.distance_m(a.3).total_cmp(&origin.distance_m(b.3)));
-        let found = dev.api.get(&format!("/v1/latest?nearest=5&lat=35.65&lon=139.75&id_prefix={prefix}&bbox=139,{south},140,36"));
+        let found = dev
+            .api
+            .get(&format!("/v1/latest?nearest=5&lat=35.65&lon=139.75&id_prefix={prefix}&bbox=139,{south},140,36"));
         assert_eq!(found.ids(), nearest.iter().take(5).map(|event| event.2.clone()).collect::<Vec<_>>());
     }
 }
@@ -101,7 +110,11 @@ fn a_cursor_neither_skips_nor_repeats_while_writes_go_on() {
     // A relative `to` stays where the first page put it.
     dev.api.write(&[1, 2].map(|ago| event("live", "1", (0.0, 0.0), now_ms() - ago * 1000)));
     let write_now = || drop(dev.api.write(&[event("live", "1", (0.0, 0.0), now_ms())]));
-    assert_eq!(all_pages(&dev.api, "events", json!({ "kind": "live", "limit": 1, "from": "-1h", "to": "-0s" }), write_now).len(), 2);
+    assert_eq!(
+        all_pages(&dev.api, "events", json!({ "kind": "live", "limit": 1, "from": "-1h", "to": "-0s" }), write_now)
+            .len(),
+        2
+    );
 
     let cursor = dev.api.get("/v1/events?limit=1").json()["next"].as_str().unwrap().to_owned();
     dev.api.get(&format!("/v1/events?kind=bus&cursor={cursor}")).problem(400, "another read");
@@ -116,18 +129,28 @@ fn answers_come_as_geojson_and_csv() {
     dev.api.write(&[json!({ "kind": "car", "id": "a,\"b\"", "lat": -1.5, "lon": 2, "ts": 0, "note": "=1" })]);
 
     let csv = dev.api.get("/v1/events?format=csv&limit=2");
-    let rows = ["kind,id,ts,lat,lon,attrs", r#"car,"a,""b""",1970-01-01T00:00:00.000Z,-1.5,2,"{""note"":""=1""}""#, "ship,'=cmd(),1970-01-01T00:00:01.000Z,0,179,"];
+    let rows = [
+        "kind,id,ts,lat,lon,attrs",
+        r#"car,"a,""b""",1970-01-01T00:00:00.000Z,-1.5,2,"{""note"":""=1""}""#,
+        "ship,'=cmd(),1970-01-01T00:00:01.000Z,0,179,",
+    ];
     assert_eq!(csv.text.lines().collect::<Vec<_>>(), rows);
     assert_eq!(dev.api.get(&format!("/v1/events?cursor={}", csv.header("hexwake-next"))).events().len(), 3);
 
-    let properties = json!({ "kind": "car", "id": "a,\"b\"", "ts": "1970-01-01T00:00:00.000Z", "attrs": { "note": "=1" } });
+    let properties =
+        json!({ "kind": "car", "id": "a,\"b\"", "ts": "1970-01-01T00:00:00.000Z", "attrs": { "note": "=1" } });
     let feature = json!({ "type": "Feature", "geometry": { "type": "Point", "coordinates": [2.0, -1.5] }, "properties": properties });
     assert_eq!(dev.api.get("/v1/latest?kind=car&format=geojson").json()["features"], json!([feature]));
 
-    let line = |options: &str| dev.api.get(&format!("/v1/objects/ship/=cmd()/track?format=geojson&{options}")).json()["features"][0]["geometry"].clone();
+    let line = |options: &str| {
+        dev.api.get(&format!("/v1/objects/ship/=cmd()/track?format=geojson&{options}")).json()["features"][0]["geometry"].clone()
+    };
     assert_eq!(line("to=4&simplify=1"), json!({ "type": "LineString", "coordinates": [[179.0, 0.0], [179.9, 0.0]] }));
     assert_eq!(line("to=4&simplify=0.01")["coordinates"].as_array().unwrap().len(), 3);
-    assert_eq!(line("from=3"), json!({ "type": "MultiLineString", "coordinates": [[[179.9, 0.0], [180.0, 0.5]], [[-180.0, 0.5], [-179.9, 1.0]]] }));
+    assert_eq!(
+        line("from=3"),
+        json!({ "type": "MultiLineString", "coordinates": [[[179.9, 0.0], [180.0, 0.5]], [[-180.0, 0.5], [-179.9, 1.0]]] })
+    );
 
     let hexagon = dev.api.get("/v1/cells?res=3&kind=car&format=geojson").json()["features"][0].clone();
     assert_eq!(dev.api.post("/v1/events", json!({ "polygon": hexagon })).ids(), ["a,\"b\""]);
@@ -140,7 +163,11 @@ fn an_etag_changes_when_the_object_does() {
     for (path, second) in [("/v1/objects/car/1", 10), ("/v1/latest?id_prefix=1", 20)] {
         dev.api.write(&[event("car", "1", (0.0, 0.0), second)]);
         let tag = dev.api.get(path).header("etag").to_owned();
-        let again = || dev.api.request(Method::GET, path, |request| request.header("if-none-match", format!("\"x\", {tag}"))).status;
+        let again = || {
+            dev.api
+                .request(Method::GET, path, |request| request.header("if-none-match", format!("\"x\", {tag}")))
+                .status
+        };
         dev.api.write(&[event("car", "2", (0.0, 0.0), second + 1)]);
         assert_eq!(again(), 304);
         dev.api.write(&[event("car", "1", (0.0, 0.0), second + 1)]);
@@ -202,9 +229,18 @@ fn every_route_and_parameter_in_the_openapi_document_exists() {
     assert_eq!(paths.len(), 11);
     for (path, item) in paths.iter().filter(|(_, item)| item["get"].is_object()) {
         let path = path.replace("{kind}", "car").replace("{id}", "1");
-        assert_eq!(dev.api.get(&format!("{path}{}", if path.ends_with("cells") { "?res=1" } else { "" })).status, 200, "{path}");
+        assert_eq!(
+            dev.api.get(&format!("{path}{}", if path.ends_with("cells") { "?res=1" } else { "" })).status,
+            200,
+            "{path}"
+        );
         for parameter in item["get"]["parameters"].as_array().into_iter().flatten() {
-            assert!(!dev.api.get(&format!("{path}?{}=1", parameter["name"].as_str().unwrap())).text.contains("no parameter"));
+            assert!(
+                !dev.api
+                    .get(&format!("{path}?{}=1", parameter["name"].as_str().unwrap()))
+                    .text
+                    .contains("no parameter")
+            );
         }
     }
 }
@@ -222,7 +258,9 @@ fn a_read_stops_in_the_tablets_at_its_deadline_or_when_its_client_leaves() {
     dev.api.get("/v1/cells?res=15&timeout=1m").json();
     let before = cancelled();
     eventually("a read stopped by its client", || {
-        dev.api.request(Method::GET, "/v1/cells?res=15&timeout=1m", |request| request.timeout(std::time::Duration::from_millis(15)));
+        dev.api.request(Method::GET, "/v1/cells?res=15&timeout=1m", |request| {
+            request.timeout(std::time::Duration::from_millis(15))
+        });
         (cancelled() > before).then_some(())
     });
 }

@@ -42,16 +42,28 @@ fn the_h3_vectors_agree() {
     let (dev, mut lines) = (Dev::start(""), 0);
     for (file, resolution) in [("rand05centers", 5), ("rand09centers", 9), ("bc14r12centers", 12)] {
         let text = std::fs::read_to_string(sample(&format!("h3/{file}.txt"))).unwrap();
-        let vectors: Vec<_> = text.lines().map(|line| {
-            let [cell, lat, lon] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
-            (cell, lat.parse::<f64>().unwrap(), (lon.parse::<f64>().unwrap() + 180.0) % 360.0 - 180.0)
-        }).collect();
-        dev.api.write(&vectors.iter().zip(0..).map(|((cell, lat, lon), ts)| event(file, cell, (*lat, *lon), ts)).collect::<Vec<_>>());
+        let vectors: Vec<_> = text
+            .lines()
+            .map(|line| {
+                let [cell, lat, lon] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
+                (cell, lat.parse::<f64>().unwrap(), (lon.parse::<f64>().unwrap() + 180.0) % 360.0 - 180.0)
+            })
+            .collect();
+        dev.api.write(
+            &vectors
+                .iter()
+                .zip(0..)
+                .map(|((cell, lat, lon), ts)| event(file, cell, (*lat, *lon), ts))
+                .collect::<Vec<_>>(),
+        );
         lines += vectors.len();
 
         // Each vector has a second of its own, so each count names one point's cell.
         let cells = dev.api.get(&format!("/v1/cells?kind={file}&res={resolution}&step=1s&limit=100000")).json();
-        assert_eq!(cells["cells"].as_array().unwrap().iter().map(|cell| &cell["cell"]).collect::<Vec<_>>(), vectors.iter().map(|vector| vector.0).collect::<Vec<_>>());
+        assert_eq!(
+            cells["cells"].as_array().unwrap().iter().map(|cell| &cell["cell"]).collect::<Vec<_>>(),
+            vectors.iter().map(|vector| vector.0).collect::<Vec<_>>()
+        );
         for (cell, lat, lon) in vectors.iter().step_by(10) {
             for shape in [json!({ "cell": cell }), json!({ "lat": lat, "lon": lon, "radius": 1 })] {
                 let ids = dev.api.post(&format!("/v1/events?kind={file}"), shape).ids();
@@ -73,7 +85,10 @@ fn the_liverpool_buses_give_the_known_answers_before_and_after_a_kill() {
         let near = "/v1/events?kind=bus&lat=53.4076&lon=-2.9779&radius=1000";
         let ids = pipeline.api.get(near).ids();
         assert_eq!((ids.len(), std::collections::BTreeSet::from_iter(ids).len()), (513, 8));
-        assert_eq!(pipeline.api.get(&format!("{near}&from=2026-01-26T17:00:00Z&to=2026-01-26T18:00:00Z")).ids().len(), 210);
+        assert_eq!(
+            pipeline.api.get(&format!("{near}&from=2026-01-26T17:00:00Z&to=2026-01-26T18:00:00Z")).ids().len(),
+            210
+        );
         assert_eq!(pipeline.api.counts(), [1533, 0, 0]);
         assert!(stop != "terminate" || pipeline.ingest.terminate().success());
         pipeline.restart_ingest("");

@@ -151,7 +151,7 @@ pub fn read(mut input: Input, options: &Options, rows: &mut dyn Rows) -> Result<
         (_, []) => unclear("the file is empty"),
         (Some(InputFormat::Json), _) | (None, [b'{' | b'[', ..]) => json::read(&head, text, rows),
         (Some(InputFormat::Gpx), _) | (None, [b'<', ..]) => gpx::read(text, rows),
-        _ if head.contains(&0) => unclear(
+        _ if head.iter().filter(|byte| **byte == 0).count() * 20 > head.len() => unclear(
             "this is not text, or is UTF-16 without a byte-order mark: save it as UTF-8, or say --encoding utf-16le",
         ),
         _ => table::read(&head, text, options, rows),

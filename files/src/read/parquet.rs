@@ -1,6 +1,7 @@
 //! Parquet and GeoParquet.
 
 use std::fs::File;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use hexwake_model::decode::{Fields, Value};
@@ -16,7 +17,7 @@ use crate::{Result, unclear};
 pub fn read(file: File, progress: &AtomicU64, rows: &mut dyn Rows) -> Result<()> {
     rows.start("Parquet".into(), "row", false);
     let size = file.metadata()?.len();
-    let reader = SerializedFileReader::new(file)?;
+    let reader = guarded(|| SerializedFileReader::new(file))??;
     let metadata = reader.metadata().file_metadata();
     // The row reader would panic on these.
     if let Some(column) =
@@ -33,7 +34,9 @@ pub fn read(file: File, progress: &AtomicU64, rows: &mut dyn Rows) -> Result<()>
     let geo: serde_json::Value = geo.and_then(|geo| serde_json::from_str(geo).ok()).unwrap_or_default();
     let geometry = geo["primary_column"].as_str().unwrap_or("geometry");
 
-    for (row, number) in reader.get_row_iter(None)?.zip(1..) {
+    let mut records = guarded(|| reader.get_row_iter(None))??;
+    for number in 1.. {
+        let Some(row) = guarded(|| records.next())? else { break };
         let (row, mut fields, mut point) = (row?, Fields::default(), None);
         for ((name, field), column) in row.get_column_iter().zip(metadata.schema().get_fields()) {
             match field {
@@ -55,6 +58,11 @@ pub fn read(file: File, progress: &AtomicU64, rows: &mut dyn Rows) -> Result<()>
         rows.row(number, Ok(fields))?;
     }
     Ok(())
+}
+
+/// The library panics on some damaged files.
+fn guarded<T>(read: impl FnOnce() -> T) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(read)).or_else(|_| unclear("the Parquet file is damaged"))
 }
 
 fn well_known_point(bytes: &[u8]) -> Option<(f64, f64)> {

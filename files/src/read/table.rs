@@ -147,7 +147,7 @@ pub fn read(head: &[u8], text: impl Read, options: &Options, rows: &mut dyn Rows
     // With a last line end, every record ends in one, which is what its line is counted back from.
     let ending = [line_end];
     let mut reader = dialect.reader(Bounded(text.chain(&ending[..]), &taken));
-    let (mut record, mut records) = (ByteRecord::new(), 0);
+    let (mut record, mut records, mut next_line) = (ByteRecord::new(), 0, 1);
     let mut table = (!options.columns.is_empty())
         .then(|| Table::new(&options.columns.iter().map(String::as_str).collect::<Vec<_>>()))
         .transpose()?;
@@ -155,7 +155,9 @@ pub fn read(head: &[u8], text: impl Read, options: &Options, rows: &mut dyn Rows
         taken.set(0);
         records += 1;
         let inner_lines = record.as_slice().iter().filter(|byte| **byte == b'\n').count() as u64;
-        let line = if line_end == b'\n' { (reader.position().line() - 1 - inner_lines).max(1) } else { records };
+        let line =
+            if line_end == b'\n' { (reader.position().line() - 1 - inner_lines).max(next_line) } else { records };
+        next_line = reader.position().line();
         match (&mut table, dialect.cells(&record)) {
             (None, _) if records <= header_index as u64 => {}
             (_, None) => return not_utf8(line),

@@ -162,7 +162,7 @@ fn feed() -> Vec<u8> {
         &[&[0x0d], &35.5_f32.to_le_bytes(), &[0x15], &139.25_f32.to_le_bytes(), &[0x2d], &8.1_f32.to_le_bytes()],
     );
     let vehicle = nested(4, &[&nested(1, &[&nested(5, &[b"14"])]), &position, &nested(8, &[&nested(1, &[b"7"])])]);
-    let header = nested(1, &[&nested(1, &[b"2.0"]), &[0x18, 0xd4, 0x97, 0xfd, 0xf3, 0x05]]);
+    let header = nested(1, &[&nested(1, &[b"2.0"]), &[0x18, 0xd4, 0x9f, 0xfd, 0xf3, 0x05]]);
     [header, nested(2, &[&nested(1, &[b"e1"]), &vehicle]), nested(2, &[&nested(1, &[b"e2"]), &nested(4, &[])])].concat()
 }
 

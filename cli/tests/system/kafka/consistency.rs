@@ -21,7 +21,11 @@ fn a_strong_read_never_misses_an_acknowledged_record() {
         let place = (f64::from(round) / 100.0, 0.0);
         produce(&producer, "positions", round % 3, event("car", &format!("team/{round}"), place, round));
         let found = match round % 4 {
-            0 => api.get(&format!("/v1/objects/car/team%2F{round}")).json()["id"].as_str().into_iter().map(String::from).collect(),
+            0 => api.get(&format!("/v1/objects/car/team%2F{round}")).json()["id"]
+                .as_str()
+                .into_iter()
+                .map(String::from)
+                .collect(),
             1 => api.get(&format!("/v1/objects/car/team%2F{round}/track")).ids(),
             2 => api.get(&format!("/v1/latest?id_prefix=team/&from={round}&consistency=strong")).ids(),
             _ => api.get(&format!("/v1/events?lat={}&lon=0&radius=9&consistency=strong", place.0)).ids(),
@@ -62,8 +66,12 @@ fn strong_reads_see_committed_transactions_and_never_aborted_ones() {
     let acknowledged = Instant::now();
     api.get("/v1/objects/bus/1?timeout=1s").problem(503, "open transaction");
     let (behind_ms, stale) = (acknowledged.elapsed().as_millis() as u64, api.get("/v1/events?kind=bus"));
-    assert!(stale.ids().is_empty() && stale.json()["meta"]["lag_ms"].as_u64().unwrap() + 1 >= behind_ms, "{}", stale.text);
-    assert!(api.metric("hexwake_query_requests_total", "503") == 1.0);
+    assert!(
+        stale.ids().is_empty() && stale.json()["meta"]["lag_ms"].as_u64().unwrap() + 1 >= behind_ms,
+        "{}",
+        stale.text
+    );
+    assert_eq!(api.metric("hexwake_query_requests_total", r#"{id}",status="503"#), 1.0);
     producer.abort_transaction(WAIT).unwrap();
     assert_eq!(api.get("/v1/events?kind=bus,aborted&consistency=strong").events()[0]["kind"], "bus");
     assert_eq!(api.counts(), [1001, 0, 0]);
@@ -84,7 +92,12 @@ fn the_lag_is_true_when_idle_when_behind_and_without_a_broker() {
     pipeline.ingest.signal("STOP");
     let producer = plain_producer(&broker.address, &[]);
     for record in 0..100 {
-        produce(&producer, "positions", 0, json!((0..5000).map(|id| event("bulk", &id.to_string(), (0.0, 0.0), record)).collect::<Vec<_>>()));
+        produce(
+            &producer,
+            "positions",
+            0,
+            json!((0..5000).map(|id| event("bulk", &id.to_string(), (0.0, 0.0), record)).collect::<Vec<_>>()),
+        );
     }
     produce(&producer, "positions", 0, event("bus", "1", (0.0, 0.0), 1));
     let (acknowledged, mut stale_answers) = (Instant::now(), 0);

@@ -34,7 +34,11 @@ fn each_record_is_applied_exactly_once_through_kills() {
     });
     pipeline.api.wait_until_ready();
     assert_eq!(pipeline.api.counts(), [20 * RECORDS, RECORDS, RECORDS]);
-    for count in ["/v1/cells?res=0", "/v1/cells?res=0&id_prefix=1"].map(|path| pipeline.api.get(path).json()["cells"][0]["count"].clone()).iter().zip([20, 11]) {
+    for count in ["/v1/cells?res=0", "/v1/cells?res=0&id_prefix=1"]
+        .map(|path| pipeline.api.get(path).json()["cells"][0]["count"].clone())
+        .iter()
+        .zip([20, 11])
+    {
         assert_eq!(*count.0, count.1 * RECORDS);
     }
 
@@ -42,7 +46,10 @@ fn each_record_is_applied_exactly_once_through_kills() {
     pipeline.api.get("/v1/events").problem(503, "tablets [0, 1, 2, 3] are missing");
     pipeline.api.get("/readyz").problem(503, "does not answer");
     let partial = pipeline.api.get("/v1/events?allow_partial=true").json();
-    assert_eq!(json!([partial["events"], partial["meta"]["partial"], partial["meta"]["missing_tablets"]]), json!([[], true, [0, 1, 2, 3]]));
+    assert_eq!(
+        json!([partial["events"], partial["meta"]["partial"], partial["meta"]["missing_tablets"]]),
+        json!([[], true, [0, 1, 2, 3]])
+    );
     assert_eq!(pipeline.api.get("/healthz").status, 200);
     assert!(pipeline.query.terminate().success());
 }

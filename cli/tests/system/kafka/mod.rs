@@ -30,8 +30,21 @@ impl Broker {
     fn start_on(port: u16, options: &[&str]) -> Self {
         let (dir, mut command) = (tempfile::tempdir().unwrap(), Command::new(in_repository("scripts/kafka")));
         command.args(["--port", &port.to_string(), "--dir"]).arg(dir.path()).args(options);
-        let broker = Self { address: format!("127.0.0.1:{port}"), port, process: Process::start(&mut command), command, _dir: dir };
-        eventually("a broker", || broker.admin().inner().fetch_metadata(None, Duration::from_secs(1)).ok().filter(|cluster| !cluster.brokers().is_empty()));
+        let broker = Self {
+            address: format!("127.0.0.1:{port}"),
+            port,
+            process: Process::start(&mut command),
+            command,
+            _dir: dir,
+        };
+        eventually("a broker", || {
+            broker
+                .admin()
+                .inner()
+                .fetch_metadata(None, Duration::from_secs(1))
+                .ok()
+                .filter(|cluster| !cluster.brokers().is_empty())
+        });
         broker
     }
 
@@ -64,12 +77,17 @@ impl Pipeline {
     fn start_at(brokers: &str, common: &str, ingest_options: &str) -> Self {
         let (dir, grpc) = (tempfile::tempdir().unwrap(), free_ports());
         let (common, metrics, http) = (format!("--brokers {brokers} {common}"), grpc + 1, grpc + 2);
-        let ingest_words = format!("ingest {common} --data {} --listen 127.0.0.1:{grpc} --metrics 127.0.0.1:{metrics}", dir.path().display());
+        let ingest_words = format!(
+            "ingest {common} --data {} --listen 127.0.0.1:{grpc} --metrics 127.0.0.1:{metrics}",
+            dir.path().display()
+        );
         let pipeline = Self {
             api: Api::new(http),
             metrics: Api::new(metrics),
             ingest: Process::start(&mut hexwake(&format!("{ingest_words} {ingest_options}"))),
-            query: Process::start(&mut hexwake(&format!("query {common} --ingest 127.0.0.1:{grpc} --listen 127.0.0.1:{http}"))),
+            query: Process::start(&mut hexwake(&format!(
+                "query {common} --ingest 127.0.0.1:{grpc} --listen 127.0.0.1:{http}"
+            ))),
             ingest_words,
             _dir: dir,
         };

@@ -1,0 +1,19 @@
+//! Any record gives refusals, or events that come back the same from both plain spellings.
+#![no_main]
+
+use hexwake_model::decode::{Decoder, Format, RecordContext, protobuf};
+use hexwake_model::render::Style;
+
+libfuzzer_sys::fuzz_target!(|record: &[u8]| {
+    for format in [Format::default(), Format::GtfsRealtime { kind: "bus".into() }] {
+        Decoder::new(format).record(record, RecordContext::default(), |event| {
+            let Ok(event) = event else { return };
+            let (mut line, mut batch) = (Vec::new(), Vec::new());
+            Style::default().write_line(event, &mut line);
+            protobuf::append(event, &mut batch);
+            for spelling in [line, batch] {
+                Decoder::default().record(&spelling, RecordContext::default(), |again| assert_eq!(again, Ok(event)));
+            }
+        });
+    }
+});
