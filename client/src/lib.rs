@@ -7,7 +7,6 @@ use hexwake_model::time::TimeFormat;
 use hexwake_model::{Event, Point};
 use reqwest::{RequestBuilder, Url};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -39,8 +38,8 @@ impl Error {
 pub struct Status {
     pub events: u64,
     pub repeats: u64,
-    pub rejected: u64,
-    pub lag_ms: u64,
+    pub topic: String,
+    pub topics: Vec<String>,
 }
 
 /// One page of a read, in whichever format was asked for.
@@ -131,10 +130,6 @@ impl Client {
         })
     }
 
-    async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
-        parse(&self.send(request).await?.body)
-    }
-
     /// `parameters` is a JSON object.
     pub async fn read(&self, route: &[&str], parameters: &Value) -> Result<Page> {
         self.send(self.http.post(self.route(route)).json(parameters)).await
@@ -164,18 +159,15 @@ impl Client {
         self.read(&["events"], &nothing).await.map(drop)
     }
 
-    /// Returns the write's token.
-    pub async fn write(&self, json_lines: Vec<u8>) -> Result<String> {
-        #[derive(Deserialize)]
-        struct Receipt {
-            token: String,
-        }
-        let request =
-            self.http.post(self.route(&["write"])).header("content-type", "application/x-ndjson").body(json_lines);
-        Ok(self.json::<Receipt>(request).await?.token)
+    pub async fn write(&self, json_lines: Vec<u8>) -> Result<()> {
+        self.send(
+            self.http.post(self.route(&["write"])).header("content-type", "application/x-ndjson").body(json_lines),
+        )
+        .await
+        .map(drop)
     }
 
     pub async fn status(&self) -> Result<Status> {
-        self.json(self.http.get(self.route(&["status"]))).await
+        parse(&self.send(self.http.get(self.route(&["status"]))).await?.body)
     }
 }

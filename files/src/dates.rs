@@ -51,6 +51,12 @@ pub fn detect(samples: &[String], plain: TimeFormat) -> Result<TimeFormat> {
             let mend = "if it is Unix seconds, say --time-format %s; if it is a spreadsheet's day number, save the column as dates";
             return unclear(format!("the time {example} would be before 1973: {mend}"));
         }
+        let short_years = by(vec!["%y%m%d%H%M%S".into()]);
+        if samples.iter().all(|sample| sample.len() == 12 && short_years.parse(sample).is_ok()) {
+            return unclear(format!(
+                "the time {example} would be Unix milliseconds of the last century: if it is a date, say --time-format %y%m%d%H%M%S"
+            ));
+        }
         if samples.iter().all(|sample| crate::cells::lost_digits(sample)) {
             return unclear(format!(
                 "the time {example} has lost digits, as in a spreadsheet: save the column as whole numbers"
@@ -79,9 +85,13 @@ pub fn detect(samples: &[String], plain: TimeFormat) -> Result<TimeFormat> {
         ));
     }
     readings.retain(|(_, _, times)| count(times) == most);
-    let (_, format, times) = &readings[0];
-    for (_, other, other_times) in &readings[1..] {
-        if let Some((sample, _)) = samples.iter().zip(times.iter().zip(other_times)).find(|(_, (a, b))| a != b) {
+    let (date, format, times) = &readings[0];
+    for (other_date, other, other_times) in &readings[1..] {
+        // Samples such as 01/01/2018 agree by chance, and the rows after them would not.
+        let rivals = [date, other_date].iter().all(|date| date.contains("%m") && !date.starts_with("%Y"));
+        if let Some((sample, _)) =
+            samples.iter().zip(times.iter().zip(other_times)).find(|(_, (a, b))| a != b || (rivals && a.is_some()))
+        {
             let (one, another) = (pattern_for(format, sample), pattern_for(other, sample));
             return unclear(format!(
                 "the date in {} can be read two ways: choose --time-format '{one}' or --time-format '{another}'",

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
+use std::time::Duration;
 
 use hexwake_model::decode::{Decoder, Fields, Format, Horizon, RecordContext};
+use hexwake_model::time::now_ms;
 use hexwake_model::{Cause, EventRef, Invalid};
 
 use crate::read::{self, Input, InputFormat, Rows};
@@ -29,7 +31,8 @@ pub struct Options {
     pub time: Option<String>,
     pub time_format: Option<String>,
     pub timezone: Option<String>,
-    pub horizon: Option<Horizon>,
+    /// `None` admits any time.
+    pub max_future: Option<Duration>,
 }
 
 #[derive(Debug, Default)]
@@ -101,7 +104,8 @@ impl Rows for Importer<'_> {
                 }
             }
             (Ok(row), Some((reading, decoder))) => {
-                let (horizon, take) = (self.options.horizon, &mut self.take);
+                let horizon = self.options.max_future.map(|max_future| Horizon { now_ms: now_ms(), max_future });
+                let take = &mut self.take;
                 let taken = decoder.fields(reading.prepare(row), RecordContext::default(), |event| {
                     event.and_then(|event| horizon.map_or(Ok(event), |horizon| horizon.admit(event))).map(take)
                 });

@@ -80,7 +80,10 @@ impl Reading {
         let sample = Sample { rows, columns };
         let columns = &sample.columns;
         // In Hexwake's own plain form, no other column competes with these.
-        let own = ["kind", "id", "lat", "lon", "ts"].iter().all(|name| columns.iter().any(|column| column == name));
+        let has = |names: &[&str]| names.iter().all(|name| columns.iter().any(|column| column == name));
+        let own = has(&["kind", "id", "lat", "lon", "ts"]);
+        // A geometry is read as `lat` and `lon`, and a file often keeps the columns that it was made from.
+        let exact = |option: &Option<String>, name: &str| option.clone().or(has(&["lat", "lon"]).then(|| name.into()));
         let given = |option: &'_ Option<String>, name: &'static str| option.clone().or(own.then(|| name.into()));
 
         let mut points = sample.column_where(|text| cells::well_known_point(text).is_some());
@@ -90,8 +93,8 @@ impl Reading {
         let (lat, lon) = match &point {
             Some(_) => ("lat".into(), "lon".into()),
             None => (
-                LAT.require(columns, given(&options.lat, "lat").as_deref())?,
-                LON.require(columns, given(&options.lon, "lon").as_deref())?,
+                LAT.require(columns, exact(&options.lat, "lat").as_deref())?,
+                LON.require(columns, exact(&options.lon, "lon").as_deref())?,
             ),
         };
         let (time, date) = time_columns(&sample, given(&options.time, "ts"))?;
@@ -119,7 +122,10 @@ impl Reading {
             || format!("columns {} and {}", quoted(&lat), quoted(&lon)),
             |column| format!("column {}", quoted(column)),
         );
-        let attrs = if others.is_empty() { "no other columns".into() } else { list(&others) };
+        let others =
+            [others, rows.iter().any(|row| row.get("attrs").is_some()).then(|| "attrs".into()).into_iter().collect()]
+                .concat();
+        let attrs = if others.is_empty() { "none".into() } else { list(&others) };
         Ok(Self {
             summary: vec![
                 ("kind", kind_summary),
@@ -163,13 +169,17 @@ impl Reading {
             {
                 *value = Value::Text(digits.into());
             }
+            let is_time = matches!(&self.mapping.time, TimeSource::Path(time) if time == name);
+            if let Some(text) = value.scalar().filter(|_| is_time || is(&self.mapping.lat) || is(&self.mapping.lon)) {
+                *value = Value::Text(text);
+            }
             let Value::Text(text) = value else { return true };
             if self.untyped && text.is_empty() {
                 return false;
             }
             if is(&self.mapping.lat) || is(&self.mapping.lon) {
                 *text = cells::degrees(text, if is(&self.mapping.lat) { ['N', 'S'] } else { ['E', 'W'] }).into();
-            } else if matches!(&self.mapping.time, TimeSource::Path(time) if time == name) {
+            } else if is_time {
                 *text = spell_time(date.as_deref(), text).into();
             } else if name == "attrs" && text.starts_with('{') && serde_json::from_str::<&RawValue>(text).is_ok() {
                 *value = Value::Json(std::mem::take(text));
@@ -252,6 +262,7 @@ fn id_source(
             given.split(',').map(|part| ID.require(&sample.columns, Some(part))).collect::<Result<_>>()?
         }
         given => match ID.choose(&sample.columns, given.as_deref())? {
+            Some(column) if given.is_none() => vec![unless_row_number(sample, column)?],
             Some(column) => vec![column],
             None => {
                 let mend = "name it with --id COLUMN or, if the file is all one object, give its id with --id-value ID";
@@ -269,4 +280,20 @@ fn id_source(
         if counts_up { " (it counts up: if it numbers the rows, choose the object's column with --id)" } else { "" };
     let summary = format!("column {}{warning}", list(&paths));
     Ok((IdSource::Joined { paths: paths.clone(), separator: "/".into() }, paths, summary))
+}
+
+/// A column with a general name and no value twice may number the rows, if another could be the id and repeats.
+fn unless_row_number(sample: &Sample<'_>, column: String) -> Result<String> {
+    let repeats = |column: &str| {
+        let values = sample.values(column);
+        values.iter().collect::<std::collections::HashSet<_>>().len() < values.len()
+    };
+    let suspect = matches!(plain(&column).as_str(), "id" | "objectid") && !repeats(&column);
+    match sample.columns.iter().find(|other| suspect && ID.fits(other, None) && repeats(other)) {
+        Some(other) => unclear(format!(
+            "the id could be in any of the columns {}: choose with --id COLUMN",
+            list(&[column, other.clone()])
+        )),
+        None => Ok(column),
+    }
 }

@@ -86,6 +86,13 @@ fn tables_as_people_save_them_give_the_same_events() {
     zipped.write_all(CLEAN.as_bytes()).unwrap();
     assert_clean(zipped.finish().unwrap(), &bus());
 
+    let (events, report) = read(
+        "id time speed lat lon alt\na 1528880700  53.4 -2.9 12\na 1528880701 53.4 -2.9 12\n\na 1528880702 1 2 3 4",
+        &bus(),
+    )
+    .unwrap();
+    assert!(events.contains(r#""lat":53.4,"lon":-2.9,"ts":"2018-06-13T09:05:00.000Z","attrs":{"alt":12}"#), "{events}");
+    assert_eq!((report.events, &report.skipped[&Cause::Syntax].first_places[..]), (2, &[3][..]));
     let spaced = "id   time  lat lon\n 1 1528880700  53.5 -2.25\n";
     assert!(
         read(spaced, &bus()).unwrap().0.contains(r#""id":"1","lat":53.5,"lon":-2.25,"ts":"2018-06-13T09:05:00.000Z""#)
@@ -129,6 +136,9 @@ fn what_is_unclear_names_the_option_that_settles_it() {
             "--time-format",
             Some(Options { time_format: some("%j %Y %H%M%S"), timezone: some("Europe/London"), ..bus() }),
         ),
+        (with_times("01/01/2018 09:05", "01/01/2018 21:00").into(), "two ways", None),
+        (with_times("240615134501", "240615134502").into(), "%y%m%d%H%M%S", None),
+        ("OBJECTID,track_id,time,lat,lon\n1,a,1528880700,1,1\n5,a,1528880701,1,1".into(), "--id COLUMN", None),
         (with_times("43264.378", "43252.875").into(), "day number", None),
         (with_times("1.52888E+12", "1.52789E+12").into(), "lost digits", None),
         (with_times("09:05:00", "21:00:30").into(), "without dates", None),
@@ -190,11 +200,16 @@ fn json_in_its_many_shapes_and_gpx_give_the_same_events() {
         format!("\u{feff}[\n{a},\n{b}\n]\n"),
         format!("{}\n{}", a.replace(',', ",\n"), b.replace(',', ",\n")),
         format!("{{\"count\":2,\"data\":[{a},{b}],\"next\":null}}"),
+        format!("[{a},{b}]")
+            .replace("\"recordedAt\":\"2018-06-13T", "\"date\":\"2018-06-13\",\"time\":\"")
+            .replace("\"recordedAt\":\"2018-06-01 ", "\"date\":\"2018-06-01\",\"time\":\""),
         FEATURES.into(),
         FEATURES.replace('\n', ""),
     ] {
         assert_clean(file, &bus());
     }
+    let (events, _) = read(FEATURES.replace("\"t\":", "\"LAT\":0,\"LON\":0,\"t\":"), &bus()).unwrap();
+    assert!(events.contains(r#""lat":53.5,"lon":-2.25"#), "{events}");
     assert_clean(GPX, &Options { id_value: Some("007".into()), ..bus() });
 
     let (events, report) = read(format!("{{\"cut\":\n{a}\n5\n{b}\n"), &bus()).unwrap();

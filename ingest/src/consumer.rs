@@ -200,9 +200,10 @@ impl Consumer {
             }
             progress.note_lost((start - next) as u64);
             next = start;
-        } else if next > end {
+        } else if next > end || partitions.len() > partition.index as usize {
+            // An offset that was out of range and has not expired was cut off, even if the log has grown since.
             let detail = format!(
-                "{place} ends at offset {end}, but the store has read it to {next}, so Kafka has lost records. \
+                "{place} was cut back to before offset {next}, where the store had come, so Kafka has lost records. \
                  Make the topic anew, then restart once with --skip-missing"
             );
             return Err(Fault { cause: "truncated", detail });

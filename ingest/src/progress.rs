@@ -70,8 +70,10 @@ struct State {
     /// The probes that some tablet has yet to reach, oldest first.
     probes: VecDeque<(Instant, Offsets)>,
     ends: Option<Offsets>,
-    /// For a store that was never complete: the start, or the time of the oldest record if that is earlier.
-    oldest_known_ms: i64,
+    /// Stands in for a store that was never complete.
+    oldest_record_ms: Option<i64>,
+    /// The only logs that an inherited moment speaks for.
+    logs_at_start: Vec<u64>,
     trouble: Option<String>,
     fault: Option<Fault>,
     lost_records: u64,
@@ -121,7 +123,12 @@ impl Progress {
             tablets: writers.iter().map(tablet).collect(),
             probes: VecDeque::new(),
             ends: None,
-            oldest_known_ms: now_ms(),
+            oldest_record_ms: None,
+            logs_at_start: writers
+                .iter()
+                .flat_map(|writer| writer.applied().iter())
+                .map(|(partition, _)| partition.log)
+                .collect(),
             trouble: Some("Kafka has not answered yet".into()),
             fault: None,
             lost_records: 0,
@@ -139,6 +146,9 @@ impl Progress {
         self.change(|state| {
             if state.probes.len() >= MAX_PROBES {
                 state.probes = state.probes.drain(..).step_by(2).collect();
+            }
+            if state.ends.is_none() && ends.iter().any(|(partition, _)| !state.logs_at_start.contains(&partition.log)) {
+                state.tablets.iter_mut().for_each(|tablet| tablet.inherited_ms = None);
             }
             state.probes.push_back((sent, ends.clone()));
             (state.ends, state.trouble) = (Some(ends), None);
@@ -159,7 +169,7 @@ impl Progress {
 
     pub fn note_record_time(&self, ts_ms: i64) {
         let mut state = self.state.lock();
-        state.oldest_known_ms = state.oldest_known_ms.min(ts_ms);
+        state.oldest_record_ms = Some(state.oldest_record_ms.unwrap_or_else(now_ms).min(ts_ms));
     }
 
     pub fn note_lost(&self, records: u64) {
@@ -214,10 +224,9 @@ impl Progress {
         self.state.lock().slowest(|tablet| &tablet.durable, partition)
     }
 
-    /// The logs that any tablet has offsets in.
+    /// The logs that any tablet had offsets in when it was opened.
     pub fn known_logs(&self) -> Vec<u64> {
-        let state = self.state.lock();
-        state.tablets.iter().flat_map(|tablet| tablet.applied.iter()).map(|(partition, _)| partition.log).collect()
+        self.state.lock().logs_at_start.clone()
     }
 
     pub fn complete_at_ms(&self, shard: u32) -> Option<i64> {
@@ -225,9 +234,10 @@ impl Progress {
         tablet.complete_at.map(|at| now_ms() - at.elapsed().as_millis() as i64).or(tablet.inherited_ms)
     }
 
-    /// The tablet holds all that Kafka had acknowledged this long ago.
+    /// The tablet holds all that Kafka had acknowledged this long ago. With nothing to go by, that is 1970.
     pub fn lag_ms(&self, shard: u32) -> u64 {
-        let complete_at_ms = self.complete_at_ms(shard).unwrap_or_else(|| self.state.lock().oldest_known_ms);
+        let complete_at_ms =
+            self.complete_at_ms(shard).unwrap_or_else(|| self.state.lock().oldest_record_ms.unwrap_or(0));
         (now_ms() - complete_at_ms).max(0) as u64
     }
 

@@ -4,15 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crossbeam_channel::Sender;
-use hexwake_model::{Cause, EventRef, Invalid, Layout, Offsets, Partition, object_hash, quoted};
+use hexwake_model::{EventRef, Invalid, Layout, Offsets, Partition, admit_kind, object_hash};
 use hexwake_store::{Batch, Tablet};
 
 use crate::worker::Work;
 
 /// The tablet that counts invalid events, which have no object to hash.
 pub const REJECTIONS_SHARD: u32 = 0;
-/// A read without a kind looks at every kind, and an id mistaken for one would make millions.
-const MAX_KINDS: usize = 1024;
 const FULL_BYTES: usize = 512 << 10;
 
 pub struct Router {
@@ -35,16 +33,7 @@ impl Router {
     }
 
     pub fn add(&mut self, event: EventRef<'_>, partition: Partition, offset: i64) -> Result<(), Invalid> {
-        if !self.kinds.contains(event.kind) {
-            if self.kinds.len() >= MAX_KINDS {
-                let detail = format!(
-                    "kind {} is one more than the {MAX_KINDS} that a store can have: use fewer",
-                    quoted(event.kind)
-                );
-                return Err(Cause::Kind.because(detail));
-            }
-            self.kinds.insert(event.kind.into());
-        }
+        admit_kind(&mut self.kinds, event.kind)?;
         let hash = object_hash(event.kind, event.id);
         self.change(self.layout.shard_of(hash), |batch| batch.push(event, hash, partition, offset));
         Ok(())

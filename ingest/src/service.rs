@@ -1,5 +1,6 @@
 //! The gRPC service in front of the tablets.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -176,6 +177,7 @@ impl Tablets for Service {
             layout: Some(self.tablets[0].layout()),
             tablets: self.tablets.iter().map(status).collect(),
             topics: self.config.topics.iter().map(|topic| topic.name.clone()).collect(),
+            kinds: BTreeSet::from_iter(self.tablets.iter().flat_map(|tablet| tablet.kinds())).into_iter().collect(),
             problem: self.progress.problem(),
             lost_records: self.progress.lost_records(),
             rejections: self.rejections.recent(),

@@ -1,12 +1,15 @@
 //! An event, what makes its names valid, and the total order of events.
 
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128};
 
 use crate::wire::{Event, EventKey};
 use crate::{Cause, Invalid, Point, quoted};
 
+/// A read without a kind looks at every kind, and an id mistaken for one would make millions.
+const MAX_KINDS: usize = 1024;
 const MAX_KIND_LETTERS: usize = 64;
 const MAX_ID_BYTES: usize = 256;
 
@@ -126,6 +129,19 @@ pub fn check_kind(kind: &str) -> Result<(), Invalid> {
         "kind {} is not valid: use 1 to {MAX_KIND_LETTERS} letters, digits, `_`, `-` or `.`",
         quoted(kind)
     )))
+}
+
+/// Adds a kind to those of a store, unless that would make too many.
+pub fn admit_kind(kinds: &mut BTreeSet<String>, kind: &str) -> Result<(), Invalid> {
+    if !kinds.contains(kind) {
+        if kinds.len() >= MAX_KINDS {
+            let detail =
+                format!("kind {} is one more than the {MAX_KINDS} that a store can have: use fewer", quoted(kind));
+            return Err(Cause::Kind.because(detail));
+        }
+        kinds.insert(kind.into());
+    }
+    Ok(())
 }
 
 pub fn check_id(id: &str) -> Result<(), Invalid> {

@@ -9,7 +9,7 @@ mod offsets;
 pub mod render;
 pub mod time;
 
-pub use event::{EventRef, SortKey, check_id, check_kind, object_hash};
+pub use event::{EventRef, SortKey, admit_kind, check_id, check_kind, object_hash};
 pub use geo::Point;
 pub use invalid::{Cause, Invalid, printable, quoted};
 pub use offsets::{Offsets, Partition};

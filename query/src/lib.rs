@@ -1,6 +1,7 @@
 //! The query process: the HTTP API. It holds no data; it plans each read, scatters it to the tablets
 //! and merges what they answer.
 
+mod admission;
 mod body;
 mod cursor;
 mod line;
@@ -59,7 +60,7 @@ struct App {
     tablets: tablets::Tablets,
     publisher: write::Publisher,
     bodies: body::Bodies,
-    admission: reads::Admission,
+    admission: admission::Admission,
 }
 
 /// Serves the API, and `extra` routes beside it, until `shutdown`. It waits for neither ingest nor Kafka.
@@ -74,7 +75,7 @@ pub async fn serve(
         tablets: tablets::Tablets::new(&config.ingest)?,
         publisher: write::Publisher::new(&config)?,
         bodies: body::Bodies::default(),
-        admission: reads::Admission::default(),
+        admission: admission::Admission::default(),
         config,
     });
     let mut router = Router::new()

@@ -8,8 +8,7 @@ use axum::extract::{RawPathParams, Request, State};
 use axum::response::Response;
 use hexwake_model::wire::tablet_reply::Outcome;
 use hexwake_model::wire::{Answer, TabletReply};
-use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use crate::merge::merge;
 use crate::params::{Params, Route};
@@ -17,36 +16,6 @@ use crate::plan::Plan;
 use crate::problem::{Problem, Result};
 use crate::respond::{Meta, respond};
 use crate::{App, compute, metrics};
-
-const MAX_READS: usize = 2048;
-/// A running read takes one share, and one more for each this many rows that it may return.
-const ROWS_PER_SHARE: u32 = 5000;
-const SHARES: usize = 128;
-
-/// Bounds how many reads wait, and the memory of those that run.
-pub struct Admission {
-    waiting: Semaphore,
-    running: Semaphore,
-}
-
-impl Default for Admission {
-    fn default() -> Self {
-        Self { waiting: Semaphore::new(MAX_READS), running: Semaphore::new(SHARES) }
-    }
-}
-
-impl Admission {
-    async fn admit(&self, plan: &Plan, deadline: Instant) -> Result<SemaphorePermit<'_>> {
-        let _waiting = self
-            .waiting
-            .try_acquire()
-            .map_err(|_| Problem::unavailable(format!("{MAX_READS} reads are waiting already: try again shortly")))?;
-        let admitted = timeout_at(deadline, self.running.acquire_many(1 + plan.limit / ROWS_PER_SHARE)).await;
-        Ok(admitted
-            .map_err(|_| Problem::unavailable("the time ran out behind other reads: try again shortly"))?
-            .expect("never closed"))
-    }
-}
 
 pub async fn read(
     route: Route,
@@ -73,7 +42,7 @@ pub async fn read(
         counter!(metrics::SCANNED, "route" => route.path()).increment(meta.scanned);
         counter!(metrics::RETURNED, "route" => route.path()).increment(page.rows.len() as u64);
         meta.elapsed_ms = started.elapsed().as_micros() as f64 / 1e3;
-        respond(&plan, page, &meta, &head)
+        respond(&plan, page, &meta, &head, &app.admission)
     })
 }
 

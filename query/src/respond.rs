@@ -14,6 +14,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 use xxhash_rust::xxh3::Xxh3Default;
 
+use crate::admission::Admission;
 use crate::line;
 use crate::merge::{Page, Rows};
 use crate::params::Route;
@@ -67,7 +68,7 @@ struct FeatureCollection<'a, P> {
     meta: &'a Meta,
 }
 
-pub fn respond(plan: &Plan, mut page: Page, meta: &Meta, request: &Parts) -> Result<Response> {
+pub fn respond(plan: &Plan, mut page: Page, meta: &Meta, request: &Parts, admission: &Admission) -> Result<Response> {
     // A CSV or a single event has no room for these in its body.
     let mut headers = HeaderMap::new();
     let text = |text: String| HeaderValue::try_from(text).expect("ASCII");
@@ -109,7 +110,7 @@ pub fn respond(plan: &Plan, mut page: Page, meta: &Meta, request: &Parts) -> Res
         Format::GeoJson => "application/geo+json",
         Format::Csv => "text/csv; charset=utf-8",
     };
-    Ok((headers, [(header::CONTENT_TYPE, content_type)], body).into_response())
+    Ok((headers, [(header::CONTENT_TYPE, content_type)], admission.send(body)?).into_response())
 }
 
 fn etag(plan: &Plan, events: &[Event], more: bool, meta: &Meta) -> String {

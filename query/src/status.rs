@@ -35,6 +35,7 @@ pub struct Status {
     topic: String,
     /// What ingest reads.
     topics: Vec<String>,
+    kinds: Vec<String>,
     resolution: u32,
     tablets: Vec<Tablet>,
 }
@@ -97,6 +98,7 @@ pub async fn status(State(app): State<Arc<App>>) -> Result<Json<Status>> {
         brokers: app.config.kafka.brokers.clone(),
         topic: app.config.topic.clone(),
         topics: reply.topics,
+        kinds: reply.kinds,
         resolution: reply.layout.unwrap_or_default().resolution,
         tablets: reply.tablets.into_iter().map(tablet).collect(),
     }))

@@ -1,5 +1,6 @@
 //! `POST /v1/write`: checks every event, then produces them all to Kafka.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use hexwake_model::decode::{Decoder, Horizon, RecordContext};
 use hexwake_model::render::Style;
 use hexwake_model::time::now_ms;
 use hexwake_model::wire::{ReadRequest, Token};
-use hexwake_model::{Offsets, Partition};
+use hexwake_model::{Offsets, Partition, admit_kind};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use serde::Serialize;
 use tokio::sync::{Mutex, Semaphore};
@@ -20,6 +21,7 @@ use utoipa::ToSchema;
 
 use crate::plan::DEFAULT_TIMEOUT;
 use crate::problem::{InvalidEvent, Problem, Result};
+use crate::tablets::STATUS_TIMEOUT;
 use crate::{App, Config, compute, cursor, metrics};
 
 /// Well under the 1 MB that brokers take by default.
@@ -45,6 +47,7 @@ pub struct Publisher {
     inspector: Arc<Inspector>,
     log: Mutex<Option<(LogId, Instant)>>,
     embedded_room: Semaphore,
+    stored_kinds: parking_lot::Mutex<BTreeSet<String>>,
 }
 
 impl Publisher {
@@ -58,6 +61,7 @@ impl Publisher {
             inspector: Arc::new(Inspector::new(&config.kafka)?),
             log: Mutex::new(None),
             embedded_room: Semaphore::new(EMBEDDED_RECORDS),
+            stored_kinds: parking_lot::Mutex::default(),
         })
     }
 
@@ -94,8 +98,9 @@ pub async fn write(State(app): State<Arc<App>>, request: Request) -> Result<Json
     }
     let (body, _permit) = app.bodies.read(request.into_body()).await?;
     let horizon = Horizon { now_ms: now_ms(), max_future: app.config.max_future };
-    let (records, accepted) = compute(body.len() > 64 << 10, || to_records(&body, horizon))?;
+    let Checked { records, events: accepted, kinds } = compute(body.len() > 64 << 10, || check(&body, horizon))?;
     drop(body);
+    check_kinds(&app, kinds).await?;
 
     let token = match app.config.embedded_log {
         Some(log) => store(&app, log.sibling(&app.config.topic), records).await?,
@@ -145,11 +150,34 @@ async fn store(app: &App, log: LogId, records: Vec<Vec<u8>>) -> Result<Token> {
     Ok(Token { offsets: Vec::new(), stored: true })
 }
 
-/// Records of JSON Lines in the plain form, and the number of events in them.
-fn to_records(body: &[u8], horizon: Horizon) -> Result<(Vec<Vec<u8>>, usize)> {
+/// Refuses kinds that ingest would. A write does not need ingest, so without its answer they pass.
+async fn check_kinds(app: &App, kinds: BTreeSet<String>) -> Result<()> {
+    if !kinds.is_subset(&app.publisher.stored_kinds.lock())
+        && let Ok(status) = app.tablets.status(Instant::now() + STATUS_TIMEOUT).await
+    {
+        let mut all = BTreeSet::from_iter(status.kinds);
+        app.publisher.stored_kinds.lock().clone_from(&all);
+        let admitted = kinds.iter().try_for_each(|kind| admit_kind(&mut all, kind));
+        admitted.map_err(|invalid| Problem::bad(format!("nothing was written: {invalid}")))?;
+    }
+    Ok(())
+}
+
+struct Checked {
+    /// JSON Lines in the plain form.
+    records: Vec<Vec<u8>>,
+    events: usize,
+    kinds: BTreeSet<String>,
+}
+
+fn check(body: &[u8], horizon: Horizon) -> Result<Checked> {
+    let mut kinds = BTreeSet::new();
     let (mut records, mut errors, mut count, mut invalid) = (Vec::<Vec<u8>>::new(), Vec::new(), 0, 0);
     Decoder::default().record(body, RecordContext::default(), |event| {
-        match event.and_then(|event| horizon.admit(event)) {
+        match event
+            .and_then(|event| horizon.admit(event))
+            .and_then(|event| admit_kind(&mut kinds, event.kind).map(|()| event))
+        {
             Ok(event) => {
                 if records.last().is_none_or(|record| record.len() >= RECORD_BYTES) {
                     records.push(Vec::new());
@@ -168,7 +196,7 @@ fn to_records(body: &[u8], horizon: Horizon) -> Result<(Vec<Vec<u8>>, usize)> {
         count += 1;
     });
     if invalid == 0 {
-        return Ok((records, count));
+        return Ok(Checked { records, events: count, kinds });
     }
     let named: Vec<_> = errors
         .iter()

@@ -31,8 +31,8 @@ impl Seal {
     pub fn write(self) -> Result<Offsets> {
         let Self { tablet, head, mut state, pages, journal } = self;
         let keys = tablet.keys;
-        let mut packer = Packer { keys, seal: state.seal, batch: WriteBatch::new(), value: Vec::new() };
-        let mut periods = BTreeSet::from_iter(state.periods);
+        let mut packer = Packer { keys, state: &mut state, batch: WriteBatch::new(), value: Vec::new() };
+        let mut periods = BTreeSet::from_iter(packer.state.periods.iter().copied());
         {
             let head = head.read();
             let entries = packer.areas(&head);
@@ -40,9 +40,9 @@ impl Seal {
             packer.directory(entries);
             packer.tracks(&head);
         }
+        let mut batch = packer.batch;
         state.periods = periods.into_iter().collect();
 
-        let mut batch = packer.batch;
         journal.for_each(|number| batch.delete(keys.meta(Meta::Journal, number)));
         pages.into_iter().for_each(|(meta, number, value)| batch.put(keys.meta(meta, number), value));
         batch.put(keys.meta(Meta::State, 0), state.encode_to_vec());
@@ -55,14 +55,14 @@ impl Seal {
     }
 }
 
-struct Packer {
+struct Packer<'a> {
     keys: Keys,
-    seal: u32,
+    state: &'a mut State,
     batch: WriteBatch,
     value: Vec<u8>,
 }
 
-impl Packer {
+impl Packer<'_> {
     fn areas(&mut self, head: &Head) -> Vec<Entry> {
         let mut entries = Vec::new();
         let mut rows = Vec::new();
@@ -96,13 +96,14 @@ impl Packer {
     fn directory(&mut self, mut entries: Vec<Entry>) {
         entries.sort_unstable();
         let mut rest = &entries[..];
-        let mut key = RowKey { series: Series::Directory, start_ms: i64::MIN, seal: self.seal, part: 0 };
+        let mut key = RowKey { series: Series::Directory, start_ms: i64::MIN, seal: self.state.seal, part: 0 };
         while let Some(first) = rest.first() {
             let end_ms = self.stretch_end(first.start_ms);
             let count = rest.iter().take(directory::MAX_ENTRIES).take_while(|entry| entry.start_ms < end_ms).count();
             key.part = if key.start_ms == first.start_ms { key.part + 1 } else { 0 };
             key.start_ms = first.start_ms;
-            directory::encode(&rest[..count], &mut self.value);
+            let span_ms = directory::encode(&rest[..count], &mut self.value);
+            self.state.page_reach_ms = self.state.page_reach_ms.max(span_ms);
             self.put(key);
             rest = &rest[count..];
         }
@@ -140,7 +141,8 @@ impl Packer {
                     break;
                 }
                 let span = block::encode(&rest[..count], texts, &mut self.value);
-                self.put(RowKey { series, start_ms: *span.start(), seal: self.seal, part });
+                self.put(RowKey { series, start_ms: *span.start(), seal: self.state.seal, part });
+                self.state.block_reach_ms = self.state.block_reach_ms.max(span.end() - span.start());
                 written(span, part);
                 rest = &rest[count..];
             }

@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use futures_util::{TryStreamExt, stream};
-use hexwake_client::Client;
+use hexwake_client::{Client, Status};
 use hexwake_kafka::{Connection, Context, Inspector};
 use hexwake_model::EventRef;
 use hexwake_model::render::Style;
 use rdkafka::producer::{FutureProducer, FutureRecord};
-use serde_json::json;
 use tokio::sync::mpsc;
 
 /// Well under the 1 MB that brokers take by default.
@@ -73,36 +72,43 @@ impl Destination {
         Ok(Self { client, kafka: kafka.map(connect).transpose()? })
     }
 
-    /// Returns the write's token, if it went over HTTP.
-    async fn send(&self, lines: Vec<u8>) -> anyhow::Result<Option<String>> {
+    async fn send(&self, lines: Vec<u8>) -> anyhow::Result<()> {
         if let Some(Kafka { connection, context, producer, topic }) = &self.kafka {
             let delivery =
                 producer.send(FutureRecord::<(), _>::to(topic).payload(&lines), Duration::from_secs(60)).await;
-            return Ok(delivery.map(|_| None).map_err(|(error, _)| context.explain(connection, error))?);
+            return Ok(delivery.map(drop).map_err(|(error, _)| context.explain(connection, error))?);
         }
         let client = self.client.as_ref().expect("there is a URL unless there are brokers");
         for attempt in 1..ATTEMPTS {
             match client.write(lines.clone()).await {
                 Err(error) if error.is_transient() => tokio::time::sleep(attempt * Duration::from_millis(400)).await,
-                outcome => return Ok(Some(outcome?)),
+                outcome => return Ok(outcome?),
             }
         }
-        Ok(Some(client.write(lines).await?))
+        Ok(client.write(lines).await?)
     }
 
     /// Returns how many events there were, once they can be found.
     pub async fn deliver(&self, mut queue: mpsc::Receiver<Batch>) -> anyhow::Result<u64> {
         let batches = stream::poll_fn(|context| queue.poll_recv(context).map(|batch| batch.map(anyhow::Ok)));
         let sends =
-            batches.map_ok(async |batch| Ok((batch.events, self.send(batch.lines).await?))).try_buffered(IN_FLIGHT);
-        let (events, token) =
-            sends.try_fold((0, None), async |(total, _), (events, token)| Ok((total + events, token))).await?;
+            batches.map_ok(async |batch| self.send(batch.lines).await.map(|()| batch.events)).try_buffered(IN_FLIGHT);
+        let events = sends.try_fold(0, async |total, events| Ok(total + events)).await?;
         if let Some(client) = self.client.as_ref().filter(|_| events > 0) {
-            let unread = || format!("{events} events are written, but cannot be found yet");
-            client.catch_up(CATCH_UP).await.with_context(unread)?;
-            // This fails if the store does not read the topic that was written to.
-            client.read(&["events"], &json!({ "from": 0, "to": 0, "after": token })).await.with_context(unread)?;
+            self.wait_until_stored(client)
+                .await
+                .with_context(|| format!("{events} events are in Kafka, but cannot be found yet"))?;
         }
         Ok(events)
+    }
+
+    async fn wait_until_stored(&self, client: &Client) -> anyhow::Result<()> {
+        let Status { topic, topics, .. } = client.status().await?;
+        let topic = self.kafka.as_ref().map_or(&topic, |kafka| &kafka.topic);
+        anyhow::ensure!(
+            topics.contains(topic),
+            "they went to the topic {topic:?}, and ingest reads only {topics:?}: check --topic"
+        );
+        Ok(client.catch_up(CATCH_UP).await?)
     }
 }

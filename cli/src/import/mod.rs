@@ -12,7 +12,6 @@ use clap::Args;
 use hexwake_client::Client;
 use hexwake_files::{Input, InputFormat, Report};
 use hexwake_model::render::Style;
-use hexwake_model::time::now_ms;
 use hexwake_model::{EventRef, printable};
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -98,8 +97,7 @@ impl Import {
         ensure!((0.001..=1e9).contains(&speed), "--speed {speed} is out of range: use 0.001 or more");
         let Reading { kind, id, id_value, time, lat, lon, time_format, timezone, columns, input_format, encoding } =
             self.reading;
-        let horizon = (!self.replay)
-            .then(|| hexwake_model::decode::Horizon { now_ms: now_ms(), max_future: self.horizon.max_future });
+        let max_future = (!self.replay).then_some(self.horizon.max_future);
         let options = hexwake_files::Options {
             format: input_format,
             encoding,
@@ -112,7 +110,7 @@ impl Import {
             time,
             time_format,
             timezone,
-            horizon,
+            max_future,
         };
         if self.dry_run {
             return self.files.iter().try_for_each(|path| preview(path, &options));

@@ -91,6 +91,7 @@ fn import_reports_what_it_skips_and_fails_when_nothing_is_clear() {
     import("", TRIP).fails_with("--kind");
     import("--kind car", &TRIP.replace("2018-06-01", "01/06/2018")).fails_with("--time-format '%d/%m/%Y %H:%M:%S'");
     import("--kind car", "id,time,lat,lon\n1,2018-06-01 10:00:20,,\n").fails_with("no valid event");
+    import(&format!("--kind car --brokers {} --topic positions.dead", dev.brokers()), TRIP).fails_with("check --topic");
     assert_eq!(dev.api.counts(), [0, 0, 0]);
 
     let imported = import(&format!("--kind car --brokers {}", dev.brokers()), TRIP);

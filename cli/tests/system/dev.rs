@@ -38,6 +38,31 @@ fn one_invalid_event_refuses_the_whole_write() {
 }
 
 #[test]
+fn a_kind_too_many_is_refused_and_not_lost() {
+    let dev = Dev::start("");
+    dev.api.write(&(0..1024).map(|kind| event(&format!("k{kind}"), "1", (0.0, 0.0), 1)).collect::<Vec<_>>());
+    dev.api.post("/v1/write", event("more", "1", (0.0, 0.0), 1)).problem(400, "1024");
+    produce(&plain_producer(&dev.brokers(), &[]), "positions", 0, event("more", "1", (0.0, 0.0), 1));
+    dev.api.write(&[event("k7", "2", (0.0, 0.0), 1)]);
+    assert_eq!(dev.api.counts(), [1025, 0, 1]);
+}
+
+#[test]
+fn a_store_that_never_reached_kafka_does_not_look_fresh_and_strong_reads_hold_up_no_others() {
+    let pipeline = crate::kafka::Pipeline::spawn(&format!("127.0.0.1:{}", free_ports()), "", "");
+    let api = &pipeline.api;
+    eventually("a read", || (api.get("/v1/events").status == 200).then_some(()));
+    api.get("/v1/events?max_lag=1000d").problem(503, "max_lag");
+    std::thread::scope(|scope| {
+        let strong: Vec<_> =
+            (0..8).map(|_| scope.spawn(|| api.get("/v1/events?consistency=strong&limit=100000&timeout=8s"))).collect();
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        assert_eq!(api.get("/v1/events?limit=100000&timeout=5s").status, 200);
+        assert!(strong.into_iter().all(|read| read.join().unwrap().status == 503));
+    });
+}
+
+#[test]
 fn acknowledged_writes_outlive_crashes_and_stops() {
     let batch = |round: i64| -> Vec<Value> {
         (0..500).map(|number| event("car", &format!("{number}"), (1.0, 2.0), round)).collect()

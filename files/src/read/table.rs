@@ -36,13 +36,15 @@ impl Dialect {
     }
 
     /// The cells as they stand, less the CR of a CRLF. `None` if one is not UTF-8.
-    fn cells(self, record: &ByteRecord) -> Option<Vec<&str>> {
+    fn cells(self, record: &ByteRecord, width: Option<usize>) -> Option<Vec<&str>> {
         let mut cells: Vec<&str> = record.iter().map(|cell| str::from_utf8(cell).ok()).collect::<Option<_>>()?;
         if let Some(last) = cells.last_mut() {
             *last = last.strip_suffix('\r').unwrap_or(last);
         }
-        // Spaces line columns up, so several count as one.
-        cells.retain(|cell| self.separator != b' ' || !cell.is_empty());
+        // Several spaces line columns up, unless the row has just its width when each one separates.
+        if self.separator == b' ' && Some(cells.len()) != width {
+            cells.retain(|cell| !cell.is_empty());
+        }
         Some(cells)
     }
 }
@@ -158,7 +160,8 @@ pub fn read(head: &[u8], text: impl Read, options: &Options, rows: &mut dyn Rows
         let line =
             if line_end == b'\n' { (reader.position().line() - 1 - inner_lines).max(next_line) } else { records };
         next_line = reader.position().line();
-        match (&mut table, dialect.cells(&record)) {
+        let cells = dialect.cells(&record, table.as_ref().map(|table| table.names.len()));
+        match (&mut table, cells) {
             (None, _) if records <= header_index as u64 => {}
             (_, None) => return not_utf8(line),
             (None, Some(cells)) => table = Some(Table::new(&cells)?),
@@ -220,6 +223,11 @@ impl Table {
                 line,
                 Err(Cause::Syntax.because(format!("the row has {filled} cells for {width} columns: {mend}"))),
             );
+        }
+        if cells.len() < width && dialect.separator == b' ' {
+            let detail =
+                format!("the row has {filled} cells for {width} columns, and spaces do not show which are empty");
+            return rows.row(line, Err(Cause::Syntax.because(detail)));
         }
         let text =
             |name: &str, cell| if self.own && matches!(name, "kind" | "id") { unescape_cell(cell) } else { tidy(cell) };

@@ -14,7 +14,10 @@ const RADIANS_PER_E7: f64 = std::f64::consts::PI / 180e7;
 /// An anchor serves a square of about 20 km, beyond which its error would send too many points to H3.
 const ANCHOR_SHIFT: u32 = 21;
 /// An interior costs about as much as this many lookups, so sparse points never pay for one.
-const VISITS_BEFORE_INTERIOR: u8 = 4;
+const VISITS_BEFORE_INTERIOR: u8 = 3;
+const EDGES: usize = 8;
+/// Outweighs the rounding of the few `f32` operations on a step from the anchor.
+const F32_ERROR: f32 = 2e-6;
 const MAX_REMEMBERED: usize = 1 << 15;
 
 type Vector = [f64; 3];
@@ -30,8 +33,10 @@ fn unit_vector(lat: f64, lon: f64) -> Vector {
 struct Interior {
     cell: CellIndex,
     anchor: Point,
-    /// For each edge: the height at the anchor, and its slopes by latitude and by longitude.
-    edges: Box<[Vector]>,
+    /// For each edge: the height at the anchor, and its slopes. In this form, all are tested at once.
+    heights: [f32; EDGES],
+    by_lat: [f32; EDGES],
+    by_lon: [f32; EDGES],
 }
 
 impl Interior {
@@ -40,26 +45,34 @@ impl Interior {
         let at = unit_vector(lat, lon);
         let northward = [-lat.sin() * lon.cos(), -lat.sin() * lon.sin(), lat.cos()];
         let eastward = [-at[1], at[0], 0.0];
-        // Outweighs the rounding in H3's own corners.
+        // Outweighs the rounding in H3's own corners, and of the heights to `f32`.
         let margin = 1e-9 + cell.resolution().edge_length_rads() * 1e-5;
 
         let corner = |corner: &LatLng| unit_vector(corner.lat_radians(), corner.lng_radians());
         let corners: Vec<Vector> = cell.boundary().iter().map(corner).collect();
-        let edges = corners.iter().zip(corners.iter().cycle().skip(1)).map(|(a, b)| {
+        // A cell with more edges than there is room for keeps these heights, and so holds nothing.
+        let spare = if corners.len() <= EDGES { f32::INFINITY } else { f32::NEG_INFINITY };
+        let mut interior = Self { cell, anchor, heights: [spare; EDGES], by_lat: [0.0; EDGES], by_lon: [0.0; EDGES] };
+        let edges = corners.iter().zip(corners.iter().cycle().skip(1)).filter(|_| corners.len() <= EDGES);
+        for (edge, (a, b)) in edges.enumerate() {
             let d = [b[0] - a[0], b[1] - a[1], b[2] - a[2]];
             let normal = [a[1] * d[2] - a[2] * d[1], a[2] * d[0] - a[0] * d[2], a[0] * d[1] - a[1] * d[0]];
             let along = |direction| dot(normal, direction) / dot(normal, normal).sqrt();
-            [along(at) - margin, along(northward), along(eastward)]
-        });
-        Self { cell, anchor, edges: edges.collect() }
+            interior.heights[edge] = (along(at) - margin) as f32;
+            (interior.by_lat[edge], interior.by_lon[edge]) = (along(northward) as f32, along(eastward) as f32);
+        }
+        interior
     }
 
     #[inline]
     fn holds(&self, point: Point) -> bool {
-        let lat = (f64::from(point.lat_e7) - f64::from(self.anchor.lat_e7)) * RADIANS_PER_E7;
-        let lon = (f64::from(point.lon_e7) - f64::from(self.anchor.lon_e7)) * RADIANS_PER_E7;
-        let error = (lat.abs() + lon.abs()).powi(2) / 2.0;
-        self.edges.iter().fold(true, |clear, edge| clear & (edge[0] + edge[1] * lat + edge[2] * lon > error))
+        let lat = point.lat_e7.saturating_sub(self.anchor.lat_e7) as f32 * RADIANS_PER_E7 as f32;
+        let lon = point.lon_e7.saturating_sub(self.anchor.lon_e7) as f32 * RADIANS_PER_E7 as f32;
+        let reach = lat.abs() + lon.abs();
+        let error = reach * (reach / 2.0 + F32_ERROR);
+        (0..EDGES).fold(true, |clear, edge| {
+            clear & (self.heights[edge] + self.by_lat[edge] * lat + self.by_lon[edge] * lon > error)
+        })
     }
 }
 

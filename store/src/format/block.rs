@@ -22,7 +22,7 @@ use crate::{Error, Result};
 pub const MAX_EVENTS: usize = 4096;
 /// A block ends with the event that takes its attributes past this.
 pub const FULL_ATTRS_BYTES: usize = 64 << 10;
-/// How far before a time range a scan must start to see every block that reaches into it.
+/// Bounds how far before a time range a scan must start to see every block that reaches into it.
 pub const MAX_SPAN_MS: i64 = 64_000;
 
 /// An event inside a tablet. Its attributes are a number in some [`Texts`].

@@ -28,10 +28,11 @@ impl Entry {
     }
 }
 
-/// `entries` are sorted and not empty.
-pub fn encode(entries: &[Entry], out: &mut Vec<u8>) {
+/// `entries` are sorted and not empty. Returns the page's span.
+pub fn encode(entries: &[Entry], out: &mut Vec<u8>) -> i64 {
     let start_ms = entries[0].start_ms;
-    put_varint(out, entries.iter().map(|entry| entry.end_ms.abs_diff(start_ms)).max().unwrap_or(0));
+    let span_ms = entries.iter().map(|entry| entry.end_ms - start_ms).max().unwrap_or(0);
+    put_varint(out, span_ms as u64);
     put_varint(out, entries.len() as u64);
     put_column(out, entries.iter().map(|entry| entry.start_ms - start_ms));
     put_column(out, entries.iter().map(|entry| entry.end_ms - entry.start_ms));
@@ -39,6 +40,7 @@ pub fn encode(entries: &[Entry], out: &mut Vec<u8>) {
     put_column(out, entries.iter().map(|entry| (entry.cell >> 24) as i64));
     put_column(out, entries.iter().map(|entry| (entry.cell & 0xff_ffff) as i64));
     put_column(out, entries.iter().map(|entry| entry.part.into()));
+    span_ms
 }
 
 pub fn decode(start_ms: i64, value: &[u8]) -> Result<impl Iterator<Item = Entry>> {

@@ -33,6 +33,11 @@ pub struct State {
     /// The offsets include all that the log held at this time.
     #[prost(sint64, optional, tag = "12")]
     pub complete_at_ms: Option<i64>,
+    /// The longest span of any block, and of any directory page: how far before a time a scan must start.
+    #[prost(int64, tag = "13")]
+    pub block_reach_ms: i64,
+    #[prost(int64, tag = "14")]
+    pub page_reach_ms: i64,
 }
 
 /// Input that is not sealed yet and that no log would bring back.

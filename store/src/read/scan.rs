@@ -13,7 +13,7 @@ use parking_lot::RwLock;
 use rocksdb::DBRawIterator;
 
 use super::Cancel;
-use crate::format::block::{Block, MAX_EVENTS, MAX_SPAN_MS, span_of};
+use crate::format::block::{Block, MAX_EVENTS, span_of};
 use crate::format::directory;
 use crate::format::keys::{RowKey, Series};
 use crate::head::Head;
@@ -22,6 +22,8 @@ use crate::{Error, Result, Tablet};
 
 /// An area that takes more seeks than this to list its cells is read through the directory.
 const MAX_SEEKS_FOR_CELLS: usize = 192;
+
+const FIRST_AREA: Series = Series::Area { kind: 0, cell: 0 };
 
 pub trait Visitor {
     /// The times that can still change the answer.
@@ -85,11 +87,6 @@ type Queue = BinaryHeap<Reverse<(i64, Step)>>;
 
 fn overlaps(span: &RangeInclusive<i64>, times: &Range<i64>) -> bool {
     *span.start() < times.end && times.start <= *span.end()
-}
-
-/// The times that a row which starts at `key` might cover.
-fn widest_span(key: RowKey) -> RangeInclusive<i64> {
-    key.start_ms..=key.start_ms + if key.series == Series::Directory { 2 * MAX_SPAN_MS } else { MAX_SPAN_MS }
 }
 
 pub struct Scanner<'a> {
@@ -198,6 +195,19 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
+    /// The times that a row which starts at `key` might cover.
+    fn widest_span(&self, key: RowKey) -> RangeInclusive<i64> {
+        let state = &self.view.sealed;
+        key.start_ms
+            ..=key.start_ms + if key.series == Series::Directory { state.page_reach_ms } else { state.block_reach_ms }
+    }
+
+    /// The key from which the rows of a series can reach into `times`, within the period.
+    fn first_key(&self, series: Series, times: &Range<i64>, period: &Range<i64>) -> RowKey {
+        let reach_ms = *self.widest_span(RowKey::first(series, 0)).end();
+        RowKey::first(series, (times.start - reach_ms).max(period.start))
+    }
+
     fn period(
         &mut self,
         period: Range<i64>,
@@ -206,21 +216,30 @@ impl<'a> Scanner<'a> {
         visitor: &mut impl Visitor,
     ) -> Result<()> {
         let (order, times) = (asked.unwrap_or(Order::Oldest), visitor.times());
-        let first_key = |series| {
-            let reach_ms = *widest_span(RowKey::first(series, 0)).end();
-            RowKey::first(series, (times.start - reach_ms).max(period.start))
-        };
         let last_ms = times.end.min(period.end) - 1;
+        // The directory is used for the area's series from this one on.
+        let mut listed_from = FIRST_AREA;
         let series = match source {
             Source::Tracks(objects) => objects.iter().map(|&object| Series::Track { object }).collect(),
+            Source::Area(area) if area.bounds.is_none() && !area.kinds.contains(&false) => vec![Series::Directory],
             Source::Area(area) => {
-                let starts = first_key(Series::Area { kind: 0, cell: 0 }).start_ms..=last_ms;
-                self.cells(area, &period, starts)?.unwrap_or(vec![Series::Directory])
+                let starts = self.first_key(FIRST_AREA, &times, &period).start_ms..=last_ms;
+                if asked.is_some() {
+                    self.cells(area, &period, starts)?.unwrap_or(vec![Series::Directory])
+                } else {
+                    let Some(rest) = self.sweep(area, &period, starts, visitor)? else { return Ok(()) };
+                    listed_from = rest;
+                    vec![Series::Directory]
+                }
             }
         };
         let walk = |series| {
-            let key = if order == Order::Oldest { first_key(series) } else { RowKey::last(series, last_ms) };
-            Reverse((order.rank(&widest_span(key)), Step::Walk(key)))
+            let key = if order == Order::Oldest {
+                self.first_key(series, &times, &period)
+            } else {
+                RowKey::last(series, last_ms)
+            };
+            Reverse((order.rank(&self.widest_span(key)), Step::Walk(key)))
         };
         let mut queue: Queue = series.into_iter().map(walk).collect();
 
@@ -230,11 +249,12 @@ impl<'a> Scanner<'a> {
                 (Step::List(page, value), Source::Area(area)) => {
                     let times = visitor.times();
                     for entry in directory::decode(page.start_ms, &value)? {
+                        let series = Series::Area { kind: entry.kind, cell: entry.cell };
                         if overlaps(&entry.span(), &times)
+                            && series >= listed_from
                             && area.has_kind(entry.kind)
                             && area.next_cell(entry.cell) == Some(entry.cell)
                         {
-                            let series = Series::Area { kind: entry.kind, cell: entry.cell };
                             let key = RowKey { series, start_ms: entry.start_ms, seal: page.seal, part: entry.part };
                             queue.push(Reverse((order.rank(&entry.span()), Step::Fetch(key))));
                         }
@@ -255,9 +275,6 @@ impl<'a> Scanner<'a> {
         period: &Range<i64>,
         starts: RangeInclusive<i64>,
     ) -> Result<Option<Vec<Series>>> {
-        if area.bounds.is_none() && !area.kinds.contains(&false) {
-            return Ok(None);
-        }
         let (mut series, mut seeks) = (Vec::new(), 0);
         for (kind, _) in (0..).zip(area.kinds).filter(|(_, wanted)| **wanted) {
             let mut next = area.next_cell(0);
@@ -281,6 +298,48 @@ impl<'a> Scanner<'a> {
         Ok(Some(series))
     }
 
+    /// Reads the area's rows in key order, which takes the fewest seeks. If most seeks find nothing, it stops
+    /// and returns the first series that it has not read.
+    fn sweep(
+        &mut self,
+        area: Area<'_>,
+        period: &Range<i64>,
+        starts: RangeInclusive<i64>,
+        visitor: &mut impl Visitor,
+    ) -> Result<Option<Series>> {
+        let mut seeks_left = MAX_SEEKS_FOR_CELLS;
+        for (kind, _) in (0..).zip(area.kinds).filter(|(_, wanted)| **wanted) {
+            let mut next = area.next_cell(0);
+            while let Some(cell) = next.take() {
+                let sought = Series::Area { kind, cell };
+                if seeks_left == 0 {
+                    return Ok(Some(sought));
+                }
+                seeks_left -= 1;
+                let mut found = self.seek(RowKey::first(sought, *starts.start()), Order::Oldest)?;
+                while let Some(key) = found.filter(|key| period.contains(&key.start_ms)) {
+                    let Series::Area { kind: found_kind, cell } = key.series else { break };
+                    if found_kind != kind {
+                        break;
+                    }
+                    if !starts.contains(&key.start_ms) || area.next_cell(cell) != Some(cell) {
+                        next = area.next_cell(cell + u64::from(key.start_ms > *starts.end()));
+                        break;
+                    }
+                    let span = span_of(key.start_ms, self.rows().value().unwrap_or_default())?;
+                    if key.seal <= self.view.sealed.seal && overlaps(&span, &visitor.times()) {
+                        self.show(key, visitor)?;
+                        // Through the directory, this row would have cost a seek and more.
+                        seeks_left += 2;
+                    }
+                    self.rows().next();
+                    found = self.key()?;
+                }
+            }
+        }
+        Ok(None)
+    }
+
     /// Reads a series until it ends, or until something else in the queue is more promising.
     fn walk(
         &mut self,
@@ -293,7 +352,7 @@ impl<'a> Scanner<'a> {
         let order = asked.unwrap_or(Order::Oldest);
         let mut found = self.seek(from, order)?;
         while let Some(key) = found.filter(|key| key.series == from.series && period.contains(&key.start_ms)) {
-            let (rank, times) = (order.rank(&widest_span(key)), visitor.times());
+            let (rank, times) = (order.rank(&self.widest_span(key)), visitor.times());
             if order.is_past(rank, &times) {
                 break;
             }

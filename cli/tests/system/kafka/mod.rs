@@ -75,13 +75,19 @@ impl Pipeline {
     }
 
     fn start_at(brokers: &str, common: &str, ingest_options: &str) -> Self {
+        let pipeline = Self::spawn(brokers, common, ingest_options);
+        pipeline.api.wait_until_ready();
+        pipeline
+    }
+
+    pub fn spawn(brokers: &str, common: &str, ingest_options: &str) -> Self {
         let (dir, grpc) = (tempfile::tempdir().unwrap(), free_ports());
         let (common, metrics, http) = (format!("--brokers {brokers} {common}"), grpc + 1, grpc + 2);
         let ingest_words = format!(
             "ingest {common} --data {} --listen 127.0.0.1:{grpc} --metrics 127.0.0.1:{metrics}",
             dir.path().display()
         );
-        let pipeline = Self {
+        Self {
             api: Api::new(http),
             metrics: Api::new(metrics),
             ingest: Process::start(&mut hexwake(&format!("{ingest_words} {ingest_options}"))),
@@ -90,9 +96,7 @@ impl Pipeline {
             ))),
             ingest_words,
             _dir: dir,
-        };
-        pipeline.api.wait_until_ready();
-        pipeline
+        }
     }
 
     /// After a `kill -9`, if it still runs.

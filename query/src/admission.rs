@@ -1,0 +1,73 @@
+//! Bounds how many reads wait, the memory of those that run, and that of the answers being sent.
+
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+use tokio::time::{Instant, timeout_at};
+
+use crate::plan::Plan;
+use crate::problem::{Problem, Result};
+
+const MAX_WAITING: usize = 1024;
+/// A running read takes one share, and one more for each this many rows that it may return.
+const ROWS_PER_SHARE: u32 = 5000;
+const SHARES: usize = 64;
+const MAX_SENDING_BYTES: usize = 1 << 30;
+/// An answer this small goes straight into the socket's buffer.
+const SMALL_BYTES: usize = 64 << 10;
+
+struct Lane {
+    waiting: Semaphore,
+    running: Semaphore,
+}
+
+pub struct Admission {
+    /// Reads that wait for the log have a lane of their own, or a dead broker would hold up eventual reads too.
+    lanes: [Lane; 2],
+    sending: Arc<Semaphore>,
+}
+
+impl Default for Admission {
+    fn default() -> Self {
+        let lane = || Lane { waiting: Semaphore::new(MAX_WAITING), running: Semaphore::new(SHARES) };
+        Self { lanes: [lane(), lane()], sending: Arc::new(Semaphore::new(MAX_SENDING_BYTES)) }
+    }
+}
+
+struct Sending {
+    body: Vec<u8>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for Sending {
+    fn as_ref(&self) -> &[u8] {
+        &self.body
+    }
+}
+
+impl Admission {
+    pub async fn admit(&self, plan: &Plan, deadline: Instant) -> Result<SemaphorePermit<'_>> {
+        let lane = &self.lanes[usize::from(plan.strong || plan.after.is_some())];
+        let busy = |why: String| Problem::unavailable(format!("{why}: try again shortly, and see /v1/status"));
+        let _waiting =
+            lane.waiting.try_acquire().map_err(|_| busy(format!("{MAX_WAITING} reads are waiting already")))?;
+        let admitted = timeout_at(deadline, lane.running.acquire_many(1 + plan.limit / ROWS_PER_SHARE)).await;
+        Ok(admitted.map_err(|_| busy("the time ran out behind other reads".into()))?.expect("never closed"))
+    }
+
+    /// The answer counts against the bound until its client has taken it or has left.
+    pub fn send(&self, body: Vec<u8>) -> Result<Bytes> {
+        let counted = if body.len() <= SMALL_BYTES { 0 } else { body.len().min(MAX_SENDING_BYTES) };
+        let busy = |_| {
+            Problem::unavailable(format!(
+                "clients have yet to take {} MiB of answers: try again shortly",
+                MAX_SENDING_BYTES >> 20
+            ))
+        };
+        Ok(Bytes::from_owner(Sending {
+            _permit: self.sending.clone().try_acquire_many_owned(counted as u32).map_err(busy)?,
+            body,
+        }))
+    }
+}
