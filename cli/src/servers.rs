@@ -45,10 +45,10 @@ struct Storage {
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration)]
     seal_every: Duration,
     /// Seal sooner if the heads together reach this size. Up to twice as much is in use during seals
-    #[arg(long, value_name = "MIB", default_value_t = 256, value_parser = clap::value_parser!(u32).range(1..=65_536))]
+    #[arg(long, value_name = "MIB", default_value_t = 192, value_parser = clap::value_parser!(u32).range(1..=65_536))]
     head_mib: u32,
     /// The size of RocksDB's block cache
-    #[arg(long, value_name = "MIB", default_value_t = 128)]
+    #[arg(long, value_name = "MIB", default_value_t = 64)]
     cache_mib: u32,
 }
 

@@ -155,7 +155,8 @@ impl Client {
 
     /// Returns once every tablet has all that Kafka had acknowledged.
     pub async fn catch_up(&self, timeout: Duration) -> Result<()> {
-        let nothing = serde_json::json!({ "from": 0, "to": 0, "consistency": "strong", "timeout": format!("{}ms", timeout.as_millis()) });
+        let timeout = format!("{}ms", timeout.as_millis());
+        let nothing = serde_json::json!({ "from": 0, "to": 0, "consistency": "strong", "timeout": timeout });
         self.read(&["events"], &nothing).await.map(drop)
     }
 

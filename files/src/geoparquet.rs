@@ -23,7 +23,8 @@ const SCHEMA: &str = "message events {
 }";
 
 /// Without a `crs`, the coordinates are longitude and latitude on WGS 84.
-const GEO: &str = r#"{"version":"1.1.0","primary_column":"geometry","columns":{"geometry":{"encoding":"WKB","geometry_types":["Point"]}}}"#;
+const GEO: &str = r#"{"version":"1.1.0","primary_column":"geometry",
+    "columns":{"geometry":{"encoding":"WKB","geometry_types":["Point"]}}}"#;
 
 pub struct ParquetWriter(SerializedFileWriter<File>);
 

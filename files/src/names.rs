@@ -28,7 +28,10 @@ pub const TIME: Role = Role {
     what: "time",
     option: "--time",
     names: &[
-        &["ts", "timestamp", "time", "datetime", "basedatetime", "timeutc", "timestamputc", "datetimeutc", "recordedat", "recordedattime"],
+        &[
+            "ts", "timestamp", "time", "datetime", "basedatetime",
+            "timeutc", "timestamputc", "datetimeutc", "recordedat", "recordedattime",
+        ],
         &["t", "dt", "when"],
     ],
     words: &["ts", "time", "timestamp", "datetime", "date", "utc", "epoch", "at", "tst", "tmstmp"],
@@ -45,7 +48,10 @@ pub const ID: Role = Role {
             "trainid", "bikeid", "scooterid", "mmsi", "shipid", "vesselid", "icao24", "icao", "icaoaddress", "hex", "hexident",
             "aircraftid", "individuallocalidentifier", "individualid", "animalid", "playerid",
         ],
-        &["taglocalidentifier", "tagid", "imo", "vin", "plate", "licenseplate", "registration", "medallion", "driverid", "userid", "uid"],
+        &[
+            "taglocalidentifier", "tagid", "imo", "vin", "plate", "licenseplate", "registration", "medallion",
+            "driverid", "userid", "uid",
+        ],
         &["trackid", "trajectoryid", "trajid", "flightid", "callsign", "vesselname", "shipname"],
     ],
     words: &[],

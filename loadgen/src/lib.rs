@@ -64,7 +64,7 @@ pub async fn run(config: Config, client: Client, stop: CancellationToken) -> any
     let queries = tokio::spawn(watch.clone().run_queries(config.clone(), stop.clone()));
     let progress = tokio::spawn({
         let (watch, counts) = (watch.clone(), counts.clone());
-        show_progress(total, move || (counts.acknowledged.load(Ordering::Relaxed), watch.summary()))
+        show_progress(total, move || (counts.sent.load(Ordering::Relaxed), watch.summary()))
     });
 
     let (runtime, probing) = (tokio::runtime::Handle::current(), watch.clone());
@@ -104,12 +104,12 @@ async fn show_progress(total: u64, state: impl Fn() -> (u64, String)) {
     ticks.tick().await;
     loop {
         ticks.tick().await;
-        let (acknowledged, latencies) = state();
-        let message = format!("{:.0}/s, {latencies}", acknowledged as f64 / started.elapsed().as_secs_f64());
+        let (sent, latencies) = state();
+        let message = format!("{:.0}/s, {latencies}", sent as f64 / started.elapsed().as_secs_f64());
         if bar.is_hidden() {
-            eprintln!("{:>4}s {acknowledged} events, {message}", started.elapsed().as_secs());
+            eprintln!("{:>4}s {sent} events, {message}", started.elapsed().as_secs());
         }
-        bar.set_position(acknowledged);
+        bar.set_position(sent);
         bar.set_message(message);
     }
 }

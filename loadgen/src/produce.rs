@@ -83,7 +83,7 @@ pub struct Sent {
 
 #[derive(Default)]
 pub struct Counts {
-    pub acknowledged: AtomicU64,
+    pub sent: AtomicU64,
     failed: Mutex<HashSet<u64>>,
 }
 
@@ -99,9 +99,8 @@ impl ProducerContext for Deliveries {
 
     fn delivery(&self, result: &DeliveryResult<'_>, events: usize) {
         let (first, count) = (events as u64 >> COUNT_BITS, events as u64 % (1 << COUNT_BITS));
-        match result {
-            Ok(_) => drop(self.0.acknowledged.fetch_add(count, Ordering::Relaxed)),
-            Err(_) => self.0.failed.lock().extend(first..first + count),
+        if result.is_err() {
+            self.0.failed.lock().extend(first..first + count);
         }
     }
 }
@@ -117,6 +116,8 @@ impl Producer {
         let timeout_ms = DELIVERY_TIMEOUT.as_millis().to_string();
         let settings = [
             ("linger.ms", "20"),
+            // After a flush, what has not failed is acknowledged, and a report for each record is dear.
+            ("delivery.report.only.error", "true"),
             ("queue.buffering.max.messages", "500000"),
             ("queue.buffering.max.kbytes", "131072"),
             ("message.timeout.ms", &*timeout_ms),
@@ -164,6 +165,7 @@ impl Producer {
                 self.enqueue(key, &value, &numbers)?;
                 number = numbers.end;
             }
+            self.producer.context().0.sent.store(number, Ordering::Relaxed);
             if number - sent_before < 10_000 {
                 std::thread::sleep(TICK);
             }
@@ -173,9 +175,8 @@ impl Producer {
             .flush(DELIVERY_TIMEOUT + Duration::from_secs(10))
             .context("Kafka did not answer for every event")?;
 
-        let counts = self.counts();
-        let (acknowledged, failed) =
-            (counts.acknowledged.swap(0, Ordering::Relaxed), std::mem::take(&mut *counts.failed.lock()));
+        let failed = std::mem::take(&mut *self.counts().failed.lock());
+        let acknowledged = number - failed.len() as u64;
         let times = schedule.start_ms - MAX_CLOCK_NOISE_MS..schedule.due_ms(number) + 1;
         Ok(Sent { acknowledged, failed, times, rate: acknowledged as f64 / seconds })
     }

@@ -44,7 +44,8 @@ impl Watch {
     /// Asks for the event by place and time, with ordinary eventual reads, until one returns it.
     pub async fn probe(self: Arc<Self>, event: Event, due: Instant) {
         let (from, to) = (rfc3339(event.ts_ms).to_string(), rfc3339(event.ts_ms + 1).to_string());
-        let query = json!({ "kind": event.kind, "lat": event.point().lat(), "lon": event.point().lon(), "radius": 1, "from": from, "to": to });
+        let (lat, lon) = (event.point().lat(), event.point().lon());
+        let query = json!({ "kind": event.kind, "lat": lat, "lon": lon, "radius": 1, "from": from, "to": to });
         let outcome = loop {
             // Pauses grow with the wait, so that a slow store is not made slower by its probes.
             tokio::time::sleep(MIN_POLL_PAUSE.max(due.elapsed() / 8)).await;
@@ -72,7 +73,9 @@ impl Watch {
             }
             let place = City::new(*CITIES.choose(&mut random).expect("not empty")).somewhere(&mut random);
             let (kind, _) = KINDS.choose(&mut random).expect("not empty");
-            let query = json!({ "kind": kind, "lat": place.lat(), "lon": place.lon(), "radius": 1000, "from": "-60s", "order": "desc" });
+            let (lat, lon) = (place.lat(), place.lon());
+            let query =
+                json!({ "kind": kind, "lat": lat, "lon": lon, "radius": 1000, "from": "-60s", "order": "desc" });
             let watch = self.clone();
             running.spawn(async move {
                 let outcome = watch.client.read(&["events"], &query).await;

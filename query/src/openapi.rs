@@ -23,7 +23,8 @@ fn content(media_type: &str, schema: &str) -> Value {
 
 fn operation(id: &str, summary: &str, answer: Value) -> Value {
     let problem = json!({ "description": "What is wrong, and its mend.", "content": content("application/problem+json", "Problem") });
-    json!({ "operationId": id, "summary": summary, "responses": { "200": { "description": summary, "content": answer }, "default": problem } })
+    let responses = json!({ "200": { "description": summary, "content": answer }, "default": problem });
+    json!({ "operationId": id, "summary": summary, "responses": responses })
 }
 
 fn schema(parameter: &Parameter, in_body: bool) -> Value {
@@ -54,7 +55,10 @@ fn read(route: Route) -> Value {
     answer["text/csv"] = json!({ "schema": { "type": "string" } });
 
     let mut get = operation(id, summary, answer.clone());
-    let in_query = |parameter: &Parameter| json!({ "name": parameter.name, "in": "query", "description": parameter.meaning, "schema": schema(parameter, false) });
+    let in_query = |parameter: &Parameter| {
+        let schema = schema(parameter, false);
+        json!({ "name": parameter.name, "in": "query", "description": parameter.meaning, "schema": schema })
+    };
     get["parameters"] = route.parameters().map(in_query).collect();
     if matches!(route, Route::Object | Route::Latest) {
         get["responses"]["304"] = json!({ "description": "The `ETag` is one of those in `If-None-Match`." });
@@ -66,7 +70,8 @@ fn read(route: Route) -> Value {
         schema["description"] = parameter.meaning.into();
         (parameter.name.to_owned(), schema)
     };
-    let body = json!({ "type": "object", "additionalProperties": false, "properties": route.parameters().map(in_body).collect::<Map<_, _>>() });
+    let properties: Map<_, _> = route.parameters().map(in_body).collect();
+    let body = json!({ "type": "object", "additionalProperties": false, "properties": properties });
     post["requestBody"] = json!({ "content": { "application/json": { "schema": body } } });
 
     let in_path = ["kind", "id"].into_iter().filter(|name| route.path().contains(&format!("{{{name}}}")));

@@ -33,7 +33,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { shards: None, resolution: None, period_ms: None, cache_bytes: 128 << 20 }
+        Self { shards: None, resolution: None, period_ms: None, cache_bytes: 64 << 20 }
     }
 }
 

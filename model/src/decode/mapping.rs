@@ -110,6 +110,12 @@ impl Role {
 }
 
 impl Mapping {
+    /// Whether it reads the plain form as the plain form.
+    pub(super) fn is_plain(&self) -> bool {
+        let usual = matches!(self, Self { kind: KindSource::Usual, id: IdSource::Usual, time: TimeSource::Usual, .. });
+        usual && self.lat.is_none() && self.lon.is_none() && self.time_format.patterns.is_empty()
+    }
+
     /// Takes the mapped fields out, which leaves the attributes.
     pub(super) fn take_core<'a, 'f: 'a>(
         &'a self,

@@ -3,6 +3,7 @@
 mod gtfs;
 mod json;
 mod mapping;
+mod plain;
 pub mod protobuf;
 mod value;
 
@@ -86,6 +87,11 @@ impl Decoder {
         }
         if !self.gtfs && protobuf::is_batch(record) {
             return protobuf::each_event(record, &mut self.attrs, report);
+        }
+        if self.mapping.is_plain()
+            && let Some(event) = plain::decode(record)
+        {
+            return report(Ok(event));
         }
         let gtfs = self.gtfs;
         let mut decode = |fields: Result<Fields<'_>, Invalid>| match fields {

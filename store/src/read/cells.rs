@@ -122,7 +122,8 @@ impl Visitor for History<'_, '_> {
         run.inspect(|&(key, object)| self.counter.add(key, object, events));
         if self.counter.distinct.len() > MAX_DISTINCT {
             return Err(Error::BadRead(format!(
-                "count=objects would have to remember more than {MAX_DISTINCT} visits in one tablet: lower limit, or narrow the area or the time"
+                "count=objects would have to remember more than {MAX_DISTINCT} visits in one tablet: \
+                 lower limit, or narrow the area or the time"
             )));
         }
         Ok(())

@@ -1,0 +1,156 @@
+//! Finds the blocks that a read may need, in heads and in rows, the most promising first.
+//!
+//! A visitor with a limit narrows its times as it fills, and the scan stops when no block is left
+//! that reaches into them. That is what makes a read's cost follow its answer.
+
+mod rows;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::ops::{Range, RangeInclusive};
+
+use hexwake_model::geo::Rect;
+use hexwake_model::wire::CellRange;
+use parking_lot::RwLock;
+use rocksdb::DBRawIterator;
+
+use super::Cancel;
+use crate::format::block::{Block, MAX_EVENTS};
+use crate::head::Head;
+use crate::tablet::View;
+use crate::{Result, Tablet};
+
+pub trait Visitor {
+    /// The times that can still change the answer.
+    fn times(&self) -> Range<i64>;
+
+    fn visit(&mut self, block: &Block) -> Result<()>;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Order {
+    Oldest,
+    Newest,
+}
+
+impl Order {
+    /// Lower for the spans that come first in this order.
+    fn rank(self, span: &RangeInclusive<i64>) -> i64 {
+        if self == Self::Oldest { *span.start() } else { -*span.end() }
+    }
+
+    fn is_past(self, rank: i64, times: &Range<i64>) -> bool {
+        if self == Self::Oldest { rank >= times.end } else { -rank < times.start }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Area<'a> {
+    pub kinds: &'a [bool],
+    pub cover: &'a [CellRange],
+    pub bounds: Option<Rect>,
+}
+
+impl Area<'_> {
+    fn has_kind(self, kind: u16) -> bool {
+        self.kinds.get(usize::from(kind)) == Some(&true)
+    }
+
+    /// The first cell of the cover from `cell` on.
+    fn next_cell(self, cell: u64) -> Option<u64> {
+        self.cover.get(self.cover.partition_point(|range| range.last < cell)).map(|range| range.first.max(cell))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    Area(Area<'a>),
+    Tracks(&'a [u32]),
+}
+
+fn overlaps(span: &RangeInclusive<i64>, times: &Range<i64>) -> bool {
+    *span.start() < times.end && times.start <= *span.end()
+}
+
+pub struct Scanner<'a> {
+    pub tablet: &'a Tablet,
+    pub cancel: &'a Cancel,
+    /// How many events were looked at.
+    pub scanned: u64,
+    view: View,
+    rows: Option<DBRawIterator<'a>>,
+    block: Block,
+}
+
+impl<'a> Scanner<'a> {
+    pub fn new(tablet: &'a Tablet, view: View, cancel: &'a Cancel) -> Self {
+        Self { tablet, cancel, scanned: 0, view, rows: None, block: Block::default() }
+    }
+
+    /// Without an order, blocks come in whichever is cheapest.
+    pub fn all(&mut self, source: Source<'_>, order: Option<Order>, visitor: &mut impl Visitor) -> Result<()> {
+        if order != Some(Order::Newest) {
+            self.sealed(source, order, visitor)?;
+        }
+        for head in self.view.clone().heads() {
+            if head.read().span.as_ref().is_some_and(|span| overlaps(span, &visitor.times())) {
+                match source {
+                    Source::Area(area) => self.head_area(head, area, order.unwrap_or(Order::Oldest), visitor)?,
+                    Source::Tracks(objects) => self.head_tracks(head, objects, visitor)?,
+                }
+            }
+        }
+        if order == Some(Order::Newest) {
+            self.sealed(source, order, visitor)?;
+        }
+        Ok(())
+    }
+
+    fn head_area(
+        &mut self,
+        head: &RwLock<Head>,
+        area: Area<'_>,
+        order: Order,
+        visitor: &mut impl Visitor,
+    ) -> Result<()> {
+        let mut queue: BinaryHeap<_> = {
+            let (head, times) = (head.read(), visitor.times());
+            let numbers = area.cover.iter().flat_map(|range| head.slots_in(range.first..=range.last));
+            let slots = numbers.map(|number| (&head.slots[number as usize], number));
+            let wanted = slots.filter(|(slot, _)| area.has_kind(slot.kind) && overlaps(&slot.span, &times));
+            wanted.map(|(slot, number)| Reverse((order.rank(&slot.span), number, slot.rows.len()))).collect()
+        };
+        let bounds = area.bounds.unwrap_or(Rect::WORLD);
+        while let Some(Reverse((_, number, count))) =
+            queue.pop().filter(|next| !order.is_past(next.0.0, &visitor.times()))
+        {
+            for start in (0..count).step_by(MAX_EVENTS) {
+                self.cancel.check()?;
+                self.block.clear();
+                // Copied out, so that the writer waits for a copy and never for the visitor.
+                let (locked, times) = (head.read(), visitor.times());
+                let rows = &locked.slots[number as usize].rows[start..count.min(start + MAX_EVENTS)];
+                self.scanned += rows.len() as u64;
+                for row in rows.iter().filter(|row| times.contains(&row.ts_ms) && bounds.contains(row.point)) {
+                    self.block.push(*row, &locked.texts);
+                }
+                drop(locked);
+                visitor.visit(&self.block)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn head_tracks(&mut self, head: &RwLock<Head>, objects: &[u32], visitor: &mut impl Visitor) -> Result<()> {
+        for &object in objects {
+            self.cancel.check()?;
+            self.block.clear();
+            let locked = head.read();
+            locked.track(object, visitor.times()).for_each(|row| self.block.push(row, &locked.texts));
+            drop(locked);
+            self.scanned += self.block.rows.len() as u64;
+            visitor.visit(&self.block)?;
+        }
+        Ok(())
+    }
+}
