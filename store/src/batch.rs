@@ -2,6 +2,8 @@
 
 use hexwake_model::{EventRef, Offsets, Partition, Point};
 
+use crate::erasures::Pending;
+
 #[derive(Debug, Clone, Copy)]
 struct Item {
     partition: Partition,
@@ -41,17 +43,22 @@ impl Batch {
         size_of_val(&self.items[..]) + self.text.len() + size_of_val(&self.rejected[..])
     }
 
-    /// The events that are not before `applied`, each with its object's hash.
-    pub(crate) fn events_from<'a>(&'a self, applied: &'a Offsets) -> impl Iterator<Item = (EventRef<'a>, u64)> {
+    /// The events that are neither before `applied` nor erased, each with its object's hash.
+    pub(crate) fn events_from<'a>(
+        &'a self,
+        applied: &'a Offsets,
+        erased: &'a Pending,
+    ) -> impl Iterator<Item = (EventRef<'a>, u64)> {
         let same_partition = self.items.chunk_by(|a, b| a.partition == b.partition);
         let fresh = same_partition.flat_map(|items| {
             let next = applied.get(items[0].partition).unwrap_or(0);
             items.iter().filter(move |item| item.offset >= next)
         });
-        fresh.map(|item| {
+        fresh.filter_map(|item| {
             let [kind, id, attrs] =
                 [0, 1, 2].map(|part| &self.text[item.bounds[part] as usize..item.bounds[part + 1] as usize]);
-            (EventRef { kind, id, ts_ms: item.ts_ms, point: item.point, attrs }, item.object_hash)
+            let event = EventRef { kind, id, ts_ms: item.ts_ms, point: item.point, attrs };
+            (!erased.covers(event, item.object_hash, item.partition, item.offset)).then_some((event, item.object_hash))
         })
     }
 

@@ -1,4 +1,5 @@
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -7,15 +8,38 @@ pub enum Error {
     /// The directory cannot be used as asked. The text says what to do.
     #[error("{0}")]
     Refused(String),
-    #[error("cannot use {path}: {source}")]
-    Io { path: PathBuf, source: std::io::Error },
+    #[error("cannot use {path}: {cause}")]
+    Io { path: PathBuf, cause: io::Error },
     #[error("RocksDB failed: {0}")]
-    Engine(#[from] rocksdb::Error),
-    #[error("the tablet is corrupt: {0}")]
-    Corrupt(&'static str),
+    Engine(rocksdb::Error),
+    #[error("the disk is full ({0}): make room")]
+    DiskFull(rocksdb::Error),
+    #[error("the tablet is corrupt ({0}): restore a backup, or start on an empty --data to replay Kafka")]
+    Corrupt(std::borrow::Cow<'static, str>),
     /// The read is malformed, or would need more memory than one read may have.
     #[error("{0}")]
     BadRead(String),
-    #[error("the read was cancelled")]
+    #[error("it was cancelled")]
     Cancelled,
+}
+
+impl Error {
+    pub(crate) const fn corrupt(flaw: &'static str) -> Self {
+        Self::Corrupt(std::borrow::Cow::Borrowed(flaw))
+    }
+
+    pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Io { path: path.to_owned(), cause }
+    }
+}
+
+impl From<rocksdb::Error> for Error {
+    fn from(error: rocksdb::Error) -> Self {
+        match error.kind() {
+            rocksdb::ErrorKind::Corruption => Self::Corrupt(error.into_string().into()),
+            // The C API passes on only the text of a status.
+            _ if error.as_ref().contains("No space left on device") => Self::DiskFull(error),
+            _ => Self::Engine(error),
+        }
+    }
 }

@@ -2,26 +2,38 @@
 //!
 //! A tablet knows batches and offsets, not Kafka. One [`Writer`] feeds it; any number of threads read it.
 
+pub mod backup;
 mod batch;
+mod compact;
+mod erasures;
 mod error;
 mod format;
 mod head;
+mod manifest;
+mod numbers;
 mod objects;
 mod open;
 mod read;
 mod repeats;
+mod retention;
 mod seal;
+mod sweep;
 mod tablet;
+mod verify;
 mod writer;
 
 pub use batch::Batch;
 pub use error::{Error, Result};
 #[doc(hidden)]
 pub use format::block::Block;
+pub use format::meta::Erasure;
 pub use open::{Options, open};
-pub use read::{Cancel, Read};
+pub use read::{Cancel, Limit, Read};
+pub use retention::{Retention, Rule};
 pub use seal::Seal;
+pub use sweep::Sweep;
 pub use tablet::{Counts, Engine, Tablet};
+pub use verify::verify;
 pub use writer::Writer;
 
 #[cfg(test)]

@@ -1,12 +1,11 @@
 //! Opens or makes a store: a directory with a manifest and one RocksDB for each tablet.
 
-use std::fs::{self, File, TryLockError};
-use std::io::Write;
+use std::fs::{self, File};
 use std::path::Path;
 use std::sync::Arc;
 
 use hexwake_model::Layout;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, ReentrantMutex, RwLock};
 use prost::Message;
 use rocksdb::{BlockBasedOptions, Cache, DB, DBCompressionType, WriteBatch};
 
@@ -15,91 +14,62 @@ use crate::format::keys::{Keys, Meta};
 use crate::format::meta::State;
 use crate::objects::Objects;
 use crate::tablet::View;
-use crate::{Counts, Error, Result, Tablet, Writer};
+use crate::{Cancel, Counts, Error, Result, Retention, Tablet, Writer, backup, manifest};
 
-const MANIFEST: &str = "hexwake-store";
 const HOUR_MS: i64 = 3_600_000;
 const DEFAULT_LAYOUT: Layout = Layout { shards: 4, resolution: 7, period_ms: 24 * HOUR_MS };
 
 /// What is `None` is taken from the store, or is the default for a new one.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Options {
     pub shards: Option<u32>,
     pub resolution: Option<u32>,
     pub period_ms: Option<i64>,
     /// The block cache, which all tablets share.
     pub cache_bytes: usize,
+    pub retention: Arc<Retention>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { shards: None, resolution: None, period_ms: None, cache_bytes: 64 << 20 }
+        Self { shards: None, resolution: None, period_ms: None, cache_bytes: 64 << 20, retention: Arc::default() }
     }
 }
 
 /// Returns the writer of each tablet, by shard.
-pub fn open(dir: &Path, options: Options) -> Result<Vec<Writer>> {
-    let io = |source| Error::Io { path: dir.to_owned(), source };
-    fs::create_dir_all(dir).map_err(io)?;
-    let lock = File::create(dir.join("LOCK")).map_err(io)?;
-    lock.try_lock().map_err(|error| match error {
-        TryLockError::WouldBlock => {
-            Error::Refused(format!("another process is using {}: stop it, or choose another --data", dir.display()))
-        }
-        TryLockError::Error(source) => io(source),
-    })?;
-
-    let stored = match fs::read_to_string(dir.join(MANIFEST)) {
-        Ok(manifest) => Some(parse_manifest(&manifest)?),
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => None,
-        Err(error) => return Err(io(error)),
-    };
+pub fn open(dir: &Path, options: &Options) -> Result<Vec<Writer>> {
+    fs::create_dir_all(dir).map_err(Error::at(dir))?;
+    let lock = Arc::new(Some(manifest::lock(dir)?));
+    let stored = manifest::read(dir)?;
     let layout = choose_layout(stored, options)?;
+    // Left by a crash during a backup, it would keep removed events on disk.
+    let _ = fs::remove_dir_all(dir.join(backup::STAGE));
+
     let engine = engine_options(options, layout, stored.is_none());
-    let lock = Arc::new(lock);
-    let writers = (0..layout.shards as u16).map(|shard| {
-        let path = dir.join(format!("tablet-{shard:03}"));
-        let opened = DB::open(&engine, &path)
-            .map_err(Error::from)
-            .and_then(|db| load(db, shard, layout, stored.is_none(), lock.clone()));
-        opened.map_err(|error| Error::Refused(format!("cannot open {}: {error}", path.display())))
+    let writers = (0..layout.shards).map(|shard| {
+        let path = dir.join(manifest::tablet_name(shard));
+        let open = || load(DB::open(&engine, &path)?, shard, layout, stored.is_none(), options, lock.clone());
+        open().map_err(|error| Error::Refused(format!("cannot open {}: {error}", path.display())))
     });
-    let writers = writers.collect::<Result<_>>()?;
+    let writers = writers.collect::<Result<Vec<_>>>()?;
     // Last, so that with a manifest in place a missing tablet is a loss and never a fresh start.
     if stored.is_none() {
-        write_manifest(dir, layout).map_err(io)?;
+        manifest::write(dir, layout)?;
     }
     Ok(writers)
 }
 
-fn write_manifest(dir: &Path, Layout { shards, resolution, period_ms }: Layout) -> std::io::Result<()> {
-    let draft = dir.join(MANIFEST).with_extension("new");
-    let mut file = File::create(&draft)?;
-    write!(file, "format = {VERSION}\nshards = {shards}\nresolution = {resolution}\nperiod_ms = {period_ms}\n")?;
-    file.sync_all()?;
-    fs::rename(draft, dir.join(MANIFEST))?;
-    File::open(dir)?.sync_all()
+/// Opens one tablet after another, and changes no file.
+pub(crate) fn open_read_only(dir: &Path) -> Result<impl Iterator<Item = Result<Writer>>> {
+    let ((layout, lock), options) = (manifest::read_existing(dir)?, Options::default());
+    let (engine, lock) = (engine_options(&options, choose_layout(Some(layout), &options)?, false), Arc::new(lock));
+    Ok((0..layout.shards).map(move |shard| {
+        let db = DB::open_for_read_only(&engine, dir.join(manifest::tablet_name(shard)), false)?;
+        load(db, shard, layout, false, &options, lock.clone())
+    }))
 }
 
-fn parse_manifest(manifest: &str) -> Result<Layout> {
-    let number = |name: &str| {
-        let value = manifest.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(" = ")?.parse::<u32>().ok());
-        value.ok_or_else(|| Error::Refused(format!("the file {MANIFEST} is damaged: it has no valid {name}")))
-    };
-    check_version(number("format")?)?;
-    Ok(Layout { shards: number("shards")?, resolution: number("resolution")?, period_ms: number("period_ms")?.into() })
-}
-
-fn check_version(version: u32) -> Result<()> {
-    if version == VERSION {
-        return Ok(());
-    }
-    Err(Error::Refused(format!(
-        "the store has format version {version}, and this Hexwake reads {VERSION}: use a newer Hexwake"
-    )))
-}
-
-fn choose_layout(stored: Option<Layout>, options: Options) -> Result<Layout> {
+fn choose_layout(stored: Option<Layout>, options: &Options) -> Result<Layout> {
     let base = stored.unwrap_or(DEFAULT_LAYOUT);
     let layout = Layout {
         shards: options.shards.unwrap_or(base.shards),
@@ -126,7 +96,7 @@ fn choose_layout(stored: Option<Layout>, options: Options) -> Result<Layout> {
     Ok(layout)
 }
 
-fn engine_options(options: Options, layout: Layout, create: bool) -> rocksdb::Options {
+fn engine_options(options: &Options, layout: Layout, create: bool) -> rocksdb::Options {
     let mut table = BlockBasedOptions::default();
     table.set_block_cache(&Cache::new_lru_cache(options.cache_bytes));
     table.set_block_size(8 << 10);
@@ -147,37 +117,52 @@ fn engine_options(options: Options, layout: Layout, create: bool) -> rocksdb::Op
     engine
 }
 
-fn load(db: DB, shard: u16, layout: Layout, create: bool, lock: Arc<File>) -> Result<Writer> {
-    let keys = Keys { shard, period_ms: layout.period_ms };
+fn load(
+    db: DB,
+    shard: u32,
+    layout: Layout,
+    create: bool,
+    options: &Options,
+    lock: Arc<Option<File>>,
+) -> Result<Writer> {
+    let keys = Keys { shard: shard as u16, period_ms: layout.period_ms };
     let state = match db.get(keys.meta(Meta::State, 0))? {
-        Some(value) => State::decode(&value[..]).map_err(|_| Error::Corrupt("its state cannot be read"))?,
+        Some(value) => State::decode(&value[..]).map_err(|_| Error::corrupt("its state cannot be read"))?,
         None if create => State { version: VERSION, layout: Some(layout), ..State::default() },
-        None => return Err(Error::Corrupt("it has no state, or that of another shard")),
+        None => return Err(Error::corrupt("it has no state, or that of another shard")),
     };
-    check_version(state.version)?;
+    manifest::check_version(state.version)?;
     if state.layout != Some(layout) {
-        return Err(Error::Corrupt("it belongs to a store with another layout"));
+        return Err(Error::corrupt("it belongs to a store with another layout"));
     }
 
     let mut objects = Objects::new(state.kinds.clone());
     for page in 0.. {
         let Some(names) = db.get(keys.meta(Meta::Names, page))? else { break };
-        let latest = db.get(keys.meta(Meta::Latest, page))?.ok_or(Error::Corrupt("a page of objects is missing"))?;
+        let latest = db.get(keys.meta(Meta::Latest, page))?.ok_or(Error::corrupt("a page of objects is missing"))?;
         objects.load_page(&names, &latest)?;
     }
-    let mut first_write = WriteBatch::new();
-    first_write.put(keys.meta(Meta::State, 0), state.encode_to_vec());
+    let retired = Arc::new(objects.retired().collect());
     let tablet = Tablet {
         db,
         keys,
         layout,
+        retention: options.retention.clone(),
+        committing: ReentrantMutex::default(),
+        closing: Cancel::default(),
         objects: RwLock::new(objects),
-        counts: Mutex::new(Counts { events: state.events, repeats: state.repeats, rejected: state.rejected }),
-        view: Mutex::new(View { active: Arc::default(), sealing: None, sealed: Arc::new(state) }),
+        counts: Mutex::new(Counts { events: state.events(), repeats: state.repeats, rejected: state.rejected }),
+        view: Mutex::new(View {
+            active: Arc::default(),
+            sealing: None,
+            sealed: Arc::new(state),
+            retired,
+            readers: Arc::default(),
+        }),
         _lock: lock,
     };
     if create {
-        tablet.write_durably(first_write)?;
+        tablet.commit(WriteBatch::new(), true, |_| ())?;
     }
     Writer::resume(Arc::new(tablet))
 }

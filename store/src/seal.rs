@@ -1,27 +1,30 @@
 //! Packs a frozen head into rows, and writes them in one batch with the offsets that they cover.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use hexwake_model::Offsets;
 use hexwake_model::time::ALL_TIME;
 use parking_lot::RwLock;
-use prost::Message;
 use rocksdb::WriteBatch;
 
 use crate::format::block::{self, FULL_ATTRS_BYTES, MAX_EVENTS, MAX_SPAN_MS, Row, Texts};
 use crate::format::directory::{self, Entry};
 use crate::format::keys::{Keys, Meta, RowKey, Series};
-use crate::format::meta::State;
 use crate::head::Head;
-use crate::{Result, Tablet};
+use crate::{Counts, Result, Tablet};
 
 #[must_use = "the tablet cannot seal again until this is written"]
 pub struct Seal {
     pub(crate) tablet: Arc<Tablet>,
     pub(crate) head: Arc<RwLock<Head>>,
-    pub(crate) state: State,
+    pub(crate) number: u32,
+    /// `None` to keep the stored ones.
+    pub(crate) offsets: Option<Offsets>,
+    pub(crate) complete_at_ms: Option<i64>,
+    pub(crate) counts: Counts,
+    pub(crate) kinds: Vec<String>,
     pub(crate) pages: Vec<(Meta, u64, Vec<u8>)>,
     pub(crate) journal: Range<u64>,
 }
@@ -29,40 +32,54 @@ pub struct Seal {
 impl Seal {
     /// Returns the offsets that are now durable.
     pub fn write(self) -> Result<Offsets> {
-        let Self { tablet, head, mut state, pages, journal } = self;
-        let keys = tablet.keys;
-        let mut packer = Packer { keys, state: &mut state, batch: WriteBatch::new(), value: Vec::new() };
-        let mut periods = BTreeSet::from_iter(packer.state.periods.iter().copied());
-        {
-            let head = head.read();
+        let keys = self.tablet.keys;
+        let mut packer =
+            Packer { keys, seal: self.number, batch: WriteBatch::new(), value: Vec::new(), added: Added::default() };
+        let span = {
+            let head = self.head.read();
             let entries = packer.areas(&head);
-            periods.extend(entries.iter().map(|entry| keys.period_of(entry.start_ms)));
             packer.directory(entries);
             packer.tracks(&head);
-        }
-        let mut batch = packer.batch;
-        state.periods = periods.into_iter().collect();
+            head.span.clone()
+        };
+        let Packer { mut batch, added, .. } = packer;
+        self.journal.for_each(|number| batch.delete(keys.meta(Meta::Journal, number)));
+        self.pages.into_iter().for_each(|(meta, number, value)| batch.put(keys.meta(meta, number), value));
 
-        journal.for_each(|number| batch.delete(keys.meta(Meta::Journal, number)));
-        pages.into_iter().for_each(|(meta, number, value)| batch.put(keys.meta(meta, number), value));
-        batch.put(keys.meta(Meta::State, 0), state.encode_to_vec());
-        tablet.write_durably(batch)?;
-
-        let durable = Offsets::from_wire(&state.offsets);
-        let mut view = tablet.view.lock();
-        (view.sealing, view.sealed) = (None, Arc::new(state));
-        Ok(durable)
+        self.tablet.commit(batch, true, |state| {
+            (state.seal, state.kinds, state.complete_at_ms) = (self.number, self.kinds, self.complete_at_ms);
+            (state.repeats, state.rejected) = (self.counts.repeats, self.counts.rejected);
+            self.offsets.inspect(|offsets| state.offsets = offsets.to_wire());
+            if let Some((first_ms, last_ms)) = span.map(RangeInclusive::into_inner) {
+                state.first_ms = Some(first_ms.min(state.first_ms.unwrap_or(i64::MAX)));
+                state.last_ms = state.last_ms.max(Some(last_ms));
+            }
+            added.events.into_iter().for_each(|(period, events)| state.add_events(period, events));
+            state.block_reach_ms = state.block_reach_ms.max(added.block_reach_ms);
+            state.page_reach_ms = state.page_reach_ms.max(added.page_reach_ms);
+            Offsets::from_wire(&state.offsets)
+        })
     }
 }
 
-struct Packer<'a> {
-    keys: Keys,
-    state: &'a mut State,
-    batch: WriteBatch,
-    value: Vec<u8>,
+/// What the packed rows add to the state.
+#[derive(Default)]
+struct Added {
+    /// By period.
+    events: BTreeMap<i32, u64>,
+    block_reach_ms: i64,
+    page_reach_ms: i64,
 }
 
-impl Packer<'_> {
+struct Packer {
+    keys: Keys,
+    seal: u32,
+    batch: WriteBatch,
+    value: Vec<u8>,
+    added: Added,
+}
+
+impl Packer {
     fn areas(&mut self, head: &Head) -> Vec<Entry> {
         let mut entries = Vec::new();
         let mut rows = Vec::new();
@@ -96,14 +113,14 @@ impl Packer<'_> {
     fn directory(&mut self, mut entries: Vec<Entry>) {
         entries.sort_unstable();
         let mut rest = &entries[..];
-        let mut key = RowKey { series: Series::Directory, start_ms: i64::MIN, seal: self.state.seal, part: 0 };
+        let mut key = RowKey { series: Series::Directory, start_ms: i64::MIN, seal: self.seal, part: 0 };
         while let Some(first) = rest.first() {
             let end_ms = self.stretch_end(first.start_ms);
             let count = rest.iter().take(directory::MAX_ENTRIES).take_while(|entry| entry.start_ms < end_ms).count();
             key.part = if key.start_ms == first.start_ms { key.part + 1 } else { 0 };
             key.start_ms = first.start_ms;
-            let span_ms = directory::encode(&rest[..count], &mut self.value);
-            self.state.page_reach_ms = self.state.page_reach_ms.max(span_ms);
+            let span_ms = directory::encode(key.start_ms, &rest[..count], &mut self.value);
+            self.added.page_reach_ms = self.added.page_reach_ms.max(span_ms);
             self.put(key);
             rest = &rest[count..];
         }
@@ -140,9 +157,13 @@ impl Packer<'_> {
                 if count == 0 {
                     break;
                 }
-                let span = block::encode(&rest[..count], texts, &mut self.value);
-                self.put(RowKey { series, start_ms: *span.start(), seal: self.state.seal, part });
-                self.state.block_reach_ms = self.state.block_reach_ms.max(span.end() - span.start());
+                let start_ms = rest[..count].iter().fold(i64::MAX, |min, row| min.min(row.ts_ms));
+                let span = start_ms..=block::encode(start_ms, &rest[..count], texts, &mut self.value);
+                if let Series::Area { .. } = series {
+                    *self.added.events.entry(self.keys.period_of(start_ms)).or_default() += count as u64;
+                }
+                self.put(RowKey { series, start_ms, seal: self.seal, part });
+                self.added.block_reach_ms = self.added.block_reach_ms.max(span.end() - span.start());
                 written(span, part);
                 rest = &rest[count..];
             }

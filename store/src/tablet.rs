@@ -5,14 +5,16 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use hexwake_model::Layout;
-use parking_lot::{Mutex, RwLock};
-use rocksdb::{DB, properties};
+use parking_lot::{Mutex, ReentrantMutex, RwLock};
+use prost::Message;
+use rocksdb::{DB, WriteBatch, WriteOptions, properties};
 
-use crate::Result;
-use crate::format::keys::Keys;
+use crate::format::keys::{Keys, Meta};
 use crate::format::meta::State;
 use crate::head::Head;
+use crate::numbers::Numbers;
 use crate::objects::Objects;
+use crate::{Cancel, Result, Retention};
 
 /// Where a tablet's events are at one moment: each is in exactly one of the three places.
 ///
@@ -22,6 +24,10 @@ pub(crate) struct View {
     pub active: Arc<RwLock<Head>>,
     pub sealing: Option<Arc<RwLock<Head>>>,
     pub sealed: Arc<State>,
+    /// The objects whose events are hidden until a sweep removes them.
+    pub retired: Arc<Numbers>,
+    /// Counts the views, so that a sweep can wait for those from before it.
+    pub readers: Arc<()>,
 }
 
 impl View {
@@ -30,7 +36,7 @@ impl View {
     }
 }
 
-/// Totals over the life of the store.
+/// The events that are stored, and totals of the others over the life of the store.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Counts {
     pub events: u64,
@@ -45,16 +51,20 @@ pub struct Engine {
     pub stalled: bool,
 }
 
-/// Whoever needs both locks takes `objects` before a head.
+/// Locks are taken in the order `committing`, `objects`, a head, `view`.
 pub struct Tablet {
     pub(crate) db: DB,
     pub(crate) keys: Keys,
     pub(crate) layout: Layout,
+    pub(crate) retention: Arc<Retention>,
+    pub(crate) committing: ReentrantMutex<()>,
+    /// Ends a sweep or a merge.
+    pub(crate) closing: Cancel,
     pub(crate) objects: RwLock<Objects>,
     pub(crate) view: Mutex<View>,
     pub(crate) counts: Mutex<Counts>,
     /// The store stays locked while any of its tablets is open.
-    pub(crate) _lock: Arc<File>,
+    pub(crate) _lock: Arc<Option<File>>,
 }
 
 impl Tablet {
@@ -66,12 +76,16 @@ impl Tablet {
         self.layout
     }
 
+    pub fn retention(&self) -> &Retention {
+        &self.retention
+    }
+
     pub fn counts(&self) -> Counts {
         *self.counts.lock()
     }
 
     pub fn object_count(&self) -> u64 {
-        self.objects.read().numbers().end.into()
+        self.objects.read().live_count() as u64
     }
 
     pub fn kinds(&self) -> Vec<String> {
@@ -108,9 +122,30 @@ impl Tablet {
         self.view.lock().clone()
     }
 
-    pub(crate) fn write_durably(&self, rows: rocksdb::WriteBatch) -> Result<()> {
-        let mut options = rocksdb::WriteOptions::new();
-        options.set_sync(true);
+    pub(crate) fn write(&self, rows: WriteBatch, sync: bool) -> Result<()> {
+        let mut options = WriteOptions::new();
+        options.set_sync(sync);
         Ok(self.db.write_opt(rows, &options)?)
+    }
+
+    /// Writes `rows` in one batch with a `change` of the state, and shows both to readers.
+    pub(crate) fn commit<T>(
+        &self,
+        mut rows: WriteBatch,
+        sync: bool,
+        change: impl FnOnce(&mut State) -> T,
+    ) -> Result<T> {
+        let _committing = self.committing.lock();
+        let before = self.view().sealed;
+        let mut state = State::clone(&before);
+        let outcome = change(&mut state);
+        rows.put(self.keys.meta(Meta::State, 0), state.encode_to_vec());
+        self.write(rows, sync)?;
+
+        self.counts.lock().events -= before.events().saturating_sub(state.events());
+        let mut view = self.view.lock();
+        view.sealing.take_if(|_| state.seal != before.seal);
+        view.sealed = Arc::new(state);
+        Ok(outcome)
     }
 }

@@ -7,15 +7,20 @@ use hexwake_model::geo::Locator;
 use hexwake_model::{EventRef, Offsets, object_hash};
 use prost::Message;
 
+use crate::erasures::Pending;
 use crate::format::keys::Meta;
-use crate::format::meta::{JournalEntry, State};
+use crate::format::meta::JournalEntry;
+use crate::read::OBJECTS_PER_LOCK;
 use crate::repeats::{Late, mark_stored};
-use crate::{Batch, Counts, Error, Result, Seal, Tablet};
+use crate::{Batch, Counts, Erasure, Error, Result, Seal, Sweep, Tablet};
 
 pub struct Writer {
     tablet: Arc<Tablet>,
     applied: Offsets,
     locator: Locator,
+    erased: Pending,
+    /// The number of the seal that will hold the active head.
+    next_seal: u32,
     /// Set if the input will not be there after a restart.
     journaling: bool,
     unsynced: JournalEntry,
@@ -28,6 +33,8 @@ impl Writer {
         let mut writer = Self {
             applied: Offsets::from_wire(&tablet.view().sealed.offsets),
             locator: Locator::new(tablet.layout.cell_resolution()),
+            erased: Pending::default(),
+            next_seal: tablet.view().sealed.seal + 1,
             journaling: false,
             unsynced: JournalEntry::default(),
             journal: 0..0,
@@ -38,11 +45,12 @@ impl Writer {
         while let Some((number, value)) =
             rows.item().and_then(|(key, value)| Some((tablet.keys.parse_meta(Meta::Journal, key)?, value)))
         {
-            let entry = JournalEntry::decode(value).map_err(|_| Error::Corrupt("its journal cannot be read"))?;
+            let entry = JournalEntry::decode(value).map_err(|_| Error::corrupt("its journal cannot be read"))?;
             writer.insert(
                 entry.events.iter().map(|event| (event.view(), object_hash(&event.kind, &event.id))),
                 entry.rejected,
             )?;
+            entry.erasure.into_iter().for_each(|erasure| writer.enforce(erasure));
             writer.journal = if writer.journal.is_empty() { number } else { writer.journal.start }..number + 1;
             rows.next();
         }
@@ -69,6 +77,11 @@ impl Writer {
         self.tablet.view().active.read().bytes()
     }
 
+    /// Whether a frozen head has yet to be written.
+    pub fn is_sealing(&self) -> bool {
+        self.tablet.view().sealing.is_some()
+    }
+
     /// From now on, journals all input, and stores no new offsets, because the log cannot replay it.
     pub fn start_journal(&mut self) {
         self.journaling = true;
@@ -77,14 +90,15 @@ impl Writer {
     /// Applies the records of `batch` that are not applied yet, and counts them. After an error, open
     /// the tablet anew.
     pub fn apply(&mut self, batch: &Batch) -> Result<Counts> {
-        let applied = self.applied.clone();
+        let (applied, erased) = (self.applied.clone(), std::mem::take(&mut self.erased));
         let rejected = batch.rejected_from(&applied);
         if self.journaling {
-            self.unsynced.events.extend(batch.events_from(&applied).map(|(event, _)| event.to_event()));
+            self.unsynced.events.extend(batch.events_from(&applied, &erased).map(|(event, _)| event.to_event()));
             self.unsynced.rejected += rejected;
         }
-        let outcome = self.insert(batch.events_from(&applied), rejected)?;
+        let outcome = self.insert(batch.events_from(&applied, &erased), rejected)?;
         self.applied.extend(batch.reaches.iter());
+        self.erased = erased;
         Ok(outcome)
     }
 
@@ -135,6 +149,53 @@ impl Writer {
         Ok(outcome)
     }
 
+    /// Hides all that has been applied of an object, durably. Whoever may replay the log must keep the result.
+    pub fn erase(&mut self, kind: &str, id: &str) -> Result<Erasure> {
+        let erasure = Erasure::new(kind, id, if self.journaling { Vec::new() } else { self.applied.to_wire() });
+        self.enforce(erasure.clone());
+        self.unsynced.erasure = Some(erasure.clone());
+        self.sync().map(|()| erasure)
+    }
+
+    /// Takes up an erasure from the past. It must be told of all of them before its first batch.
+    pub fn recall(&mut self, erasure: Erasure) {
+        // A tablet that has come further has had the erasure, and what it holds of the object is from later.
+        if Offsets::from_wire(&erasure.offsets).reach(&self.applied) {
+            self.enforce(erasure);
+        } else {
+            self.erased.add(erasure, &self.applied);
+        }
+    }
+
+    fn enforce(&mut self, erasure: Erasure) {
+        let number = self.tablet.objects.read().find_by(erasure.object_hash, |kind, id| erasure.is_of(kind, id));
+        self.retire(number.as_slice());
+        self.erased.add(erasure, &self.applied);
+    }
+
+    /// Retires the objects that have no event which `sweep` would keep. After the next seal, it can free them.
+    pub fn retire_expired(&mut self, sweep: Sweep) {
+        let Tablet { objects, retention, keys, .. } = &*self.tablet;
+        let rules = self.tablet.kinds().into_iter().map(|kind| retention.rule(&kind));
+        let floors: Vec<_> = rules.map(|rule| rule.hard_age().map(|_| sweep.old_before_ms(rule, *keys))).collect();
+        let expired: Vec<_> = {
+            let objects = objects.read();
+            let is_expired = |number: &u32| {
+                objects.live(*number).is_some_and(|object| Some(object.ts_ms) < floors[usize::from(object.kind)])
+            };
+            objects.numbers().filter(is_expired).collect()
+        };
+        expired.chunks(OBJECTS_PER_LOCK).for_each(|numbers| self.retire(numbers));
+    }
+
+    fn retire(&self, numbers: &[u32]) {
+        let (mut objects, mut view) = (self.tablet.objects.write(), self.tablet.view.lock());
+        for &number in numbers {
+            objects.retire(number, self.next_seal);
+            Arc::make_mut(&mut view.retired).insert(number);
+        }
+    }
+
     /// Puts on disk, in one write, all that was journaled since the last call.
     pub fn sync(&mut self) -> Result<()> {
         if self.unsynced != JournalEntry::default() {
@@ -143,7 +204,7 @@ impl Writer {
                 self.tablet.keys.meta(Meta::Journal, self.journal.end),
                 std::mem::take(&mut self.unsynced).encode_to_vec(),
             );
-            self.tablet.write_durably(rows)?;
+            self.tablet.write(rows, true)?;
             self.journal.end += 1;
         }
         Ok(())
@@ -155,35 +216,25 @@ impl Writer {
     /// If the previous seal has not been written.
     pub fn freeze(&mut self, complete_at_ms: Option<i64>) -> Result<Seal> {
         self.sync()?;
+        self.erased.forget_passed(&self.applied);
         let tablet = self.tablet.clone();
         let pages = tablet.objects.write().take_changes();
-        let (head, previous) = {
+        let head = {
             let mut view = tablet.view.lock();
             assert!(view.sealing.is_none(), "one seal at a time");
             let head = std::mem::take(&mut view.active);
-            view.sealing = Some(head.clone());
-            (head, view.sealed.clone())
+            view.sealing.insert(head).clone()
         };
-        let (Counts { events, repeats, rejected }, span) = (tablet.counts(), tablet.span());
-        let state = State {
-            seal: previous.seal + 1,
-            offsets: if self.journaling { previous.offsets.clone() } else { self.applied.to_wire() },
-            events,
-            repeats,
-            rejected,
-            kinds: tablet.kinds(),
-            first_ms: span.as_ref().map(|span| *span.start()),
-            last_ms: span.as_ref().map(|span| *span.end()),
-            complete_at_ms,
-            ..State::clone(&previous)
-        };
-        let journal = self.journal.clone();
-        self.journal.start = self.journal.end;
-        Ok(Seal { tablet, head, state, pages, journal })
+        let (number, journal) = (self.next_seal, self.journal.clone());
+        (self.next_seal, self.journal.start) = (number + 1, journal.end);
+        let (offsets, counts, kinds) =
+            ((!self.journaling).then(|| self.applied.clone()), tablet.counts(), tablet.kinds());
+        Ok(Seal { tablet, head, number, offsets, complete_at_ms, counts, kinds, pages, journal })
     }
 
     /// Seals, and empties RocksDB's own log so that the next start has none to replay.
     pub fn close(mut self, complete_at_ms: Option<i64>) -> Result<()> {
+        self.tablet.closing.cancel();
         self.freeze(complete_at_ms)?.write()?;
         self.tablet.db.flush()?;
         self.tablet.db.cancel_all_background_work(true);

@@ -70,10 +70,9 @@ pub fn span_of(start_ms: i64, value: &[u8]) -> Result<RangeInclusive<i64>> {
     Ok(start_ms..=start_ms + Reader(value).count(2 * MAX_SPAN_MS as usize)? as i64)
 }
 
-/// Appends the block of `rows`, which are not empty, and returns the times that it covers.
-pub fn encode(rows: &[Row], texts: &Texts, out: &mut Vec<u8>) -> RangeInclusive<i64> {
-    let (start_ms, end_ms) =
-        rows.iter().fold((i64::MAX, i64::MIN), |(min, max), row| (min.min(row.ts_ms), max.max(row.ts_ms)));
+/// Appends the block of `rows`, which are not empty and not before `start_ms`, and returns their last time.
+pub fn encode(start_ms: i64, rows: &[Row], texts: &Texts, out: &mut Vec<u8>) -> i64 {
+    let end_ms = rows.iter().fold(start_ms, |max, row| max.max(row.ts_ms));
     let runs: Vec<&[Row]> = rows.chunk_by(|a, b| a.object == b.object).collect();
     for number in [end_ms.abs_diff(start_ms), rows.len() as u64, runs.len() as u64] {
         put_varint(out, number);
@@ -110,7 +109,7 @@ pub fn encode(rows: &[Row], texts: &Texts, out: &mut Vec<u8>) -> RangeInclusive<
         );
         out.append(&mut fresh);
     }
-    start_ms..=end_ms
+    end_ms
 }
 
 /// Events being read, from a row or from a head. It keeps its buffers from one use to the next.
@@ -146,7 +145,7 @@ impl Block {
         if lengths.iter().any(|length| !(1..=MAX_EVENTS as i64).contains(length))
             || lengths.iter().sum::<i64>() != events as i64
         {
-            return Err(Error::Corrupt("the runs of a block do not add up"));
+            return Err(Error::corrupt("the runs of a block do not add up"));
         }
 
         let (mut object, mut step) = (0_u32, 0);
@@ -194,8 +193,9 @@ mod tests {
         let attrs = texts.add("{}");
         let row = |object, ts_ms, lat_e7, attrs| Row { ts_ms, point: Point { lat_e7, lon_e7: -3 }, object, attrs };
         let mut value = Vec::new();
-        let span = encode(&[row(5, 1002, 10, attrs), row(5, 1009, 8, attrs), row(7, 1000, 13, 0)], &texts, &mut value);
-        assert_eq!(span, 1000..=1009);
+        let end_ms =
+            encode(1000, &[row(5, 1002, 10, attrs), row(5, 1009, 8, attrs), row(7, 1000, 13, 0)], &texts, &mut value);
+        assert_eq!(end_ms, 1009);
         let columns: [&[u8]; 11] = [
             &[9, 3, 2],
             &[4, 2, 0b00_11],
@@ -231,7 +231,7 @@ mod tests {
                 .collect();
             rows.sort_by_key(|row| (row.object, row.ts_ms));
             let mut value = Vec::new();
-            let span = encode(&rows, &texts, &mut value);
+            let span = -MAX_SPAN_MS..=encode(-MAX_SPAN_MS, &rows, &texts, &mut value);
             assert_eq!(span_of(*span.start(), &value).unwrap(), span);
 
             block.decode(*span.start(), &value).unwrap();

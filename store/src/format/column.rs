@@ -60,19 +60,19 @@ pub struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
     pub fn varint(&mut self) -> Result<u64> {
-        prost::encoding::decode_varint(&mut self.0).map_err(|_| Error::Corrupt("a number is cut short"))
+        prost::encoding::decode_varint(&mut self.0).map_err(|_| Error::corrupt("a number is cut short"))
     }
 
     pub fn count(&mut self, max: usize) -> Result<usize> {
-        usize::try_from(self.varint()?).ok().filter(|count| *count <= max).ok_or(Error::Corrupt("a count is too large"))
+        usize::try_from(self.varint()?).ok().filter(|count| *count <= max).ok_or(Error::corrupt("a count is too large"))
     }
 
     pub fn bytes(&mut self, count: usize) -> Result<&'a [u8]> {
-        self.0.split_off(..count).ok_or(Error::Corrupt("a row is cut short"))
+        self.0.split_off(..count).ok_or(Error::corrupt("a row is cut short"))
     }
 
     pub fn text(&mut self, bytes: usize) -> Result<&'a str> {
-        str::from_utf8(self.bytes(bytes)?).map_err(|_| Error::Corrupt("text is not UTF-8"))
+        str::from_utf8(self.bytes(bytes)?).map_err(|_| Error::corrupt("text is not UTF-8"))
     }
 
     pub fn column(&mut self, count: usize) -> Result<Vec<i64>> {

@@ -8,12 +8,14 @@
 use std::ops::RangeInclusive;
 
 use super::column::{Reader, put_column, put_varint};
-use crate::Result;
+use super::keys::{RowKey, Series};
+use crate::{Error, Result};
 
 pub const MAX_ENTRIES: usize = 256;
+pub const MISSING_ROW: Error = Error::corrupt("the directory lists a row that is missing");
 
 /// One area row. Its seal number is that of the page.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Entry {
     pub start_ms: i64,
     pub end_ms: i64,
@@ -26,11 +28,19 @@ impl Entry {
     pub fn span(self) -> RangeInclusive<i64> {
         self.start_ms..=self.end_ms
     }
+
+    pub fn key(self, seal: u32) -> RowKey {
+        RowKey {
+            series: Series::Area { kind: self.kind, cell: self.cell },
+            start_ms: self.start_ms,
+            seal,
+            part: self.part,
+        }
+    }
 }
 
-/// `entries` are sorted and not empty. Returns the page's span.
-pub fn encode(entries: &[Entry], out: &mut Vec<u8>) -> i64 {
-    let start_ms = entries[0].start_ms;
+/// `entries` are sorted, not empty, and not before `start_ms`. Returns the page's span.
+pub fn encode(start_ms: i64, entries: &[Entry], out: &mut Vec<u8>) -> i64 {
     let span_ms = entries.iter().map(|entry| entry.end_ms - start_ms).max().unwrap_or(0);
     put_varint(out, span_ms as u64);
     put_varint(out, entries.len() as u64);

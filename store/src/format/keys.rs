@@ -10,10 +10,13 @@
 //! state      shard:2 | 's' | 0:8
 //! ```
 //!
-//! The period has its sign bit flipped. Time is the row's first event, in milliseconds into the period.
-//! The seal number and the part keep rows of the same time apart.
+//! The period has its sign bit flipped. Time is in milliseconds into the period, and no event of the row is
+//! before it. The seal number and the part keep rows of the same time apart.
 
 use std::ops::Range;
+
+/// The shard, the tag and the period.
+pub const PERIOD_PREFIX_BYTES: usize = 7;
 
 /// A series of rows in time order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,6 +24,20 @@ pub enum Series {
     Area { kind: u16, cell: u64 },
     Directory,
     Track { object: u32 },
+}
+
+impl Series {
+    pub fn tag(self) -> u8 {
+        match self {
+            Self::Area { .. } => b'A',
+            Self::Directory => b'D',
+            Self::Track { .. } => b'T',
+        }
+    }
+
+    pub fn is_directory(self) -> bool {
+        self == Self::Directory
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,6 +89,23 @@ impl Keys {
         [&self.shard.to_be_bytes()[..], &[meta as u8], &number.to_be_bytes()].concat()
     }
 
+    pub fn all_meta(self) -> Range<Vec<u8>> {
+        self.meta(Meta::Journal, 0)..self.meta(Meta::State, 1)
+    }
+
+    /// The keys of a period's area, directory and track rows.
+    pub fn period(self, period: i32) -> [Range<Vec<u8>>; 3] {
+        [Series::Area { kind: 0, cell: 0 }, Series::Directory, Series::Track { object: 0 }].map(|series| {
+            let prefix =
+                |period| self.row(RowKey::first(series, self.times_of(period).start))[..PERIOD_PREFIX_BYTES].to_vec();
+            prefix(period)..prefix(period + 1)
+        })
+    }
+
+    pub fn directory_start(self) -> Vec<u8> {
+        [&self.shard.to_be_bytes()[..], &[Series::Directory.tag()]].concat()
+    }
+
     pub fn parse_meta(self, meta: Meta, key: &[u8]) -> Option<u64> {
         let number = key.strip_prefix(&self.shard.to_be_bytes())?.strip_prefix(&[meta as u8])?;
         Some(u64::from_be_bytes(number.try_into().ok()?))
@@ -80,11 +114,7 @@ impl Keys {
     pub fn row(self, key: RowKey) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(27);
         bytes.extend(self.shard.to_be_bytes());
-        bytes.push(match key.series {
-            Series::Area { .. } => b'A',
-            Series::Directory => b'D',
-            Series::Track { .. } => b'T',
-        });
+        bytes.push(key.series.tag());
         bytes.extend((self.period_of(key.start_ms) ^ i32::MIN).to_be_bytes());
         match key.series {
             Series::Area { kind, cell } => bytes.extend(kind.to_be_bytes().into_iter().chain(cell.to_be_bytes())),

@@ -7,7 +7,7 @@ use hexwake_model::wire::{Answer, EventsQuestion};
 use super::scan::Order;
 use super::selection::{Matcher, Selection};
 use super::top::Top;
-use super::{Scanner, Visitor};
+use super::{Limit, Scanner, Visitor};
 use crate::format::block::Block;
 use crate::{Result, Tablet};
 
@@ -50,7 +50,7 @@ pub fn read(
     scanner: &mut Scanner<'_>,
     selection: &mut Selection<'_>,
     question: &EventsQuestion,
-    limit: usize,
+    limit: Limit,
 ) -> Result<Answer> {
     let mut times = selection.scope.times.clone();
     match (&question.after, question.descending) {

@@ -8,7 +8,7 @@ use hexwake_model::wire::{Answer, LatestQuestion};
 use super::scan::Order;
 use super::selection::{Matcher, OBJECTS_PER_LOCK, Selection};
 use super::top::Top;
-use super::{Scanner, Source, Visitor};
+use super::{Limit, Scanner, Source, Visitor};
 use crate::format::block::{Block, Row};
 use crate::objects::Objects;
 use crate::{Result, Tablet};
@@ -70,7 +70,7 @@ fn check(
         {
             scanner.scanned += 1;
             let (row, attrs) = objects.newest(number);
-            if scope.kinds.get(usize::from(objects.get(number).kind)) != Some(&true) {
+            if !objects.live(number).is_some_and(|object| scope.may_have(object)) {
                 continue;
             }
             if let Some(at_ms) = at_ms.filter(|at_ms| row.ts_ms > *at_ms) {
@@ -168,7 +168,7 @@ pub fn by_name(
     scanner: &mut Scanner<'_>,
     selection: &mut Selection<'_>,
     question: &LatestQuestion,
-    limit: usize,
+    limit: Limit,
 ) -> Result<Answer> {
     let mut sink = ByName { question, top: Top::new(limit, question.descending) };
     each(scanner, selection, question.at_ms, &mut sink)?;
@@ -196,7 +196,7 @@ pub fn nearest(
     selection: &mut Selection<'_>,
     origin: Origin,
     at_ms: Option<i64>,
-    limit: usize,
+    limit: Limit,
 ) -> Result<Answer> {
     let objects = &scanner.tablet.objects;
     let within = |within_m| ByDistance { origin, within_m, top: Top::new(limit, false) };

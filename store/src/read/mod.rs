@@ -15,12 +15,15 @@ use hexwake_model::geo::{Origin, Shape};
 use hexwake_model::time::ALL_TIME;
 use hexwake_model::wire::read_request::Question;
 use hexwake_model::wire::{Answer, Filter};
-pub(crate) use scan::{Scanner, Source, Visitor};
+pub(crate) use scan::{Order, Scanner, Source, Visitor};
+pub(crate) use selection::OBJECTS_PER_LOCK;
 use selection::Selection;
 
 use crate::{Error, Result, Tablet};
 
-/// Stops a read at its next block.
+const MIN_ATTRS_BYTES: usize = 256 << 10;
+
+/// Stops a read or a sweep at its next block.
 #[derive(Debug, Clone, Default)]
 pub struct Cancel(Arc<AtomicBool>);
 
@@ -29,7 +32,7 @@ impl Cancel {
         self.0.store(true, Ordering::Relaxed);
     }
 
-    fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         if self.0.load(Ordering::Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
     }
 }
@@ -41,15 +44,26 @@ pub struct Read {
     shape: Option<Shape>,
     times: Range<i64>,
     question: Question,
-    limit: usize,
+    limit: Limit,
+    /// What the ages of events are counted from.
+    now_ms: i64,
+}
+
+/// Where a tablet's share of a page ends.
+#[derive(Debug, Clone, Copy)]
+pub struct Limit {
+    pub rows: usize,
+    pub attrs_bytes: usize,
 }
 
 impl Read {
-    pub fn new(filter: Filter, question: Question, limit: usize) -> Result<Self> {
+    pub fn new(filter: Filter, question: Question, limit: Limit, now_ms: i64) -> Result<Self> {
         let invalid = || Error::BadRead("the shape is not valid".into());
         let shape = filter.shape.as_ref().map(|shape| Shape::new(shape).ok_or_else(invalid)).transpose()?;
+        // Any one event must fit.
+        let limit = Limit { rows: limit.rows.max(1), attrs_bytes: limit.attrs_bytes.max(MIN_ATTRS_BYTES) };
         let within = |ts_ms: i64| ts_ms.clamp(ALL_TIME.start, ALL_TIME.end);
-        Ok(Self { times: within(filter.from_ms)..within(filter.to_ms), filter, shape, question, limit: limit.max(1) })
+        Ok(Self { times: within(filter.from_ms)..within(filter.to_ms), filter, shape, question, limit, now_ms })
     }
 }
 
@@ -58,6 +72,7 @@ impl Tablet {
     pub fn read(&self, read: &Read, cancel: &Cancel) -> Result<Answer> {
         let mut scanner = Scanner::new(self, self.view(), cancel);
         let mut selection = Selection::new(self, read, cancel)?;
+        scanner.hide_before(selection.scope.floors_ms.clone());
         let answer = match &read.question {
             Question::Events(question) => events::read(&mut scanner, &mut selection, question, read.limit),
             Question::Latest(question) => latest::by_name(&mut scanner, &mut selection, question, read.limit),
@@ -68,7 +83,7 @@ impl Tablet {
                 question.at_ms,
                 read.limit,
             ),
-            Question::Cells(question) => cells::read(&mut scanner, &mut selection, question, read.limit),
+            Question::Cells(question) => cells::read(&mut scanner, &mut selection, question, read.limit.rows),
         };
         Ok(Answer { scanned: scanner.scanned, ..answer? })
     }

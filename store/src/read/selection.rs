@@ -10,6 +10,7 @@ use hexwake_model::wire::CellRange;
 use super::scan::{Area, Order, Source};
 use super::{Cancel, Read, Scanner, Visitor};
 use crate::format::block::Row;
+use crate::objects::Object;
 use crate::{Result, Tablet};
 
 /// How many objects are looked at for each hold of their lock, so that the writer never waits long.
@@ -48,7 +49,9 @@ pub struct Scope<'a> {
     pub times: Range<i64>,
     pub bounds: Option<Rect>,
     /// By kind number.
-    pub kinds: Vec<bool>,
+    kinds: Vec<bool>,
+    /// By kind number, the time before which events have expired. Empty if `times` sees to that.
+    pub floors_ms: Vec<i64>,
     /// The objects that the filter names, if it names any. All are of the right kinds.
     pub objects: Option<Vec<u32>>,
     cover: &'a [CellRange],
@@ -82,7 +85,7 @@ impl<'a> Selection<'a> {
                 cancel.check()?;
                 let objects = tablet.objects.read();
                 named.extend(numbers.by_ref().take(OBJECTS_PER_LOCK).filter(|&number| {
-                    kinds.get(usize::from(objects.get(number).kind)) == Some(&true)
+                    objects.live(number).is_some_and(|object| kinds.get(usize::from(object.kind)) == Some(&true))
                         && objects.name(number).1.starts_with(&filter.id_prefix)
                 }));
             }
@@ -90,7 +93,14 @@ impl<'a> Selection<'a> {
         let objects = (!filter.ids.is_empty() || !filter.id_prefix.is_empty()).then_some(named);
 
         let cover = if shape.is_some() { &filter.cover } else { EVERY_CELL };
-        let scope = Scope { times: read.times.clone(), bounds: shape.map(Shape::bounds), kinds, objects, cover };
+        let mut floors_ms: Vec<_> =
+            names.iter().map(|kind| tablet.retention.rule(kind).floor_ms(read.now_ms)).collect();
+        let wanted_floors = floors_ms.iter().zip(&kinds).filter(|(_, wanted)| **wanted).map(|(floor_ms, _)| *floor_ms);
+        let times = read.times.start.max(wanted_floors.clone().min().unwrap_or(i64::MIN))..read.times.end;
+        if wanted_floors.max() <= Some(times.start) {
+            floors_ms.clear();
+        }
+        let scope = Scope { times, bounds: shape.map(Shape::bounds), kinds, floors_ms, objects, cover };
         let chosen = scope.objects.as_ref().filter(|_| scope.tracks().is_none()).map(|objects| {
             let mut chosen = vec![false; objects.last().map_or(0, |last| *last as usize + 1)];
             objects.iter().for_each(|number| chosen[*number as usize] = true);
@@ -102,6 +112,12 @@ impl<'a> Selection<'a> {
 }
 
 impl Scope<'_> {
+    /// Whether the object is of a wanted kind and has not expired.
+    pub fn may_have(&self, object: &Object) -> bool {
+        let kind = usize::from(object.kind);
+        self.kinds.get(kind) == Some(&true) && self.floors_ms.get(kind).is_none_or(|floor_ms| object.ts_ms >= *floor_ms)
+    }
+
     /// The named objects, if their tracks are the cheaper way to their events.
     pub fn tracks(&self) -> Option<&[u32]> {
         let max = if self.bounds.is_some() { MAX_TRACKS_WITH_SHAPE } else { MAX_TRACKS };

@@ -5,11 +5,9 @@ use std::cmp::Ordering;
 use hexwake_model::EventRef;
 use hexwake_model::wire::Answer;
 
+use super::Limit;
 use crate::format::block::Row;
 use crate::objects::Objects;
-
-/// A tablet's share of a page ends here even if the limit is not reached.
-const MAX_ATTRS_BYTES: usize = 16 << 20;
 
 #[derive(Clone)]
 struct Kept {
@@ -21,6 +19,7 @@ struct Kept {
 /// Events are ordered by a rank, then by kind, id and content.
 pub struct Top {
     limit: usize,
+    max_attrs_bytes: usize,
     descending: bool,
     kept: Vec<Kept>,
     attrs_bytes: usize,
@@ -43,8 +42,15 @@ fn compare(objects: &Objects, descending: bool, a: Candidate<'_>, b: Candidate<'
 }
 
 impl Top {
-    pub fn new(limit: usize, descending: bool) -> Self {
-        Self { limit, descending, kept: Vec::new(), attrs_bytes: 0, beyond: None }
+    pub fn new(limit: Limit, descending: bool) -> Self {
+        Self {
+            limit: limit.rows,
+            max_attrs_bytes: limit.attrs_bytes,
+            descending,
+            kept: Vec::new(),
+            attrs_bytes: 0,
+            beyond: None,
+        }
     }
 
     /// No event of a rank past this one can be in the answer.
@@ -68,7 +74,7 @@ impl Top {
             self.kept.push(Kept { rank, row, attrs: attrs.into() });
             self.attrs_bytes += attrs.len();
             let slack = if self.beyond.is_some() { self.limit / 2 } else { 0 };
-            if self.kept.len() > self.limit + slack || self.attrs_bytes > 2 * MAX_ATTRS_BYTES {
+            if self.kept.len() > self.limit + slack || self.attrs_bytes > 2 * self.max_attrs_bytes {
                 self.trim(objects);
             }
         }
@@ -76,12 +82,12 @@ impl Top {
 
     fn trim(&mut self, objects: &Objects) {
         let order = |a: &Kept, b: &Kept| compare(objects, self.descending, a.candidate(), b.candidate());
-        if self.attrs_bytes > MAX_ATTRS_BYTES {
+        if self.attrs_bytes > self.max_attrs_bytes {
             self.kept.sort_unstable_by(order);
             let mut bytes = 0;
             let fitting = self.kept.iter().take_while(|kept| {
                 bytes += kept.attrs.len();
-                bytes <= MAX_ATTRS_BYTES
+                bytes <= self.max_attrs_bytes
             });
             self.limit = self.limit.min(fitting.count());
         }

@@ -4,21 +4,21 @@ use std::path::Path;
 use crate::{Options, open};
 
 fn refusal(dir: &Path, options: Options) -> String {
-    open(dir, options).err().expect("a refusal").to_string()
+    open(dir, &options).err().expect("a refusal").to_string()
 }
 
 #[test]
 fn a_store_keeps_its_layout_and_refuses_another() {
     let dir = tempfile::tempdir().unwrap();
-    drop(open(dir.path(), Options { shards: Some(2), ..Options::default() }).unwrap());
-    assert_eq!(open(dir.path(), Options::default()).unwrap().len(), 2);
+    drop(open(dir.path(), &Options { shards: Some(2), ..Options::default() }).unwrap());
+    assert_eq!(open(dir.path(), &Options::default()).unwrap().len(), 2);
     assert!(refusal(dir.path(), Options { shards: Some(3), ..Options::default() }).contains("made with --shards 2"));
 }
 
 #[test]
 fn a_store_in_use_is_refused() {
     let dir = tempfile::tempdir().unwrap();
-    let _first = open(dir.path(), Options::default()).unwrap();
+    let _first = open(dir.path(), &Options::default()).unwrap();
     assert!(refusal(dir.path(), Options::default()).contains("another process"));
 }
 
@@ -32,7 +32,7 @@ fn a_newer_format_is_refused() {
 #[test]
 fn a_missing_or_misplaced_tablet_is_not_made_anew() {
     let dir = tempfile::tempdir().unwrap();
-    drop(open(dir.path(), Options::default()).unwrap());
+    drop(open(dir.path(), &Options::default()).unwrap());
     fs::remove_dir_all(dir.path().join("tablet-001")).unwrap();
     assert!(refusal(dir.path(), Options::default()).contains("tablet-001"));
     let _ = fs::remove_dir_all(dir.path().join("tablet-001"));

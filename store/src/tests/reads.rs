@@ -9,14 +9,14 @@ use rand::seq::IndexedRandom;
 
 use super::brute::Brute;
 use super::world::{HOUR_MS, World};
-use crate::{Batch, Cancel, Counts, Error, Options, Read, Tablet, Writer};
+use crate::{Batch, Cancel, Counts, Error, Limit, Options, Read, Tablet, Writer};
 
 pub const PARTITION: Partition = Partition { log: 1, index: 0 };
 
 pub fn open_one(dir: &Path, resolution: u32) -> Writer {
     let options =
         Options { shards: Some(1), resolution: Some(resolution), period_ms: Some(HOUR_MS), ..Options::default() };
-    crate::open(dir, options).unwrap().remove(0)
+    crate::open(dir, &options).unwrap().remove(0)
 }
 
 /// The log's records from `start` on. Each is one event, and every seventh has an invalid one as well.
@@ -32,13 +32,26 @@ pub fn batch(log: &[Event], start: usize) -> Batch {
     batch
 }
 
-fn ask(tablet: &Tablet, filter: &Filter, question: Question, limit: usize) -> Answer {
-    let shape = filter.shape.as_ref().map(|shape| Shape::new(shape).unwrap());
-    let cover = shape.map(|shape| cover(&shape, tablet.layout().cell_resolution())).unwrap_or_default();
-    tablet.read(&Read::new(Filter { cover, ..filter.clone() }, question, limit).unwrap(), &Cancel::default()).unwrap()
+fn rows(rows: usize) -> Limit {
+    Limit { rows, attrs_bytes: 16 << 20 }
 }
 
-fn everything() -> Filter {
+fn ask(tablet: &Tablet, filter: &Filter, question: Question, limit: usize) -> Answer {
+    ask_at(0, tablet, filter, question, limit)
+}
+
+fn ask_at(now_ms: i64, tablet: &Tablet, filter: &Filter, question: Question, limit: usize) -> Answer {
+    let shape = filter.shape.as_ref().map(|shape| Shape::new(shape).unwrap());
+    let cover = shape.map(|shape| cover(&shape, tablet.layout().cell_resolution())).unwrap_or_default();
+    tablet
+        .read(
+            &Read::new(Filter { cover, ..filter.clone() }, question, rows(limit), now_ms).unwrap(),
+            &Cancel::default(),
+        )
+        .unwrap()
+}
+
+pub fn everything() -> Filter {
     Filter { from_ms: i64::MIN, to_ms: i64::MAX, ..Filter::default() }
 }
 
@@ -62,13 +75,13 @@ fn check_pages<T: PartialEq + std::fmt::Debug>(
 }
 
 /// Returns which kind of read it tried, and how many rows were expected.
-fn check_a_read(tablet: &Tablet, brute: &Brute, world: &mut World) -> (usize, usize) {
-    let filter = world.filter(&brute.0);
+pub fn check_a_read(tablet: &Tablet, brute: &Brute, world: &mut World) -> (usize, usize) {
+    let (filter, now_ms) = (world.filter(&brute.0), world.now_ms);
     let at_ms = world.random.random_bool(0.5).then(|| world.time(&brute.0));
     let (descending, limit) = (world.random.random(), *[1, 7, 150, 100_000].choose(&mut world.random).unwrap());
     let case = format!("{filter:?}, at {at_ms:?}, descending {descending}, limit {limit}");
     let events = |question| {
-        let answer = ask(tablet, &filter, question, limit);
+        let answer = ask_at(now_ms, tablet, &filter, question, limit);
         (answer.events, answer.more)
     };
     let read = world.random.random_range(0..4);
@@ -100,8 +113,13 @@ fn check_a_read(tablet: &Tablet, brute: &Brute, world: &mut World) -> (usize, us
                 step_ms: *[None, None, Some(1000), Some(300_000)].choose(&mut world.random).unwrap(),
             };
             check_pages(brute.cells(&filter, &question), descending, limit, &format!("{question:?} {case}"), |last| {
-                let answer =
-                    ask(tablet, &filter, Question::Cells(CellsQuestion { after: last.copied(), ..question }), limit);
+                let answer = ask_at(
+                    now_ms,
+                    tablet,
+                    &filter,
+                    Question::Cells(CellsQuestion { after: last.copied(), ..question }),
+                    limit,
+                );
                 (answer.cells, answer.more)
             })
         }
@@ -164,7 +182,7 @@ fn live_through(seed: u64, answered: &mut [usize; 4]) {
 
 #[test]
 fn every_read_agrees_with_brute_force_through_seals_and_crashes() {
-    let seeds = std::env::var("HEXWAKE_TEST_SEEDS").map_or(24, |seeds| seeds.parse().unwrap());
+    let seeds = super::seeds();
     let mut answered = [0; 4];
     for seed in 0..seeds {
         println!("seed {seed}");
@@ -181,7 +199,7 @@ fn crowd(count: i64, event: impl Fn(i64) -> Event) -> (tempfile::TempDir, Writer
     (dir, writer, log)
 }
 
-fn all_pages(tablet: &Tablet, filter: &Filter, limit: usize) -> (Vec<Event>, usize) {
+pub fn all_pages(tablet: &Tablet, filter: &Filter, limit: usize) -> (Vec<Event>, usize) {
     let (mut events, mut pages) = (Vec::<Event>::new(), 0);
     loop {
         let answer = ask(
@@ -258,6 +276,6 @@ fn a_cancelled_read_stops() {
     let (_dir, writer, _) = crowd(1, |_| Event { id: "a".into(), ..Event::default() });
     let cancel = Cancel::default();
     cancel.cancel();
-    let read = Read::new(everything(), Question::Events(EventsQuestion::default()), 10).unwrap();
+    let read = Read::new(everything(), Question::Events(EventsQuestion::default()), rows(10), 0).unwrap();
     assert!(matches!(writer.tablet().read(&read, &cancel), Err(Error::Cancelled)));
 }

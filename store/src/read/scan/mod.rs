@@ -78,13 +78,32 @@ pub struct Scanner<'a> {
     /// How many events were looked at.
     pub scanned: u64,
     view: View,
+    floors_ms: Vec<i64>,
     rows: Option<DBRawIterator<'a>>,
     block: Block,
 }
 
 impl<'a> Scanner<'a> {
     pub fn new(tablet: &'a Tablet, view: View, cancel: &'a Cancel) -> Self {
-        Self { tablet, cancel, scanned: 0, view, rows: None, block: Block::default() }
+        Self { tablet, cancel, scanned: 0, view, floors_ms: Vec::new(), rows: None, block: Block::default() }
+    }
+
+    /// From now on, shows no event from before the time for its kind's number.
+    pub fn hide_before(&mut self, floors_ms: Vec<i64>) {
+        self.floors_ms = floors_ms;
+    }
+
+    /// Shows the visitor the block, which is all of one kind, without what is erased or has expired.
+    fn offer(&mut self, visitor: &mut impl Visitor) -> Result<()> {
+        let rows = &mut self.block.rows;
+        if !self.view.retired.is_empty() {
+            rows.retain(|row| !self.view.retired.contains(row.object));
+        }
+        if let Some(first) = rows.first().filter(|_| !self.floors_ms.is_empty()) {
+            let floor_ms = self.floors_ms[usize::from(self.tablet.objects.read().get(first.object).kind)];
+            rows.retain(|row| row.ts_ms >= floor_ms);
+        }
+        visitor.visit(&self.block)
     }
 
     /// Without an order, blocks come in whichever is cheapest.
@@ -135,7 +154,7 @@ impl<'a> Scanner<'a> {
                     self.block.push(*row, &locked.texts);
                 }
                 drop(locked);
-                visitor.visit(&self.block)?;
+                self.offer(visitor)?;
             }
         }
         Ok(())
@@ -149,7 +168,7 @@ impl<'a> Scanner<'a> {
             locked.track(object, visitor.times()).for_each(|row| self.block.push(row, &locked.texts));
             drop(locked);
             self.scanned += self.block.rows.len() as u64;
-            visitor.visit(&self.block)?;
+            self.offer(visitor)?;
         }
         Ok(())
     }

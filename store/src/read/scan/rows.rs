@@ -7,10 +7,10 @@ use std::ops::{Range, RangeInclusive};
 use rocksdb::DBRawIterator;
 
 use super::{Area, Order, Scanner, Source, Visitor, overlaps};
+use crate::Result;
 use crate::format::block::span_of;
 use crate::format::directory;
 use crate::format::keys::{RowKey, Series};
-use crate::{Error, Result};
 
 /// An area that takes more seeks than this to list its cells is read through the directory.
 const MAX_SEEKS_FOR_CELLS: usize = 192;
@@ -32,7 +32,7 @@ type Queue = BinaryHeap<Reverse<(i64, Step)>>;
 impl<'a> Scanner<'a> {
     pub fn sealed(&mut self, source: Source<'_>, order: Option<Order>, visitor: &mut impl Visitor) -> Result<()> {
         let (keys, state) = (self.tablet.keys, self.view.sealed.clone());
-        let Some(span) = state.first_ms.zip(state.last_ms).map(|(first_ms, last_ms)| first_ms..=last_ms) else {
+        let Some(span) = state.span() else {
             return Ok(());
         };
         let mut wanted = keys.period_of(visitor.times().start)..=keys.period_of(visitor.times().end);
@@ -43,10 +43,10 @@ impl<'a> Scanner<'a> {
                 numbers.iter().map(|number| keys.period_of(objects.get(*number).ts_ms)).max().unwrap_or(i32::MIN);
             wanted = first.max(*wanted.start())..=last.min(*wanted.end());
         }
-        let periods = &state.periods[state.periods.partition_point(|period| period < wanted.start())..];
-        let mut periods = periods[..periods.partition_point(|period| period <= wanted.end())].iter();
-        while let Some(&period) = if order == Some(Order::Newest) { periods.next_back() } else { periods.next() } {
-            let (period, times) = (keys.times_of(period), visitor.times());
+        let periods = &state.periods[state.periods.partition_point(|period| period.number < *wanted.start())..];
+        let mut periods = periods[..periods.partition_point(|period| period.number <= *wanted.end())].iter();
+        while let Some(period) = if order == Some(Order::Newest) { periods.next_back() } else { periods.next() } {
+            let (period, times) = (keys.times_of(period.number), visitor.times());
             if overlaps(&span, &times) && overlaps(&(period.start..=period.end - 1), &times) {
                 self.period(period, source, order, visitor)?;
             }
@@ -86,7 +86,7 @@ impl<'a> Scanner<'a> {
                 if asked.is_some() {
                     self.cells(area, &period, starts)?.unwrap_or(vec![Series::Directory])
                 } else {
-                    let Some(rest) = self.sweep(area, &period, starts, visitor)? else { return Ok(()) };
+                    let Some(rest) = self.in_key_order(area, &period, starts, visitor)? else { return Ok(()) };
                     listed_from = rest;
                     vec![Series::Directory]
                 }
@@ -108,20 +108,19 @@ impl<'a> Scanner<'a> {
                 (Step::List(page, value), Source::Area(area)) => {
                     let times = visitor.times();
                     for entry in directory::decode(page.start_ms, &value)? {
-                        let series = Series::Area { kind: entry.kind, cell: entry.cell };
+                        let key = entry.key(page.seal);
                         if overlaps(&entry.span(), &times)
-                            && series >= listed_from
+                            && key.series >= listed_from
                             && area.has_kind(entry.kind)
                             && area.next_cell(entry.cell) == Some(entry.cell)
                         {
-                            let key = RowKey { series, start_ms: entry.start_ms, seal: page.seal, part: entry.part };
                             queue.push(Reverse((order.rank(&entry.span()), Step::Fetch(key))));
                         }
                     }
                 }
                 (Step::List(..), Source::Tracks(_)) => unreachable!("only areas walk the directory"),
                 (Step::Fetch(key), _) if self.seek(key, Order::Oldest)? == Some(key) => self.show(key, visitor)?,
-                (Step::Fetch(_), _) => return Err(Error::Corrupt("the directory lists a row that is missing")),
+                (Step::Fetch(_), _) => return Err(directory::MISSING_ROW),
             }
         }
         Ok(())
@@ -159,7 +158,7 @@ impl<'a> Scanner<'a> {
 
     /// Reads the area's rows in key order, which takes the fewest seeks. If most seeks find nothing, it stops
     /// and returns the first series that it has not read.
-    fn sweep(
+    fn in_key_order(
         &mut self,
         area: Area<'_>,
         period: &Range<i64>,
@@ -270,6 +269,6 @@ impl<'a> Scanner<'a> {
             self.block.rows.iter_mut().for_each(|row| row.object = object);
         }
         self.scanned += self.block.rows.len() as u64;
-        visitor.visit(&self.block)
+        self.offer(visitor)
     }
 }

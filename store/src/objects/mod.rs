@@ -1,13 +1,11 @@
 //! Every object of a tablet, in memory: its number, its name, and its newest event.
 //!
-//! It is stored in pages. A seal writes the pages that changed, so opening a tablet reads no events.
-//!
-//! ```text
-//! names   count | kind | id length (a column each) | the ids
-//! latest  count | time | latitude | longitude | first period | attributes' length (a column each) | the attributes
-//! ```
+//! An object that is erased or has expired is *retired*: its name is free for a new object, and its number stays
+//! taken until a sweep has removed its events. The number is then *free*.
 
-use std::collections::BTreeMap;
+mod pages;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use hashbrown::HashTable;
@@ -15,8 +13,6 @@ use hexwake_model::geo::Rect;
 use hexwake_model::{EventRef, Point, object_hash};
 
 use crate::format::block::Row;
-use crate::format::column::{Reader, put_column, put_varint};
-use crate::format::keys::Meta;
 use crate::{Error, Result};
 
 const PAGE: usize = 1024;
@@ -35,6 +31,15 @@ fn table_hash(object_hash: u64) -> u64 {
     object_hash.rotate_right(24)
 }
 
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Life {
+    Live,
+    Retired,
+    #[default]
+    Free,
+}
+
+#[derive(Default)]
 pub struct Object {
     pub ts_ms: i64,
     pub point: Point,
@@ -42,9 +47,16 @@ pub struct Object {
     /// No track row of this object is in an earlier period.
     pub first_period: i32,
     pub kind: u16,
+    life: Life,
     id_len: u16,
     id_start: u32,
     place_in_square: u32,
+}
+
+impl Object {
+    fn id<'a>(&self, ids: &'a str) -> &'a str {
+        &ids[self.id_start as usize..][..self.id_len.into()]
+    }
 }
 
 #[derive(Default)]
@@ -62,6 +74,9 @@ pub struct Objects {
     pages: Vec<Page>,
     by_name: HashTable<u32>,
     by_square: BTreeMap<Square, Vec<u32>>,
+    /// Each with the first seal that has no later events of it to come.
+    retired: BTreeMap<u32, u32>,
+    free: BTreeSet<u32>,
 }
 
 impl Objects {
@@ -81,11 +96,27 @@ impl Objects {
         &self.objects[number as usize]
     }
 
+    pub fn live(&self, number: u32) -> Option<&Object> {
+        Some(self.get(number)).filter(|object| object.life == Life::Live)
+    }
+
+    pub fn live_count(&self) -> usize {
+        self.by_name.len()
+    }
+
+    pub fn retired(&self) -> impl Iterator<Item = u32> {
+        self.retired.keys().copied()
+    }
+
+    /// The retired objects whose events are all in the seals up to this one.
+    pub fn retired_by(&self, seal: u32) -> Vec<u32> {
+        self.retired.iter().filter(|(_, last)| **last <= seal).map(|(number, _)| *number).collect()
+    }
+
     /// The kind and the id.
     pub fn name(&self, number: u32) -> (&str, &str) {
         let object = self.get(number);
-        let id = &self.pages[number as usize / PAGE].ids[object.id_start as usize..][..object.id_len.into()];
-        (&self.kinds[usize::from(object.kind)], id)
+        (&self.kinds[usize::from(object.kind)], object.id(&self.pages[number as usize / PAGE].ids))
     }
 
     pub fn event<'a>(&'a self, row: Row, attrs: &'a str) -> EventRef<'a> {
@@ -99,7 +130,16 @@ impl Objects {
     }
 
     pub fn find(&self, kind: &str, id: &str, object_hash: u64) -> Option<u32> {
-        self.by_name.find(table_hash(object_hash), |&number| self.name(number) == (kind, id)).copied()
+        self.find_by(object_hash, |other_kind, other_id| (other_kind, other_id) == (kind, id))
+    }
+
+    #[inline]
+    pub fn find_by(&self, object_hash: u64, is_name: impl Fn(&str, &str) -> bool) -> Option<u32> {
+        let is_wanted = |&number: &u32| {
+            let (kind, id) = self.name(number);
+            is_name(kind, id)
+        };
+        self.by_name.find(table_hash(object_hash), is_wanted).copied()
     }
 
     /// Adds an object with its first event.
@@ -113,10 +153,22 @@ impl Objects {
                 *self.kind_numbers.entry(event.kind.into()).or_insert(kind)
             }
         };
-        let number = u32::try_from(self.objects.len() + 1).map_err(|_| full("objects"))? - 1;
+        let number = self.free.pop_first().or_else(|| self.grow()).ok_or_else(|| full("objects"))?;
+        self.put(number, event, kind, object_hash, period);
+        Ok(number)
+    }
+
+    fn grow(&mut self) -> Option<u32> {
+        let number = u32::try_from(self.objects.len() + 1).ok()? - 1;
         self.pages.resize_with(number as usize / PAGE + 1, Page::default);
+        self.objects.push(Object::default());
+        Some(number)
+    }
+
+    fn put(&mut self, number: u32, event: EventRef<'_>, kind: u16, object_hash: u64, period: i32) {
         let page = &mut self.pages[number as usize / PAGE];
-        self.objects.push(Object {
+        self.objects[number as usize] = Object {
+            life: Life::Live,
             ts_ms: event.ts_ms,
             point: event.point,
             attrs: event.attrs.into(),
@@ -125,7 +177,7 @@ impl Objects {
             id_len: event.id.len() as u16,
             id_start: page.ids.len() as u32,
             place_in_square: 0,
-        });
+        };
         page.ids.push_str(event.id);
         (page.names_changed, page.latest_changed) = (true, true);
         self.enter_square(number);
@@ -136,7 +188,38 @@ impl Objects {
             table_hash(hexwake_model::object_hash(kind, id))
         });
         self.by_name = by_name;
-        Ok(number)
+    }
+
+    /// It keeps its name and its newest event in memory, for the reads in flight.
+    pub fn retire(&mut self, number: u32, seal: u32) {
+        let (kind, id) = self.name(number);
+        let named = self.by_name.find_entry(table_hash(object_hash(kind, id)), |other| *other == number);
+        named.expect("only a live object retires").remove();
+        let (page, object) = (&mut self.pages[number as usize / PAGE], &mut self.objects[number as usize]);
+        (page.names_changed, page.latest_changed, object.life) = (true, true, Life::Retired);
+        let (square, place) = (square_of(object.point), object.place_in_square);
+        self.leave_square(square, place);
+        self.retired.insert(number, seal);
+    }
+
+    /// `numbers` are retired, and in order.
+    pub fn free(&mut self, numbers: &[u32]) {
+        for same_page in numbers.chunk_by(|a, b| *a as usize / PAGE == *b as usize / PAGE) {
+            for &number in same_page {
+                self.objects[number as usize] = Object::default();
+                self.retired.remove(&number);
+                self.free.insert(number);
+            }
+            let index = same_page[0] as usize / PAGE;
+            let page = &mut self.pages[index];
+            let ids = std::mem::take(&mut page.ids);
+            for object in self.objects[index * PAGE..].iter_mut().take(PAGE) {
+                let id = object.id(&ids);
+                object.id_start = page.ids.len() as u32;
+                page.ids.push_str(id);
+            }
+            page.names_changed = true;
+        }
     }
 
     pub fn set_newest(&mut self, number: u32, event: EventRef<'_>) {
@@ -207,58 +290,5 @@ impl Objects {
             }
         }
         Some(found)
-    }
-
-    /// The rows of the pages that changed since the last call.
-    pub fn take_changes(&mut self) -> Vec<(Meta, u64, Vec<u8>)> {
-        let mut rows = Vec::new();
-        for ((page, objects), number) in self.pages.iter_mut().zip(self.objects.chunks(PAGE)).zip(0..) {
-            let encode = |columns: &[fn(&Object) -> i64]| {
-                let mut value = Vec::new();
-                put_varint(&mut value, objects.len() as u64);
-                columns.iter().for_each(|column| put_column(&mut value, objects.iter().map(column)));
-                value
-            };
-            if std::mem::take(&mut page.names_changed) {
-                let mut value = encode(&[|object| object.kind.into(), |object| object.id_len.into()]);
-                value.extend_from_slice(page.ids.as_bytes());
-                rows.push((Meta::Names, number, value));
-            }
-            if std::mem::take(&mut page.latest_changed) {
-                let mut value = encode(&[
-                    |object| object.ts_ms,
-                    |object| object.point.lat_e7.into(),
-                    |object| object.point.lon_e7.into(),
-                    |object| object.first_period.into(),
-                    |object| object.attrs.len() as i64,
-                ]);
-                objects.iter().for_each(|object| value.extend_from_slice(object.attrs.as_bytes()));
-                rows.push((Meta::Latest, number, value));
-            }
-        }
-        rows
-    }
-
-    /// Appends the objects of the next stored page.
-    pub fn load_page(&mut self, names: &[u8], latest: &[u8]) -> Result<()> {
-        let (mut names, mut latest) = (Reader(names), Reader(latest));
-        let count = names.count(PAGE)?;
-        if latest.count(PAGE)? != count || !self.objects.len().is_multiple_of(PAGE) {
-            return Err(Error::Corrupt("the pages of objects do not fit together"));
-        }
-        let (kinds, id_lens) = (names.column(count)?, names.column(count)?);
-        let mut column = || latest.column(count);
-        let (times, lats, lons, periods, attrs_lens) = (column()?, column()?, column()?, column()?, column()?);
-        for index in 0..count {
-            let kind = self.kinds.get(kinds[index] as usize).ok_or(Error::Corrupt("an object has no kind"))?.clone();
-            let (id, attrs) = (names.text(id_lens[index] as usize)?, latest.text(attrs_lens[index] as usize)?);
-            let point = Point { lat_e7: lats[index] as i32, lon_e7: lons[index] as i32 };
-            let event = EventRef { kind: &kind, id, ts_ms: times[index], point, attrs };
-            self.add(event, object_hash(&kind, id), periods[index] as i32)?;
-        }
-        if let Some(page) = self.pages.last_mut() {
-            (page.names_changed, page.latest_changed) = (false, false);
-        }
-        Ok(())
     }
 }

@@ -1,0 +1,104 @@
+//! A backup is a store's directory. It travels as a tar archive.
+//!
+//! The manifest is always written last, so a copy that broke off is never taken for a store.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use rocksdb::checkpoint::Checkpoint;
+
+use crate::manifest::{self, tablet_name};
+use crate::{Error, Result, Tablet};
+
+/// Where the checkpoints wait to be sent, inside the store so that they can be hard links.
+pub(crate) const STAGE: &str = "backup.tmp";
+
+/// Writes checkpoints of the tablets of the store in `dir`. One thread at a time may.
+pub fn write_archive(dir: &Path, tablets: &[Arc<Tablet>], out: impl Write) -> Result<()> {
+    let stage = dir.join(STAGE);
+    let written = archive(dir, &stage, tablets, out);
+    written.and(fs::remove_dir_all(&stage).map_err(Error::at(&stage)))
+}
+
+fn archive(dir: &Path, stage: &Path, tablets: &[Arc<Tablet>], out: impl Write) -> Result<()> {
+    fs::create_dir(stage).map_err(Error::at(stage))?;
+    for tablet in tablets {
+        Checkpoint::new(&tablet.db)?.create_checkpoint(stage.join(tablet_name(tablet.shard())))?;
+    }
+    let mut archive = tar::Builder::new(out);
+    archive.sparse(false);
+    let mut pack = || {
+        for name in tablets.iter().map(|tablet| tablet_name(tablet.shard())) {
+            archive.append_dir_all(&name, stage.join(&name))?;
+        }
+        archive.append_path_with_name(dir.join(manifest::NAME), manifest::NAME)?;
+        archive.finish()?;
+        archive.get_mut().flush()
+    };
+    pack().map_err(Error::at(stage))
+}
+
+/// Unpacks what [`write_archive`] wrote into a new or empty directory.
+pub fn unpack(archive: impl Read, to: &Path) -> Result<()> {
+    fill(to, || {
+        let mut layout = Err(Error::Refused("the backup broke off before its end: try again".into()));
+        for entry in tar::Archive::new(archive).entries().map_err(Error::at(to))? {
+            let mut entry = entry.map_err(Error::at(to))?;
+            if *entry.path_bytes() == *manifest::NAME.as_bytes() {
+                layout = manifest::parse(&io::read_to_string(entry.take(4096)).map_err(Error::at(to))?);
+            } else if entry.header().entry_type().is_file() {
+                entry.unpack_in(to).map_err(Error::at(to))?;
+            }
+        }
+        layout
+    })
+}
+
+/// Copies the backup in `from` into a new or empty directory.
+pub fn restore(from: &Path, to: &Path) -> Result<()> {
+    let (layout, _lock) = manifest::read_existing(from)?;
+    fill(to, || {
+        for name in (0..layout.shards).map(tablet_name) {
+            let (source, target) = (from.join(&name), to.join(&name));
+            fs::create_dir(&target).map_err(Error::at(&target))?;
+            for file in fs::read_dir(&source).map_err(Error::at(&source))? {
+                let file = file.map_err(Error::at(&source))?;
+                fs::copy(file.path(), target.join(file.file_name())).map_err(Error::at(&file.path()))?;
+            }
+        }
+        Ok(layout)
+    })
+}
+
+/// Has `write_tablets` fill a directory, and makes that a store once it is on disk. A failure leaves it empty.
+fn fill(dir: &Path, write_tablets: impl FnOnce() -> Result<hexwake_model::Layout>) -> Result<()> {
+    check_empty(dir)?;
+    fs::create_dir_all(dir).map_err(Error::at(dir))?;
+    let filled = write_tablets().and_then(|layout| {
+        sync_tree(dir).map_err(Error::at(dir))?;
+        manifest::write(dir, layout)
+    });
+    if filled.is_err() {
+        fs::read_dir(dir).into_iter().flatten().flatten().for_each(|tablet| drop(fs::remove_dir_all(tablet.path())));
+    }
+    filled
+}
+
+pub fn check_empty(dir: &Path) -> Result<()> {
+    // The root of a file system of its own is as good as empty.
+    if fs::read_dir(dir).into_iter().flatten().flatten().all(|file| file.file_name() == "lost+found") {
+        return Ok(());
+    }
+    Err(Error::Refused(format!("{} is not empty: choose a new directory, or move this one away", dir.display())))
+}
+
+fn sync_tree(path: &Path) -> io::Result<()> {
+    if path.is_dir() {
+        let mut inner =
+            fs::read_dir(path)?.filter(|file| !file.as_ref().is_ok_and(|file| file.file_name() == "lost+found"));
+        inner.try_for_each(|file| sync_tree(&file?.path()))?;
+    }
+    File::open(path)?.sync_all()
+}

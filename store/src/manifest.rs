@@ -1,0 +1,79 @@
+//! The file that makes a directory a store, and the lock that keeps it to one process.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+
+use hexwake_model::Layout;
+
+use crate::format::VERSION;
+use crate::{Error, Result};
+
+pub const NAME: &str = "hexwake-store";
+const LOCK: &str = "LOCK";
+
+pub fn tablet_name(shard: u32) -> String {
+    format!("tablet-{shard:03}")
+}
+
+fn locked(dir: &Path, outcome: std::result::Result<(), TryLockError>) -> Result<()> {
+    outcome.map_err(|error| match error {
+        TryLockError::WouldBlock => {
+            Error::Refused(format!("another process is using {}: stop it, or choose another --data", dir.display()))
+        }
+        TryLockError::Error(source) => Error::at(dir)(source),
+    })
+}
+
+/// The directory is ours until the file is closed.
+pub fn lock(dir: &Path) -> Result<File> {
+    let lock = File::create(dir.join(LOCK)).map_err(Error::at(dir))?;
+    locked(dir, lock.try_lock()).map(|()| lock)
+}
+
+pub fn read(dir: &Path) -> Result<Option<Layout>> {
+    match fs::read_to_string(dir.join(NAME)) {
+        Ok(manifest) => parse(&manifest).map(Some),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(Error::at(dir)(error)),
+    }
+}
+
+/// For those who only read. It writes nothing, and keeps writers out until the file is closed.
+pub fn read_existing(dir: &Path) -> Result<(Layout, Option<File>)> {
+    let lock = File::open(dir.join(LOCK)).ok();
+    lock.iter().try_for_each(|lock| locked(dir, lock.try_lock_shared()))?;
+    let absent =
+        || Error::Refused(format!("{} is not a store or a whole backup: it has no file {NAME}", dir.display()));
+    Ok((read(dir)?.ok_or_else(absent)?, lock))
+}
+
+pub fn write(dir: &Path, Layout { shards, resolution, period_ms }: Layout) -> Result<()> {
+    let write = || {
+        let draft = dir.join(NAME).with_extension("new");
+        let mut file = File::create(&draft)?;
+        write!(file, "format = {VERSION}\nshards = {shards}\nresolution = {resolution}\nperiod_ms = {period_ms}\n")?;
+        file.sync_all()?;
+        fs::rename(draft, dir.join(NAME))?;
+        File::open(dir)?.sync_all()
+    };
+    write().map_err(Error::at(dir))
+}
+
+pub fn parse(manifest: &str) -> Result<Layout> {
+    let number = |name: &str| {
+        let value = manifest.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(" = ")?.parse::<u32>().ok());
+        value.ok_or_else(|| Error::Refused(format!("the file {NAME} is damaged: it has no valid {name}")))
+    };
+    check_version(number("format")?)?;
+    Ok(Layout { shards: number("shards")?, resolution: number("resolution")?, period_ms: number("period_ms")?.into() })
+}
+
+pub fn check_version(version: u32) -> Result<()> {
+    if version == VERSION {
+        return Ok(());
+    }
+    Err(Error::Refused(format!(
+        "the store has format version {version}, and this Hexwake reads {VERSION}: use a newer Hexwake"
+    )))
+}

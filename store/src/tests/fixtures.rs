@@ -1,0 +1,71 @@
+//! A backup of each format version, which every later Hexwake must open whole. Never write one anew.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use hexwake_model::Event;
+use hexwake_model::wire::Filter;
+
+use super::brute::Brute;
+use super::reads::{PARTITION, all_pages, batch, check_a_read, everything, open_one};
+use super::world::World;
+use crate::format::VERSION;
+use crate::{Counts, Sweep, backup, verify};
+
+fn path_of(version: u32) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("fixtures/format-{version}.tar"))
+}
+
+/// Two kinds, ten objects and four periods, on both sides of 1970. The last ten events are repeats.
+fn log() -> Vec<Event> {
+    let event = |number: i32| Event {
+        kind: ["taxi", "船"][number as usize % 2].into(),
+        id: format!("a/{}", number % 10),
+        ts_ms: i64::from(number / 60 - 1) * 3_600_000 + i64::from(number % 60) * 900,
+        lat_e7: 356_812_000 + number * 3001 * (number % 3 - 1),
+        lon_e7: 1_397_671_000 - number * 1999,
+        attrs: if number % 3 == 0 { format!(r#"{{"speed":{}}}"#, number % 7) } else { String::new() },
+    };
+    (0..240).chain(0..10).map(event).collect()
+}
+
+/// It has sealed rows, an object that is swept away, one that waits for a sweep, and a journal.
+fn write_fixture() {
+    let (dir, log) = (tempfile::tempdir().unwrap(), log());
+    let mut writer = open_one(dir.path(), 7);
+    writer.apply(&batch(&log[..200], 0)).unwrap();
+    writer.erase("taxi", "a/0").unwrap();
+    writer.freeze(None).unwrap().write().unwrap();
+    writer.tablet().sweep(Sweep { now_ms: 0, exact: true }).unwrap();
+    writer.start_journal();
+    writer.apply(&batch(&log, 200)).unwrap();
+    writer.erase("船", "a/1").unwrap();
+    let file = File::create_new(path_of(VERSION)).unwrap();
+    backup::write_archive(dir.path(), std::slice::from_ref(writer.tablet()), file).unwrap();
+}
+
+#[test]
+fn a_store_of_each_format_opens_whole() {
+    if !path_of(VERSION).exists() {
+        write_fixture();
+        panic!("format {VERSION} had no fixture, and one is written now: commit it");
+    }
+    let mut kept = log();
+    let mut offsets = 0..;
+    kept.retain(|event| (offsets.next() >= Some(200) || event.id != "a/0") && event.id != "a/1");
+    let brute = Brute::new(&kept);
+    for version in 1..=VERSION {
+        let (dir, mut world) = (tempfile::tempdir().unwrap(), World::new(1));
+        backup::unpack(File::open(path_of(version)).unwrap(), dir.path()).unwrap();
+        assert_eq!(verify(dir.path()).unwrap().next().unwrap().unwrap(), 221);
+        let writer = open_one(dir.path(), 7);
+        assert_eq!(writer.applied().get(PARTITION), Some(200));
+        assert_eq!(writer.tablet().counts(), Counts { events: 221, repeats: 9, rejected: 36 });
+        for filter in [everything(), Filter { id_prefix: "a/".into(), ..everything() }] {
+            assert_eq!(all_pages(writer.tablet(), &filter, 50).0, brute.0);
+        }
+        for _ in 0..200 {
+            check_a_read(writer.tablet(), &brute, &mut world);
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! Erasures, retention and sweeps.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use hexwake_model::Event;
+use hexwake_model::wire::Filter;
+use rand::Rng;
+use rand::seq::IndexedRandom;
+
+use super::brute::Brute;
+use super::reads::{PARTITION, all_pages, batch, check_a_read, everything, open_one};
+use super::world::{HOUR_MS, World};
+use crate::{Options, Retention, Rule, Sweep, Writer, backup, verify};
+
+fn open_with(dir: &Path, retention: &Retention) -> Writer {
+    let retention = Arc::new(retention.clone());
+    let options = Options { shards: Some(1), period_ms: Some(HOUR_MS), retention, ..Options::default() };
+    crate::open(dir, &options).unwrap().remove(0)
+}
+
+fn prepare_sweep(writer: &mut Writer, sweep: Sweep) {
+    writer.retire_expired(sweep);
+    writer.freeze(None).unwrap().write().unwrap();
+}
+
+fn sweep(writer: &mut Writer, sweep: Sweep) -> u64 {
+    prepare_sweep(writer, sweep);
+    writer.tablet().sweep(sweep).unwrap()
+}
+
+fn rule(world: &mut World) -> Rule {
+    let max_age = [None, Some(20), Some(90), Some(240)].choose(&mut world.random).unwrap();
+    let max_events = *[None, None, Some(1), Some(4)].choose(&mut world.random).unwrap();
+    let intersection = max_age.is_some() && max_events.is_some() && world.random.random();
+    Rule { max_age: max_age.map(|minutes| Duration::from_secs(60 * minutes)), max_events, intersection }
+}
+
+fn is_old(event: &Event, rule: Rule, now_ms: i64) -> bool {
+    rule.max_age.is_some_and(|age| now_ms - event.ts_ms > age.as_millis() as i64)
+}
+
+/// What an exact sweep leaves.
+fn swept(held: &[Event], retention: &Retention, now_ms: i64) -> Vec<Event> {
+    let mut newer = BTreeMap::new();
+    let keeps = |event: &Event| {
+        let (rule, count) =
+            (retention.rule(&event.kind), newer.entry((event.kind.clone(), event.id.clone())).or_insert(0));
+        *count += 1;
+        let (old, surplus) = (is_old(event, rule, now_ms), rule.max_events.is_some_and(|max| *count > max));
+        !if rule.intersection { old && surplus } else { old || surplus }
+    };
+    Brute::new(held).0.into_iter().rev().filter(keeps).collect()
+}
+
+/// Returns how many events the sweeps removed. Every third seed has a log that cannot be replayed.
+fn live_through(seed: u64) -> u64 {
+    let (root, mut world, volatile) = (tempfile::tempdir().unwrap(), World::new(seed), seed % 3 == 2);
+    let own_rules = ["taxi", "bus"].into_iter().take(seed as usize % 4).map(|kind| (kind.into(), rule(&mut world)));
+    let retention = Retention { kinds: own_rules.collect(), other_kinds: rule(&mut world) };
+    let (dir, copy) = (root.path().join("store"), root.path().join("backup"));
+    let (mut log, mut held, mut erasures, mut removed) = (Vec::new(), Vec::new(), Vec::new(), 0);
+    let open = |log: &[Event], erasures: &[crate::Erasure]| {
+        let mut writer = open_with(&dir, &retention);
+        if volatile {
+            writer.start_journal();
+        } else {
+            erasures.iter().for_each(|erasure| writer.recall(erasure.clone()));
+            writer.apply(&batch(log, 0)).unwrap();
+        }
+        writer
+    };
+    let mut writer = open(&log, &erasures);
+    for round in 0..=25 {
+        world.now_ms += *[0, 0, 0, 0, HOUR_MS].choose(&mut world.random).unwrap();
+        for _ in 0..3 {
+            let known = log.len();
+            (0..world.random.random_range(1..80)).for_each(|_| log.push(world.event(&log)));
+            held.extend_from_slice(&log[known..]);
+            writer.apply(&batch(&log, known)).unwrap();
+            writer.sync().unwrap();
+            if world.random.random_ratio(1, 3) {
+                let Event { kind, id, .. } = log.choose(&mut world.random).unwrap();
+                erasures.push(writer.erase(kind, id).unwrap());
+                held.retain(|event| (&event.kind, &event.id) != (kind, id));
+            }
+        }
+        let (now_ms, step) = (world.now_ms, if round == 25 { 0 } else { world.random.random_range(0..10) });
+        match step {
+            3 | 4 => drop(writer.freeze(None).unwrap().write().unwrap()),
+            5 | 6 => {
+                drop(writer);
+                writer = open(&log, &erasures);
+            }
+            7 if !copy.exists() => {
+                let mut archive = Vec::new();
+                backup::write_archive(&dir, std::slice::from_ref(writer.tablet()), &mut archive).unwrap();
+                backup::unpack(&archive[..], &copy).unwrap();
+            }
+            // The disk is lost: the log brings back all since the backup, or since its start.
+            2 if !volatile => {
+                drop(writer);
+                std::fs::remove_dir_all(&dir).unwrap();
+                copy.exists().then(|| backup::restore(&copy, &dir).unwrap());
+                writer = open(&log, &erasures);
+            }
+            _ => {}
+        }
+        if step <= 2 {
+            // One that waits for whole periods comes first, and must take nothing that the exact one leaves.
+            removed += [false, true].map(|exact| sweep(&mut writer, Sweep { now_ms, exact })).iter().sum::<u64>();
+            held = swept(&held, &retention, now_ms);
+            let objects = BTreeSet::from_iter(held.iter().map(|event| (&event.kind, &event.id))).len();
+            let tablet = writer.tablet();
+            assert_eq!((tablet.counts().events, tablet.object_count()), (held.len() as u64, objects as u64));
+        }
+        let mut shown = Brute::new(&held);
+        shown.0.retain(|event| {
+            let rule = retention.rule(&event.kind);
+            rule.intersection || !is_old(event, rule, now_ms)
+        });
+        for _ in 0..10 {
+            check_a_read(writer.tablet(), &shown, &mut world);
+        }
+    }
+    assert!(volatile || writer.applied().get(PARTITION) == Some(log.len() as i64));
+    drop(writer);
+    assert_eq!(verify(&dir).unwrap().map(Result::unwrap).sum::<u64>(), held.len() as u64);
+    removed
+}
+
+#[test]
+fn reads_agree_with_brute_force_through_erasures_sweeps_crashes_and_restores() {
+    let seeds = super::seeds();
+    let removed: u64 = (0..seeds).inspect(|seed| println!("seed {seed}")).map(live_through).sum();
+    assert!(removed > 500 * seeds, "the sweeps removed only {removed} events");
+}
+
+/// Random letters, which no compression hides from a search of the files.
+const SECRETS: [&str; 2] = ["Xq7zKw2Jv9", "Bn4Tf8Yc1L"];
+
+fn files_hold(dir: &Path, text: &str) -> bool {
+    let mut files = std::fs::read_dir(dir.join("tablet-000")).unwrap().map(|file| std::fs::read(file.unwrap().path()));
+    files.any(|bytes| bytes.is_ok_and(|bytes| bytes.windows(text.len()).any(|window| window == text.as_bytes())))
+}
+
+#[test]
+fn a_sweep_leaves_no_trace_of_an_erased_object_in_the_files() {
+    for (volatile, reopen) in [(false, false), (false, true), (true, false), (true, true)] {
+        let dir = tempfile::tempdir().unwrap();
+        let mut writer = open_one(dir.path(), 7);
+        volatile.then(|| writer.start_journal());
+        let [id, name] = SECRETS;
+        let event = |number: i64| {
+            let (id, attrs) =
+                if number % 2 == 0 { (id, format!(r#"{{"n":"{name}"}}"#)) } else { ("kept", String::new()) };
+            Event { kind: "car".into(), id: id.into(), ts_ms: number * HOUR_MS / 4, attrs, ..Event::default() }
+        };
+        let log: Vec<_> = (0..40).map(event).collect();
+        writer.apply(&batch(&log[..20], 0)).unwrap();
+        writer.freeze(None).unwrap().write().unwrap();
+        writer.apply(&batch(&log, 20)).unwrap();
+        writer.erase("car", id).unwrap();
+        if reopen {
+            writer.close(None).unwrap();
+            writer = open_one(dir.path(), 7);
+        }
+        assert!(files_hold(dir.path(), name));
+        assert_eq!(sweep(&mut writer, Sweep { now_ms: 0, exact: false }), 20);
+        assert_eq!(SECRETS.map(|text| files_hold(dir.path(), text)), [false; 2], "{volatile}, {reopen}");
+        assert_eq!(all_pages(writer.tablet(), &everything(), 100).0.len(), 20);
+    }
+}
+
+#[test]
+fn expired_periods_give_their_disk_space_back() {
+    let dir = tempfile::tempdir().unwrap();
+    let other_kinds = Rule { max_age: Some(Duration::from_secs(4 * 3600)), ..Rule::default() };
+    let (mut writer, mut world) =
+        (open_with(dir.path(), &Retention { other_kinds, ..Retention::default() }), World::new(1));
+    let event = |number| Event { ts_ms: number * HOUR_MS / 5000, ..world.event(&[]) };
+    writer.apply(&batch(&Vec::from_iter((0..50_000).map(event)), 0)).unwrap();
+    assert_eq!(sweep(&mut writer, Sweep { now_ms: 0, exact: true }), 0);
+    let full = writer.tablet().disk_bytes();
+
+    let now_ms = 13 * HOUR_MS + HOUR_MS / 2;
+    assert_eq!(sweep(&mut writer, Sweep { now_ms, exact: false }), 45_000);
+    assert!(writer.tablet().disk_bytes() < full / 5, "{} of {full} bytes", writer.tablet().disk_bytes());
+    assert_eq!(sweep(&mut writer, Sweep { now_ms, exact: true }), 2500);
+    assert_eq!(writer.tablet().span().unwrap().start() / 100_000, (now_ms - 4 * HOUR_MS) / 100_000 - 1);
+    assert_eq!(sweep(&mut writer, Sweep { now_ms: 2 * now_ms, exact: false }), 2500);
+    assert_eq!((writer.tablet().object_count(), writer.tablet().span()), (0, None));
+}
+
+/// A sweep frees the numbers of erased objects, and new objects take them.
+#[test]
+fn reads_during_sweeps_miss_nothing_and_never_give_an_event_to_another_object() {
+    let dir = tempfile::tempdir().unwrap();
+    let (mut writer, done) = (open_one(dir.path(), 7), AtomicBool::new(false));
+    let event = |id: String, ts_ms| Event {
+        kind: "car".into(),
+        attrs: format!(r#"{{"of":"{id}"}}"#),
+        id,
+        ts_ms,
+        ..Event::default()
+    };
+    let mut log: Vec<_> = (0..2000).map(|number| event(format!("kept/{}", number % 50), number)).collect();
+    writer.apply(&batch(&log, 0)).unwrap();
+    let tablet = writer.tablet().clone();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !done.load(Ordering::Relaxed) {
+                for filter in [everything(), Filter { id_prefix: "kept/".into(), ..everything() }] {
+                    let (events, _) = all_pages(&tablet, &filter, 100_000);
+                    assert!(events.iter().all(|found| *found == event(found.id.clone(), found.ts_ms)));
+                    assert_eq!(events.iter().filter(|found| found.id.starts_with("kept/")).count(), 2000);
+                }
+            }
+        });
+        let churn = scope.spawn(|| {
+            let (exact, mut removed) = (Sweep { now_ms: 0, exact: true }, 0);
+            for round in 0..30 {
+                prepare_sweep(&mut writer, exact);
+                let (sweeping, known) = (
+                    scope.spawn({
+                        let tablet = &tablet;
+                        move || tablet.sweep(exact).unwrap()
+                    }),
+                    log.len(),
+                );
+                log.extend((0..500).map(|number| event(format!("{round}/{}", number % 5), 4 * number)));
+                writer.apply(&batch(&log, known)).unwrap();
+                writer.freeze(None).unwrap().write().unwrap();
+                (0..5).for_each(|number| drop(writer.erase("car", &format!("{round}/{number}")).unwrap()));
+                removed += sweeping.join().unwrap();
+            }
+            removed + sweep(&mut writer, exact)
+        });
+        let removed = churn.join();
+        done.store(true, Ordering::Relaxed);
+        assert_eq!(removed.unwrap(), 30 * 500);
+    });
+    assert!(tablet.objects.read().numbers().end < 100, "the numbers were not used again");
+}
