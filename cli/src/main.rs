@@ -1,11 +1,14 @@
 //! The `hexwake` binary: wiring for the servers, and the client commands.
 
+mod access;
+mod backup;
 mod export;
 mod find;
 mod import;
 mod load;
 mod options;
 mod output;
+mod retention;
 mod servers;
 mod settings;
 mod telemetry;
@@ -45,6 +48,12 @@ enum Command {
     Find(find::Find),
     /// Save events as GeoParquet, CSV, JSON Lines or GeoJSON
     Export(export::Export),
+    /// Copy a running store into a directory on this machine
+    Backup(backup::Backup),
+    /// Make a store from a backup
+    Restore(backup::Restore),
+    /// Check the checksums of a store or a backup, and that its area and track rows agree
+    Verify(backup::Verify),
     /// Put a store under load, audit it, and judge it against an SLO
     Loadgen(load::Loadgen),
     /// Print the completion script for a shell
@@ -59,6 +68,8 @@ async fn run() -> anyhow::Result<bool> {
     let settings = Settings::load(&Cli::command())?;
     let cli = Cli::from_arg_matches(&settings.apply(Cli::command()).get_matches())?;
     telemetry::start_logs();
+    // The usual 1,024 are fewer than the tablets' files and the connections that are allowed.
+    let _ = rlimit::increase_nofile_limit(1 << 20);
     match cli.command {
         Command::Dev(dev) => dev.run(&settings).await?,
         Command::Ingest(ingest) => ingest.run(&settings).await?,
@@ -66,6 +77,9 @@ async fn run() -> anyhow::Result<bool> {
         Command::Import(import) => import.run(&settings).await?,
         Command::Find(find) => find.run().await?,
         Command::Export(export) => export.run().await?,
+        Command::Backup(backup) => backup.run().await?,
+        Command::Restore(restore) => restore.run()?,
+        Command::Verify(verify) => verify.run()?,
         Command::Loadgen(loadgen) => return loadgen.run(&settings).await,
         Command::BenchReads(bench) => bench.run(&settings).await?,
         Command::Completions { shell } => {

@@ -1,17 +1,22 @@
 //! Options that several commands share.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::Context;
 use clap::Args;
 use hexwake_client::Client;
 use hexwake_kafka::Connection;
 use hexwake_model::time::parse_duration;
+use hexwake_net::Secret;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use crate::access::secret;
 use crate::settings::Settings;
 
 pub const DEFAULT_URL: &str = "http://127.0.0.1:7700";
+pub const DEFAULT_DATA: &str = "hexwake-data";
 pub const DEFAULT_TOPIC: &str = "positions";
 
 #[derive(Args)]
@@ -50,11 +55,33 @@ pub struct Server {
     /// Where the HTTP API is
     #[arg(long, default_value = DEFAULT_URL)]
     url: String,
+    #[command(flatten)]
+    credentials: Credentials,
 }
 
 impl Server {
     pub fn client(&self) -> anyhow::Result<Client> {
-        Ok(Client::new(&self.url)?)
+        self.credentials.client(&self.url)
+    }
+}
+
+#[derive(Args)]
+pub struct Credentials {
+    /// The token for the server [default: the strongest of HEXWAKE_ADMIN_TOKEN, _WRITE_TOKEN and _READ_TOKEN]
+    #[arg(long, hide_default_value = true)]
+    token: Option<String>,
+    /// Trust only the certificates that this authority has signed, for an https URL
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+}
+
+impl Credentials {
+    pub fn client(&self, url: &str) -> anyhow::Result<Client> {
+        let servers_own = ["ADMIN", "WRITE", "READ"].map(|role| std::env::var(format!("HEXWAKE_{role}_TOKEN")).ok());
+        let token = secret("--token", self.token.clone().or(servers_own.into_iter().flatten().next()).as_deref())?;
+        let read = |path: &PathBuf| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+        let authority = self.ca.as_ref().map(read).transpose()?;
+        Ok(Client::new(url, token.as_ref().map(Secret::expose), authority.as_deref())?)
     }
 }
 

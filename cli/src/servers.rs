@@ -9,28 +9,27 @@ use clap::{Args, ValueEnum};
 use hexwake_ingest::{SealPolicy, Start, StoreOptions, Topic};
 use hexwake_kafka::{Connection, LogId};
 use hexwake_model::time::parse_duration;
+use hexwake_net::{Connector, Listener, Secret};
+use hexwake_query::IngestLink;
 use rdkafka::mocking::MockCluster;
 use tokio::net::TcpListener;
 
-use crate::options::{DEFAULT_TOPIC, Horizon, Kafka, stop_signal};
+use crate::access::{Exposure, Http, secret};
+use crate::options::{DEFAULT_DATA, DEFAULT_TOPIC, Horizon, Kafka, stop_signal};
+use crate::retention::{MaxAge, parse_max_age, retention};
 use crate::settings::Settings;
 use crate::{telemetry, topics};
 
-const HTTP_ADDRESS: &str = "127.0.0.1:7700";
+const MIN_SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+const MAX_SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 const GRPC_ADDRESS: &str = "127.0.0.1:7701";
 /// Each holds 5 MiB, so more of them let a direct producer run further ahead.
 const EMBEDDED_PARTITIONS: i32 = 8;
 
-async fn listen(address: &str, option: &str) -> anyhow::Result<TcpListener> {
-    TcpListener::bind(address)
-        .await
-        .with_context(|| format!("cannot listen on {address} (choose another {option} HOST:PORT)"))
-}
-
 #[derive(Args)]
 struct Storage {
     /// The directory of the tablets
-    #[arg(long, value_name = "DIR", default_value = "hexwake-data")]
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]
     data: PathBuf,
     /// The number of tablets, fixed when the store is made [default: 4]
     #[arg(long, value_name = "N")]
@@ -50,12 +49,26 @@ struct Storage {
     /// The size of RocksDB's block cache
     #[arg(long, value_name = "MIB", default_value_t = 64)]
     cache_mib: u32,
+    /// The maximum age of events, such as 30d. The config file can set other rules for each kind
+    #[arg(long, value_name = "DURATION", default_value = "forever", value_parser = parse_max_age)]
+    retention: MaxAge,
+    /// How often erased and expired events leave the files [default: a quarter of the shortest age, within 10s to 1h]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    sweep_every: Option<Duration>,
 }
 
 impl Storage {
-    fn config(self, kafka: Connection, topics: Vec<Topic>, horizon: &Horizon) -> hexwake_ingest::Config {
+    fn config(
+        self,
+        kafka: Connection,
+        topics: Vec<Topic>,
+        horizon: &Horizon,
+        settings: &Settings,
+    ) -> anyhow::Result<hexwake_ingest::Config> {
+        let retention = retention(self.retention, &settings.kinds)?;
+        let by_age = retention.shortest_age().map(|age| (age / 4).clamp(MIN_SWEEP_INTERVAL, MAX_SWEEP_INTERVAL));
         let period_ms = self.period.map(|period| period.as_millis() as i64);
-        hexwake_ingest::Config {
+        Ok(hexwake_ingest::Config {
             kafka,
             topics,
             data: self.data,
@@ -64,13 +77,16 @@ impl Storage {
                 resolution: self.resolution,
                 period_ms,
                 cache_bytes: (self.cache_mib as usize) << 20,
+                retention: retention.into(),
             },
+            sweep_every: self.sweep_every.or(by_age).unwrap_or(MAX_SWEEP_INTERVAL),
+            secret: None,
             seal: SealPolicy { age: self.seal_every, bytes: (self.head_mib as usize) << 20 },
             start: Start::Earliest,
             max_future: horizon.max_future,
             skip_missing: false,
             embedded_log: None,
-        }
+        })
     }
 }
 
@@ -103,6 +119,11 @@ pub struct Ingest {
     skip_missing: bool,
     #[command(flatten)]
     horizon: Horizon,
+    #[command(flatten)]
+    exposure: Exposure,
+    /// What query processes must show. Prefer the variable
+    #[arg(long, hide_default_value = true)]
+    secret: Option<String>,
 }
 
 impl Ingest {
@@ -111,28 +132,31 @@ impl Ingest {
         if self.topic.is_empty() && settings.topics.is_empty() {
             self.topic.push(DEFAULT_TOPIC.into());
         }
-        let (grpc, http) = (listen(&self.listen, "--listen").await?, listen(&self.metrics, "--metrics").await?);
+        let secret = secret("--secret", self.secret.as_deref())?;
+        let grpc = self.exposure.listen(&self.listen, secret.is_none().then_some("HEXWAKE_SECRET")).await?;
+        let taken = || format!("cannot listen on {} (choose another --metrics HOST:PORT)", self.metrics);
+        let http = TcpListener::bind(&self.metrics).await.with_context(taken)?;
         let config = hexwake_ingest::Config {
+            secret,
             start: if let StartAt::Latest = self.start { Start::Latest } else { Start::Earliest },
             skip_missing: self.skip_missing,
             ..self.storage.config(
                 self.kafka.connection(settings)?,
                 topics::topics(&self.topic, &settings.topics)?,
                 &self.horizon,
-            )
+                settings,
+            )?
         };
         let names: Vec<_> = config.topics.iter().map(|topic| topic.name.clone()).collect();
         let ingest = hexwake_ingest::Ingest::start(config)?;
         tracing::info!(
             "ingesting {}; gRPC on {}, metrics on http://{}/metrics",
             names.join(", "),
-            grpc.local_addr()?,
+            grpc.address(),
             http.local_addr()?
         );
         tokio::spawn(axum::serve(http, metrics).into_future());
-        ingest.serve(grpc, stop).await?;
-        tracing::info!("sealed and stopped");
-        Ok(())
+        Ok(ingest.serve(grpc, stop).await?)
     }
 }
 
@@ -143,33 +167,40 @@ pub struct Query {
     /// Where /v1/write produces: a topic that ingest reads in the plain format
     #[arg(long, default_value = DEFAULT_TOPIC)]
     topic: String,
-    /// The gRPC address of the ingest process
+    /// The gRPC address of the ingest process. Start it with https:// for TLS
     #[arg(long, value_name = "HOST:PORT", default_value = GRPC_ADDRESS)]
     ingest: String,
-    /// Where the HTTP API is served
-    #[arg(long, value_name = "HOST:PORT", default_value = HTTP_ADDRESS)]
-    listen: String,
     #[command(flatten)]
     horizon: Horizon,
+    #[command(flatten)]
+    http: Http,
+    /// Reach ingest over TLS, and trust only the certificates that this authority has signed
+    #[arg(long, value_name = "FILE")]
+    ingest_ca: Option<PathBuf>,
+    /// The secret that ingest was given. Prefer the variable
+    #[arg(long, hide_default_value = true)]
+    secret: Option<String>,
 }
 
 impl Query {
     pub async fn run(self, settings: &Settings) -> anyhow::Result<()> {
-        let (stop, metrics, http) =
-            (stop_signal()?, telemetry::start_metrics()?, listen(&self.listen, "--listen").await?);
-        let (kafka, max_future) = (self.kafka.connection(settings)?, self.horizon.max_future);
-        let config =
-            hexwake_query::Config { kafka, topic: self.topic, ingest: self.ingest, max_future, embedded_log: None };
-        tracing::info!("the HTTP API is on http://{}", http.local_addr()?);
+        let (stop, metrics, (http, access, clients)) =
+            (stop_signal()?, telemetry::start_metrics()?, self.http.listen().await?);
+        let (kafka, topic, max_future) = (self.kafka.connection(settings)?, self.topic, self.horizon.max_future);
+        let tls = self.ingest.starts_with("https://") || self.ingest_ca.is_some();
+        let ingest = IngestLink {
+            address: self.ingest.trim_start_matches("https://").trim_start_matches("http://").into(),
+            connector: if tls { Connector::with_tls(self.ingest_ca.as_deref())? } else { Connector::default() },
+            secret: secret("--secret", self.secret.as_deref())?,
+        };
+        let config = hexwake_query::Config { kafka, topic, ingest, access, clients, max_future, embedded_log: None };
+        tracing::info!("the HTTP API is on {}", http.url());
         Ok(hexwake_query::serve(config, http, metrics, stop).await?)
     }
 }
 
 #[derive(Args)]
 pub struct Dev {
-    /// Where the HTTP API is served
-    #[arg(long, value_name = "HOST:PORT", default_value = HTTP_ADDRESS)]
-    listen: String,
     /// Add a fleet that moves around Tokyo
     #[arg(long)]
     demo: bool,
@@ -180,12 +211,19 @@ pub struct Dev {
     storage: Storage,
     #[command(flatten)]
     horizon: Horizon,
+    #[command(flatten)]
+    http: Http,
 }
 
 impl Dev {
     pub async fn run(self, settings: &Settings) -> anyhow::Result<()> {
         let (stop, metrics) = (stop_signal()?, telemetry::start_metrics()?);
-        let (http, grpc) = (listen(&self.listen, "--listen").await?, TcpListener::bind("127.0.0.1:0").await?);
+        let ((http, access, clients), grpc) = (self.http.listen().await?, Listener::bind("127.0.0.1:0").await?);
+        let link = IngestLink {
+            address: grpc.address().to_string(),
+            connector: Connector::default(),
+            secret: Some(Secret::random()),
+        };
         let topics = topics::topics(std::slice::from_ref(&self.topic), &settings.topics)?;
         // It lives as long as the process, so that no client outlasts it and complains.
         let broker = Box::leak(Box::new(MockCluster::new(1).context("cannot start the embedded broker")?));
@@ -194,10 +232,11 @@ impl Dev {
         }
         let (kafka, embedded_log) = (Connection::new(broker.bootstrap_servers()), Some(LogId::random()));
 
-        let (url, data, topic) = (format!("http://{}", http.local_addr()?), self.storage.data.clone(), self.topic);
+        let (url, data, topic) = (http.url(), self.storage.data.clone(), self.topic);
         let ingest = hexwake_ingest::Ingest::start(hexwake_ingest::Config {
             embedded_log,
-            ..self.storage.config(kafka.clone(), topics, &self.horizon)
+            secret: link.secret.clone(),
+            ..self.storage.config(kafka.clone(), topics, &self.horizon, settings)?
         })?;
         println!(
             "Hexwake is running, with its data in {}\n\n  HTTP API  {url}\n  Kafka     {}, topic {topic}\n\nTry:\n",
@@ -217,8 +256,8 @@ impl Dev {
         }
         println!("  curl '{url}/v1/events?kind=taxi&lat=35.6812&lon=139.7671&radius=2000&from=-5m&limit=3'\n");
 
-        let (max_future, ingest_address) = (self.horizon.max_future, grpc.local_addr()?.to_string());
-        let config = hexwake_query::Config { kafka, topic, ingest: ingest_address, max_future, embedded_log };
+        let max_future = self.horizon.max_future;
+        let config = hexwake_query::Config { kafka, topic, ingest: link, access, clients, max_future, embedded_log };
         // The tablets stop last, so that the writes in flight can finish.
         let stop_tablets = tokio_util::sync::CancellationToken::new();
         let api = async {

@@ -1,11 +1,13 @@
 //! Lets every option come from the environment or a TOML file. A flag beats a variable, which beats the file.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};
 use clap::{Arg, Command, value_parser};
 use toml::{Table, Value};
 
+use crate::retention::KindSettings;
 use crate::topics::TopicSettings;
 
 #[derive(Default)]
@@ -15,6 +17,7 @@ pub struct Settings {
     /// `KEY=VALUE` for librdkafka.
     pub kafka: Vec<String>,
     pub topics: Vec<TopicSettings>,
+    pub kinds: BTreeMap<String, KindSettings>,
 }
 
 fn config_option() -> Arg {
@@ -64,7 +67,9 @@ fn check(table: &Table, command: &Command, path: &str) -> anyhow::Result<()> {
         match (value, command.find_subcommand(key)) {
             (Value::Table(inner), Some(subcommand)) => check(inner, subcommand, &format!("{path}{key}."))?,
             (Value::Table(_), None) => {
-                bail!("unknown table [{path}{key}]: a table is named for a command, or is [kafka] or [[topics]]")
+                bail!(
+                    "unknown table [{path}{key}]: a table is named for a command, or is [kafka], [kinds.KIND] or [[topics]]"
+                )
             }
             _ if key != "kafka" && has_option(command, key) => {}
             _ => bail!("unknown key {path}{key}: keys are the options that --help lists, without their dashes"),
@@ -94,8 +99,9 @@ impl Settings {
         };
         let topics =
             options.remove("topics").map(Value::try_into).transpose().context("in [[topics]]")?.unwrap_or_default();
+        let kinds = options.remove("kinds").map(Value::try_into).transpose().context("in [kinds]")?.unwrap_or_default();
         check(&options, command, "")?;
-        Ok(Self { options, kafka, topics })
+        Ok(Self { options, kafka, topics, kinds })
     }
 
     pub fn apply(&self, command: Command) -> Command {

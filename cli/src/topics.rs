@@ -114,6 +114,8 @@ pub fn topics(plain: &[String], described: &[TopicSettings]) -> anyhow::Result<V
     let topics = topics.collect::<anyhow::Result<Vec<_>>>()?;
     for (index, Topic { name, .. }) in topics.iter().enumerate() {
         ensure!(topics[..index].iter().all(|other| other.name != *name), "topic {name:?} is described twice: keep one");
+        let controls = topics.iter().any(|other| other.erasures() == *name);
+        ensure!(!controls, "topic {name:?} is where erasures are kept, and holds no positions: leave it out");
         let loops = topics.iter().any(|other| other.dead_letters.as_ref() == Some(name));
         ensure!(
             !loops,

@@ -3,9 +3,11 @@
 use std::error::Error as _;
 use std::time::Duration;
 
+use bytes::Bytes;
+use futures_util::Stream;
 use hexwake_model::time::TimeFormat;
 use hexwake_model::{Event, Point};
-use reqwest::{RequestBuilder, Url};
+use reqwest::{Certificate, RequestBuilder, Response, Url};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -23,6 +25,8 @@ pub enum Error {
     Unreachable { url: Url, cause: String },
     #[error("{detail} (HTTP {status})")]
     Refused { status: u16, detail: String },
+    #[error("--ca holds no certificate in PEM")]
+    Authority,
     #[error("the answer is not one of Hexwake's: {0}")]
     Unreadable(String),
 }
@@ -40,6 +44,22 @@ pub struct Status {
     pub repeats: u64,
     pub topic: String,
     pub topics: Vec<String>,
+    retention: Vec<Rule>,
+}
+
+#[derive(Debug, Deserialize)]
+struct Rule {
+    kind: Option<String>,
+    max_age_ms: Option<i64>,
+    combine: String,
+}
+
+impl Status {
+    /// The age past which no read returns an event of this kind.
+    pub fn max_age_ms(&self, kind: &str) -> Option<i64> {
+        let rule = self.retention.iter().find(|rule| rule.kind.as_ref().is_none_or(|own| own == kind))?;
+        rule.max_age_ms.filter(|_| rule.combine == "union")
+    }
 }
 
 /// One page of a read, in whichever format was asked for.
@@ -49,6 +69,16 @@ pub struct Page {
     pub next: Option<String>,
     /// Set if `allow_partial` let an incomplete answer through.
     pub missing_tablets: Option<String>,
+}
+
+fn root_cause(error: &reqwest::Error) -> String {
+    // OpenSSL's innermost error leaves out why a certificate was refused.
+    let mut causes = std::iter::successors(error.source(), |error| (*error).source()).map(ToString::to_string);
+    causes
+        .clone()
+        .find(|cause| cause.contains("certificate"))
+        .or_else(|| causes.by_ref().last())
+        .unwrap_or_else(|| error.to_string())
 }
 
 fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T> {
@@ -85,19 +115,26 @@ impl Page {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Client {
+    token: Option<String>,
     http: reqwest::Client,
     url: Url,
 }
 
 impl Client {
-    pub fn new(url: &str) -> Result<Self> {
+    /// With `authority`, in PEM, only the certificates that it has signed are trusted.
+    pub fn new(url: &str, token: Option<&str>, authority: Option<&[u8]>) -> Result<Self> {
         let with_scheme = if url.contains("://") { url.into() } else { format!("http://{url}") };
         let parsed = Url::parse(&with_scheme).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = parsed.ok_or_else(|| Error::Url(url.into()))?;
-        let http = reqwest::Client::builder().connect_timeout(Duration::from_secs(5)).timeout(MAX_WAIT).build();
-        Ok(Self { http: http.map_err(|error| Error::Unreachable { url: url.clone(), cause: error.to_string() })?, url })
+        let mut http = reqwest::Client::builder().connect_timeout(Duration::from_secs(5)).read_timeout(MAX_WAIT);
+        if let Some(pem) = authority {
+            let certificates = Certificate::from_pem_bundle(pem).ok().filter(|certificates| !certificates.is_empty());
+            http = http.tls_certs_only(certificates.ok_or(Error::Authority)?);
+        }
+        let http = http.build().map_err(|error| Error::Unreachable { url: url.clone(), cause: error.to_string() })?;
+        Ok(Self { token: token.map(String::from), http, url })
     }
 
     /// Each of the `segments` after `/v1` is percent-encoded.
@@ -107,27 +144,42 @@ impl Client {
         url
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<Page> {
-        let unreachable = |error: reqwest::Error| {
-            let root = std::iter::successors(error.source(), |error| (*error).source()).last();
-            Error::Unreachable {
-                url: self.url.clone(),
-                cause: root.map_or_else(|| error.to_string(), ToString::to_string),
-            }
-        };
-        let response = request.send().await.map_err(unreachable)?;
-        let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok()).map(String::from);
-        let (status, next, missing_tablets) =
-            (response.status(), header("hexwake-next"), header("hexwake-missing-tablets"));
-        let body: Vec<u8> = response.bytes().await.map_err(unreachable)?.into();
+    fn unreachable(&self, error: &reqwest::Error) -> Error {
+        Error::Unreachable { url: self.url.clone(), cause: root_cause(error) }
+    }
+
+    /// Returns once the head of a successful answer is there.
+    async fn start(&self, request: RequestBuilder) -> Result<Response> {
+        let request = self.token.iter().fold(request, RequestBuilder::bearer_auth);
+        let response = request.send().await.map_err(|error| self.unreachable(&error))?;
+        let status = response.status();
         if status.is_success() {
-            return Ok(Page { body, next, missing_tablets });
+            return Ok(response);
         }
-        let detail = parse::<Value>(&body).ok().and_then(|problem| Some(problem["detail"].as_str()?.to_owned()));
-        Err(Error::Refused {
-            status: status.as_u16(),
-            detail: detail.unwrap_or_else(|| format!("{} refused the request", self.url)),
+        let problem = response.json::<Value>().await.unwrap_or_default();
+        let detail =
+            problem["detail"].as_str().map_or_else(|| format!("{} refused the request", self.url), String::from);
+        Err(Error::Refused { status: status.as_u16(), detail })
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Page> {
+        let response = self.start(request).await?;
+        let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok()).map(String::from);
+        let (next, missing_tablets) = (header("hexwake-next"), header("hexwake-missing-tablets"));
+        Ok(Page {
+            body: response.bytes().await.map_err(|error| self.unreachable(&error))?.into(),
+            next,
+            missing_tablets,
         })
+    }
+
+    /// A tar archive of the store.
+    pub async fn backup(&self) -> Result<impl Stream<Item = std::io::Result<Bytes>> + use<>> {
+        let response = self.start(self.http.get(self.route(&["backup"]))).await?;
+        Ok(futures_util::stream::try_unfold(response, async |mut response| {
+            let broke = |error| std::io::Error::other(format!("the download broke off: {}", root_cause(&error)));
+            Ok(response.chunk().await.map_err(broke)?.map(|chunk| (chunk, response)))
+        }))
     }
 
     /// `parameters` is a JSON object.

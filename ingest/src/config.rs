@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use hexwake_kafka::{Connection, LogId};
 use hexwake_model::decode::Format;
+use hexwake_net::Secret;
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -11,10 +12,13 @@ pub struct Config {
     pub data: PathBuf,
     pub store: hexwake_store::Options,
     pub seal: SealPolicy,
+    pub sweep_every: Duration,
     pub start: Start,
     pub max_future: Duration,
     /// Go on from the oldest record that Kafka has when the stored offsets cannot be resumed.
     pub skip_missing: bool,
+    /// What query processes must show.
+    pub secret: Option<Secret>,
     /// Set if the broker is the embedded one, whose log does not outlive the process.
     pub embedded_log: Option<LogId>,
 }
@@ -24,6 +28,13 @@ pub struct Topic {
     pub name: String,
     pub format: Format,
     pub dead_letters: Option<String>,
+}
+
+impl Topic {
+    /// The name of the topic that keeps its erasures.
+    pub fn erasures(&self) -> String {
+        format!("{}.erasures", self.name)
+    }
 }
 
 /// Where to begin in a topic that the store has never read.

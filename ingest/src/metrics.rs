@@ -18,6 +18,10 @@ pub const FAULT: &str = "hexwake_ingest_fault";
 pub const FRESHNESS: &str = "hexwake_ingest_freshness_seconds";
 pub const QUEUE: &str = "hexwake_ingest_queue_batches";
 pub const SEAL: &str = "hexwake_ingest_seal_duration_seconds";
+pub const ERASURES: &str = "hexwake_ingest_erasures_total";
+pub const SWEEPS: &str = "hexwake_ingest_sweeps_total";
+pub const REMOVED: &str = "hexwake_ingest_removed_events_total";
+pub const BACKUPS: &str = "hexwake_ingest_backups_total";
 pub const READS: &str = "hexwake_tablet_reads_total";
 pub const READ_TIME: &str = "hexwake_tablet_read_duration_seconds";
 const LAG: &str = "hexwake_tablet_lag_seconds";
@@ -41,6 +45,10 @@ pub fn describe() {
     describe_histogram!(FRESHNESS, "From the Kafka timestamp of a batch's first record until reads see the batch.");
     describe_gauge!(QUEUE, "Batches waiting for a worker, by shard.");
     describe_histogram!(SEAL, "Time to pack a head and write it to disk.");
+    describe_counter!(ERASURES, "Objects erased on request.");
+    describe_counter!(SWEEPS, "Sweeps of a tablet, by outcome.");
+    describe_counter!(REMOVED, "Events that sweeps have removed from the files.");
+    describe_counter!(BACKUPS, "Backups, by outcome.");
     describe_counter!(READS, "Reads of a tablet, by shard and outcome.");
     describe_histogram!(READ_TIME, "Time for one tablet's part of a read.");
     describe_gauge!(LAG, "The tablet holds all that Kafka had acknowledged this long ago.");
@@ -54,11 +62,15 @@ pub fn describe() {
     // A series that starts at zero can show its first rise.
     Cause::ALL.iter().for_each(|cause| counter!(REJECTED, "cause" => cause.name()).increment(0));
     Fault::CAUSES.iter().for_each(|cause| gauge!(FAULT, "cause" => *cause).set(0));
-    counter!(LOST_RECORDS).increment(0);
+    [LOST_RECORDS, ERASURES, REMOVED].into_iter().for_each(|name| counter!(name).increment(0));
+    for outcome in ["finished", "failed"] {
+        [SWEEPS, BACKUPS].into_iter().for_each(|name| counter!(name, "outcome" => outcome).increment(0));
+    }
 }
 
 pub fn publish(tablet: &Tablet, lag_ms: u64) {
     let label = [("shard", tablet.shard().to_string())];
+    counter!(READS, "shard" => tablet.shard().to_string(), "outcome" => "failed").increment(0);
     gauge!(LAG, &label).set(lag_ms as f64 / 1e3);
     gauge!(STORED, &label).set(tablet.counts().events as f64);
     gauge!(OBJECTS, &label).set(tablet.object_count() as f64);

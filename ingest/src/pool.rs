@@ -38,7 +38,7 @@ impl Pool {
 }
 
 #[allow(unsafe_code, reason = "the standard library cannot set a thread's priority")]
-fn lower_priority() {
+pub fn lower_priority() {
     // Elsewhere, `nice` would apply to the whole process.
     if cfg!(target_os = "linux") {
         // SAFETY: `nice` takes an integer and touches no memory.

@@ -30,22 +30,26 @@ pub struct Fault {
 }
 
 impl Fault {
-    pub const CAUSES: [&str; 7] =
-        ["expired", "truncated", "topic_replaced", "cluster_replaced", "kafka", "storage", "panic"];
-
-    pub fn panic(thread: &str) -> Self {
-        Self {
-            cause: "panic",
-            detail: format!("the thread {thread} panicked: restart ingest, which resumes from the last seal"),
-        }
-    }
+    pub const CAUSES: [&str; 9] = [
+        "expired",
+        "truncated",
+        "topic_replaced",
+        "cluster_replaced",
+        "kafka",
+        "disk_full",
+        "corrupt",
+        "storage",
+        "panic",
+    ];
 }
 
 impl From<hexwake_store::Error> for Fault {
     fn from(error: hexwake_store::Error) -> Self {
-        Self {
-            cause: "storage",
-            detail: format!("{error}: mend the disk and restart ingest, which resumes from the last seal"),
+        let resumes = "restart ingest, which resumes from the last seal";
+        match error {
+            hexwake_store::Error::Corrupt(_) => Self { cause: "corrupt", detail: error.to_string() },
+            hexwake_store::Error::DiskFull(_) => Self { cause: "disk_full", detail: format!("{error}, and {resumes}") },
+            _ => Self { cause: "storage", detail: format!("{error}: mend the disk, and {resumes}") },
         }
     }
 }
@@ -182,7 +186,19 @@ impl Progress {
         self.state.lock().trouble = Some(trouble);
     }
 
-    pub fn fail(&self, fault: Fault) {
+    /// Runs a thread's job. Its failure or panic stops ingest with a reason, while reads go on.
+    pub fn guard(&self, job: impl FnOnce() -> Result<(), Fault>) {
+        let panicked = |_| {
+            let name = std::thread::current().name().unwrap_or_default().to_owned();
+            let detail = format!("the thread {name} panicked: restart ingest, which resumes from the last seal");
+            Err(Fault { cause: "panic", detail })
+        };
+        if let Err(fault) = std::panic::catch_unwind(std::panic::AssertUnwindSafe(job)).unwrap_or_else(panicked) {
+            self.fail(fault);
+        }
+    }
+
+    fn fail(&self, fault: Fault) {
         tracing::error!("ingest has stopped: {}", fault.detail);
         ::metrics::gauge!(metrics::FAULT, "cause" => fault.cause).set(1);
         self.change(|state| state.fault = state.fault.take().or(Some(fault)));
@@ -190,6 +206,17 @@ impl Progress {
 
     pub fn fault(&self) -> Option<Fault> {
         self.state.lock().fault.clone()
+    }
+
+    /// Waits for a fault.
+    pub async fn stopped(&self) -> Fault {
+        let mut changed = self.changed.subscribe();
+        loop {
+            if let Some(fault) = self.fault() {
+                return fault;
+            }
+            changed.changed().await.expect("the sender is in self");
+        }
     }
 
     /// Why nothing is being consumed, if so.

@@ -5,14 +5,20 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ::metrics::{counter, gauge, histogram};
+use futures_util::stream::BoxStream;
 use hexwake_model::Offsets;
+use hexwake_model::time::now_ms;
 use hexwake_model::wire::tablet_reply::Outcome;
 use hexwake_model::wire::tablets_server::Tablets;
-use hexwake_model::wire::{ReadReply, ReadRequest, StatusReply, StatusRequest, TabletReply, TabletStatus, filter};
-use hexwake_store::{Cancel, Error, Read, Tablet};
+use hexwake_model::wire::{
+    Chunk, EraseRequest, Nothing, ReadReply, ReadRequest, RetentionRule, StatusReply, SweepReply, TabletReply,
+    TabletStatus, filter,
+};
+use hexwake_store::{Cancel, Error, Limit, Read, Rule, Tablet};
 use tokio::time::timeout_at;
 use tonic::{Request, Response, Status};
 
+use crate::admin::Admin;
 use crate::pool::Pool;
 use crate::progress::{Barrier, Blocked, Progress};
 use crate::rejections::Rejections;
@@ -24,9 +30,10 @@ const REPLAY_GRACE: Duration = Duration::from_secs(3);
 pub struct Service {
     pub node: String,
     pub progress: Arc<Progress>,
-    config: Arc<Config>,
+    pub config: Arc<Config>,
     tablets: Vec<Arc<Tablet>>,
     rejections: Arc<Rejections>,
+    admin: Arc<Admin>,
     pool: Pool,
     opened: Instant,
 }
@@ -50,15 +57,26 @@ impl Service {
         tablets: Vec<Arc<Tablet>>,
         progress: Arc<Progress>,
         rejections: Arc<Rejections>,
+        admin: Admin,
     ) -> Self {
-        Self { node: String::new(), progress, config, tablets, rejections, pool: Pool::new(), opened: Instant::now() }
+        Self {
+            node: String::new(),
+            progress,
+            config,
+            tablets,
+            rejections,
+            admin: admin.into(),
+            pool: Pool::new(),
+            opened: Instant::now(),
+        }
     }
 
     async fn scan(&self, request: ReadRequest) -> Result<Vec<TabletReply>, Status> {
         let Some(question) = request.question else { return Ok(Vec::new()) };
         let filter = request.filter.unwrap_or_default();
         let slow_to_prepare = matches!(filter.shape, Some(filter::Shape::Polygon(_)));
-        let prepare = move || Read::new(filter, question, request.limit as usize);
+        let limit = Limit { rows: request.limit as usize, attrs_bytes: request.attrs_bytes as usize };
+        let prepare = move || Read::new(filter, question, limit, now_ms());
         let read = if slow_to_prepare {
             self.pool.run(prepare).ok_or_else(busy)?.await.map_err(|_| busy())?
         } else {
@@ -87,6 +105,30 @@ impl Service {
             replies.push(TabletReply { shard, lag_ms, outcome: Some(outcome) });
         }
         Ok(replies)
+    }
+
+    async fn pass(&self, barrier: &Barrier, shards: &[u32], deadline: tokio::time::Instant) -> Result<(), Status> {
+        let late = |_| Status::aborted(format!("the tablets did not catch up in time: {}", self.progress.delay()));
+        timeout_at(deadline, self.progress.pass(barrier, shards)).await.map_err(late)?.map_err(
+            |blocked| match blocked {
+                Blocked::Stopped(why) => Status::aborted(format!("ingest has stopped: {why}")),
+                Blocked::OtherLog => Status::invalid_argument(
+                    "after: the token is for a topic or a cluster that this store does not read",
+                ),
+            },
+        )
+    }
+
+    fn retention(&self) -> Vec<RetentionRule> {
+        let retention = &self.config.store.retention;
+        let named = retention.kinds.iter().map(|(kind, rule)| (Some(kind.clone()), *rule));
+        let spell = |(kind, Rule { max_age, max_events, intersection })| RetentionRule {
+            kind,
+            max_age_ms: max_age.map(|age| age.as_millis() as u64),
+            max_events,
+            intersection,
+        };
+        named.chain([(None, retention.other_kinds)]).map(spell).collect()
     }
 
     /// Keeps the gauges current, for as long as it is polled.
@@ -138,26 +180,32 @@ impl Tablets for Service {
         let token = request.after.as_ref().filter(|token| !token.stored);
         let offsets = token.map(|token| Offsets::from_wire(&token.offsets)).unwrap_or_default();
         let barrier = Barrier { complete_at: request.strong.then_some(started), offsets };
-        match timeout_at(deadline, self.progress.pass(&barrier, &request.shards)).await {
-            Ok(Ok(())) => {}
-            Ok(Err(Blocked::Stopped(why))) => return Err(Status::aborted(format!("ingest has stopped: {why}"))),
-            Ok(Err(Blocked::OtherLog)) => {
-                return Err(Status::invalid_argument(
-                    "after: the token is for a topic or a cluster that this store does not read",
-                ));
-            }
-            Err(_) => {
-                return Err(Status::aborted(format!(
-                    "the tablets did not catch up in time: {}",
-                    self.progress.delay()
-                )));
-            }
-        }
+        self.pass(&barrier, &request.shards, deadline).await?;
         let late = |_| Status::aborted("the tablets did not finish the read in time: narrow it, or raise timeout");
         Ok(Response::new(ReadReply { tablets: timeout_at(deadline, self.scan(request)).await.map_err(late)?? }))
     }
 
-    async fn status(&self, _: Request<StatusRequest>) -> Result<Response<StatusReply>, Status> {
+    async fn erase(&self, request: Request<EraseRequest>) -> Result<Response<Nothing>, Status> {
+        let (EraseRequest { kind, id, timeout_ms }, started) = (request.into_inner(), Instant::now());
+        let deadline = started + Duration::from_millis(timeout_ms.min(u32::MAX.into()));
+        let (so_far, shards) =
+            (Barrier { complete_at: Some(started), ..Barrier::default() }, 0..self.tablets.len() as u32);
+        let behind = |status: Status| Status::aborted(format!("nothing was erased: {}", status.message()));
+        self.pass(&so_far, &Vec::from_iter(shards), deadline.into()).await.map_err(behind)?;
+        self.admin.clone().erase(kind, id).await.map(|()| Response::new(Nothing {}))
+    }
+
+    async fn sweep(&self, _: Request<Nothing>) -> Result<Response<SweepReply>, Status> {
+        Ok(Response::new(SweepReply { removed: self.admin.sweep().await? }))
+    }
+
+    type BackupStream = BoxStream<'static, Result<Chunk, Status>>;
+
+    async fn backup(&self, _: Request<Nothing>) -> Result<Response<Self::BackupStream>, Status> {
+        self.admin.backup().await.map(Response::new)
+    }
+
+    async fn status(&self, _: Request<Nothing>) -> Result<Response<StatusReply>, Status> {
         let status = |tablet: &Arc<Tablet>| {
             let (counts, span) = (tablet.counts(), tablet.span());
             TabletStatus {
@@ -178,6 +226,7 @@ impl Tablets for Service {
             tablets: self.tablets.iter().map(status).collect(),
             topics: self.config.topics.iter().map(|topic| topic.name.clone()).collect(),
             kinds: BTreeSet::from_iter(self.tablets.iter().flat_map(|tablet| tablet.kinds())).into_iter().collect(),
+            retention: self.retention(),
             problem: self.progress.problem(),
             lost_records: self.progress.lost_records(),
             rejections: self.rejections.recent(),

@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 use hexwake_kafka::{Error, Inspector, LogId};
-use hexwake_model::{Offsets, Partition};
+use hexwake_model::{Layout, Offsets, Partition};
 use tokio_util::sync::CancellationToken;
 
+use crate::errands::Errands;
 use crate::progress::{Fault, Progress};
-use crate::{Config, Start};
+use crate::{Config, Start, erasures};
 
 /// The lag of an idle store stays below this.
 const PROBE_INTERVAL: Duration = Duration::from_millis(100);
@@ -37,7 +38,7 @@ struct Survey {
     at: Instant,
 }
 
-enum Failure {
+pub enum Failure {
     Kafka(Error),
     Fault(Fault),
 }
@@ -54,6 +55,8 @@ pub struct Watcher {
     sightings: Sender<Sighting>,
     stop: CancellationToken,
     surveys: Vec<Option<Survey>>,
+    /// Until the tablets have been told of past erasures.
+    to_remind: Option<(Layout, Errands)>,
 }
 
 impl Watcher {
@@ -62,8 +65,17 @@ impl Watcher {
         inspector: Inspector,
         sightings: Sender<Sighting>,
         stop: CancellationToken,
+        layout: Layout,
+        errands: Errands,
     ) -> Self {
-        Self { surveys: config.topics.iter().map(|_| None).collect(), config, inspector, sightings, stop }
+        Self {
+            surveys: config.topics.iter().map(|_| None).collect(),
+            config,
+            inspector,
+            sightings,
+            stop,
+            to_remind: Some((layout, errands)),
+        }
     }
 
     pub fn run(mut self, probe_wanted: &Receiver<()>, progress: &Progress) -> Result<(), Fault> {
@@ -99,6 +111,10 @@ impl Watcher {
     fn probe(&mut self, topic: usize, sent: Instant, progress: &Progress) -> Result<Offsets, Failure> {
         let config = self.config.clone();
         let name = &config.topics[topic].name;
+        if let Some((layout, errands)) = &self.to_remind {
+            erasures::recall(&config, &self.inspector, *layout, errands)?;
+            self.to_remind = None;
+        }
         let count = if self.surveys[topic].is_some() {
             self.inspector.partition_count(name)
         } else {

@@ -4,10 +4,12 @@ use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
 use ::metrics::{counter, gauge, histogram};
-use crossbeam_channel::{Receiver, RecvTimeoutError};
+use crossbeam_channel::{Receiver, select};
 use hexwake_model::time::now_ms;
 use hexwake_store::{Batch, Writer};
+use tokio::sync::oneshot;
 
+use crate::errands::Errand;
 use crate::progress::{Fault, Progress};
 use crate::{SealPolicy, metrics};
 
@@ -23,8 +25,30 @@ pub struct Work {
     pub seal: bool,
 }
 
+/// Returns who waits for a seal, if anyone does. An asker that has left is no loss.
+fn run_errand(writer: &mut Writer, errand: Errand) -> Result<Option<oneshot::Sender<()>>, Fault> {
+    match errand {
+        Errand::Erase { kind, id, done } => drop(done.send(writer.erase(&kind, &id)?)),
+        Errand::Recall { erasures, done } => {
+            erasures.into_iter().for_each(|erasure| writer.recall(erasure));
+            let _ = done.send(());
+        }
+        Errand::Seal { before, done } => {
+            before.inspect(|sweep| writer.retire_expired(*sweep));
+            return Ok(Some(done));
+        }
+    }
+    Ok(None)
+}
+
 /// Runs until the queue closes. Seals are written on a second thread, so that events stay fresh meanwhile.
-pub fn run(mut writer: Writer, queue: &Receiver<Work>, policy: SealPolicy, progress: &Progress) -> Result<(), Fault> {
+pub fn run(
+    mut writer: Writer,
+    queue: &Receiver<Work>,
+    errands: &Receiver<Errand>,
+    policy: SealPolicy,
+    progress: &Progress,
+) -> Result<(), Fault> {
     let (shard, shards) = (writer.tablet().shard(), writer.tablet().layout().shards);
     let label = [("shard", shard.to_string())];
     let (events, repeats) = (counter!(metrics::EVENTS, &label), counter!(metrics::REPEATS, &label));
@@ -37,13 +61,17 @@ pub fn run(mut writer: Writer, queue: &Receiver<Work>, policy: SealPolicy, progr
     thread::scope(|scope| {
         let mut sealing: Option<ScopedJoinHandle<'_, ()>> = None;
         loop {
-            let first = match queue.recv_timeout(Duration::from_millis(200)) {
-                Ok(work) => Some(work),
-                Err(RecvTimeoutError::Timeout) => None,
-                Err(RecvTimeoutError::Disconnected) => return Ok::<_, Fault>(()),
+            let (first, errand) = select! {
+                recv(queue) -> work => match work {
+                    Ok(work) => (Some(work), None),
+                    Err(_) => return Ok::<_, Fault>(()),
+                },
+                recv(errands) -> errand => (None, errand.ok()),
+                default(Duration::from_millis(200)) => (None, None),
             };
             depth.set(queue.len() as f64);
-            let mut seal = false;
+            let sealed = errand.map(|errand| run_errand(&mut writer, errand)).transpose()?.flatten();
+            let mut seal = sealed.is_some();
             // What is queued already shares one sync of the journal.
             for work in first.into_iter().chain(queue.try_iter().take(8)) {
                 let counts = writer.apply(&work.batch)?;
@@ -59,19 +87,18 @@ pub fn run(mut writer: Writer, queue: &Receiver<Work>, policy: SealPolicy, progr
 
             if seal || Instant::now() >= due || writer.head_bytes() >= head_bytes {
                 // Waiting here is what bounds memory to two heads.
-                if let Some(Err(panic)) = sealing.take().map(ScopedJoinHandle::join) {
-                    std::panic::resume_unwind(panic);
-                }
+                sealing.take().map(ScopedJoinHandle::join);
                 if progress.fault().is_some() {
                     return Ok(());
                 }
                 let (job, seal_time) = (writer.freeze(progress.complete_at_ms(shard))?, &seal_time);
                 let write = move || {
                     let started = Instant::now();
-                    match job.write() {
-                        Ok(durable) => progress.note_durable(shard, durable),
-                        Err(error) => progress.fail(error.into()),
-                    }
+                    progress.guard(|| {
+                        progress.note_durable(shard, job.write()?);
+                        sealed.map(|done| done.send(()));
+                        Ok(())
+                    });
                     seal_time.record(started.elapsed());
                 };
                 sealing = Some(
@@ -86,5 +113,34 @@ pub fn run(mut writer: Writer, queue: &Receiver<Work>, policy: SealPolicy, progr
             }
         }
     })?;
+    // A seal that failed has left its head behind, and only a new start can bring those events back.
+    if writer.is_sealing() {
+        return Ok(());
+    }
     Ok(writer.close(progress.complete_at_ms(shard))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::progress::{Barrier, Blocked};
+
+    #[test]
+    fn a_panic_stops_ingest_with_its_cause_and_fails_the_reads_that_wait() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut writers = hexwake_store::open(dir.path(), &hexwake_store::Options::default()).unwrap();
+        let ((progress, _probes), mut writer) = (Progress::new(&writers), writers.remove(0));
+        // With this one unwritten, the worker's own seal breaks an assertion.
+        let _seal = writer.freeze(None).unwrap();
+        let ((queue, work), errands) = (crossbeam_channel::bounded(1), crossbeam_channel::never());
+        let policy = SealPolicy { age: Duration::ZERO, bytes: 0 };
+        let worker = move |progress: &Progress| run(writer, &work, &errands, policy, progress);
+        crate::spawn("worker-0".into(), &progress, worker).join().unwrap();
+        drop(queue);
+
+        assert_eq!(progress.fault().unwrap().cause, "panic");
+        let strong = Barrier { complete_at: Some(Instant::now()), ..Barrier::default() };
+        let outcome = futures_executor::block_on(progress.pass(&strong, &[0]));
+        assert!(matches!(outcome, Err(Blocked::Stopped(why)) if why.contains("worker-0 panicked: restart")));
+    }
 }

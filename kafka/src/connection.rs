@@ -23,6 +23,8 @@ pub enum Error {
     Settings(String),
     #[error("the topic {0:?} does not exist")]
     NoTopic(String),
+    #[error("Kafka does not let this user see the topic {0:?}")]
+    Denied(String),
     #[error("{0}")]
     Unavailable(String),
 }

@@ -43,6 +43,7 @@ impl Inspector {
         match found.error().map(RDKafkaErrorCode::from) {
             None => Ok(found.partitions().len() as i32),
             Some(RDKafkaErrorCode::UnknownTopicOrPartition) => Err(Error::NoTopic(topic.into())),
+            Some(RDKafkaErrorCode::TopicAuthorizationFailed) => Err(Error::Denied(topic.into())),
             Some(code) => self.outcome(Err(format!("topic {topic:?}: {code}"))),
         }
     }
@@ -82,9 +83,19 @@ impl Inspector {
 
     /// Makes the topic if it is missing, with the broker's defaults, and returns its number of partitions.
     pub fn ensure_topic(&self, topic: &str) -> Result<i32> {
+        self.ensure(&NewTopic::new(topic, -1, TopicReplication::Fixed(-1)))
+    }
+
+    /// Makes the topic if it is missing, so that it keeps the last record of each key for ever.
+    pub fn ensure_compacted_topic(&self, topic: &str) -> Result<()> {
+        self.ensure(&NewTopic::new(topic, 1, TopicReplication::Fixed(-1)).set("cleanup.policy", "compact")).map(drop)
+    }
+
+    fn ensure(&self, new: &NewTopic<'_>) -> Result<i32> {
+        let topic = new.name;
         let mut count = self.partition_count(topic);
         if let Err(Error::NoTopic(_)) = count {
-            self.create_topic(topic)?;
+            self.create_topic(new)?;
             tracing::info!("created the topic {topic:?}");
         }
         // The brokers hear of a new topic a moment after the controller.
@@ -96,16 +107,14 @@ impl Inspector {
         count
     }
 
-    fn create_topic(&self, topic: &str) -> Result<()> {
+    fn create_topic(&self, new: &NewTopic<'_>) -> Result<()> {
         let admin: AdminClient<Context> = self.connection.client(self.context.clone(), &[], &[])?;
         let options = AdminOptions::new().request_timeout(Some(2 * TIMEOUT)).operation_timeout(Some(TIMEOUT));
-        let created = futures_executor::block_on(
-            admin.create_topics([&NewTopic::new(topic, -1, TopicReplication::Fixed(-1))], &options),
-        );
+        let created = futures_executor::block_on(admin.create_topics([new], &options));
         match self.outcome(created)?.pop() {
-            Some(Err((_, code))) if code != RDKafkaErrorCode::TopicAlreadyExists => Err(Error::Unavailable(format!(
-                "the topic {topic:?} does not exist, and Kafka did not create it: {code}"
-            ))),
+            Some(Err((topic, code))) if code != RDKafkaErrorCode::TopicAlreadyExists => Err(Error::Unavailable(
+                format!("the topic {topic:?} does not exist, and Kafka did not create it: {code}"),
+            )),
             _ => Ok(()),
         }
     }

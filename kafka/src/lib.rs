@@ -7,8 +7,10 @@ mod inspector;
 mod log_id;
 #[allow(unsafe_code, reason = "rdkafka drops the offset from an end-of-partition event")]
 mod reader;
+mod whole;
 
 pub use connection::{Connection, Context, Error, Property, Result};
 pub use inspector::Inspector;
 pub use log_id::LogId;
 pub use reader::{Polled, Reader, Record};
+pub use whole::read_all;

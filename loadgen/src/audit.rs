@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use hexwake_client::{Client, Status};
-use hexwake_model::time::rfc3339;
+use hexwake_model::time::{now_ms, rfc3339};
 use hexwake_model::{Event, EventRef, Point};
 use serde_json::json;
 
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, KINDS};
 use crate::produce::Sent;
 
 /// A run of up to this many events is checked event by event; a larger one, for a share of its objects.
@@ -69,7 +69,10 @@ pub async fn audit(
     sample: Sample,
     before: &Status,
 ) -> anyhow::Result<Audit> {
-    let (from, to) = (rfc3339(sent.times.start).to_string(), rfc3339(sent.times.end).to_string());
+    // What is in the older half of its retention could expire during the audit.
+    let shortest_age_ms = KINDS.iter().filter_map(|(kind, _)| before.max_age_ms(kind)).min();
+    let from_ms = shortest_age_ms.map_or(i64::MIN, |age_ms| now_ms() - age_ms / 2).max(sent.times.start);
+    let (from, to) = (rfc3339(from_ms).to_string(), rfc3339(sent.times.end).to_string());
     let stored = client.count(json!({ "id_prefix": fleet.prefix, "from": from, "to": to, "timeout": "10m" })).await?;
     let mut audit = Audit { stored, ..Audit::default() };
     for objects in Vec::from_iter(sample.by_object).chunks(OBJECTS_PER_READ) {
@@ -78,13 +81,15 @@ pub async fn audit(
             client.all_events(json!({ "id": ids, "from": from, "to": to, "limit": 100_000, "timeout": "1m" })).await?;
         let events = objects.iter().flat_map(|(object, reports)| {
             let (kind, id) = fleet.name(*object);
-            reports.iter().map(move |&(number, ts_ms, point)| {
+            reports.iter().filter(|report| report.1 >= from_ms).map(move |&(number, ts_ms, point)| {
                 (EventRef { kind, id, ts_ms, point, attrs: "" }, !sent.failed.contains(&number))
             })
         });
         audit.compare(events, &returned);
     }
-    audit.lost = audit.lost.max(sent.acknowledged.saturating_sub(stored));
+    if from_ms == sent.times.start {
+        audit.lost = audit.lost.max(sent.acknowledged.saturating_sub(stored));
+    }
     let surplus = stored.saturating_sub(sent.acknowledged + sent.failed.len() as u64 + audit.unexpected);
     // A record applied twice is stored once, as a repeat, and shows only in that count.
     audit.duplicated = audit.duplicated.max(surplus) + client.status().await?.repeats.saturating_sub(before.repeats);

@@ -88,7 +88,7 @@ enum AttrsKey<'a> {
 impl AttrsKey<'_> {
     fn hash(self) -> u128 {
         match self {
-            Self::Text(text) => xxh3_128(text.as_bytes()),
+            Self::Text(text) => attrs_hash(text),
             Self::Hash(hash) => hash,
         }
     }
@@ -113,6 +113,11 @@ impl PartialEq for SortKey<'_> {
 }
 
 impl Eq for SortKey<'_> {}
+
+/// What attributes are ordered by.
+pub fn attrs_hash(attrs: &str) -> u128 {
+    xxh3_128(attrs.as_bytes())
+}
 
 /// XXH3-64 of the id, seeded with XXH3-64 of the kind. Part of the stored format: it picks the tablet.
 pub fn object_hash(kind: &str, id: &str) -> u64 {

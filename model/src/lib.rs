@@ -9,7 +9,7 @@ mod offsets;
 pub mod render;
 pub mod time;
 
-pub use event::{EventRef, SortKey, admit_kind, check_id, check_kind, object_hash};
+pub use event::{EventRef, SortKey, admit_kind, attrs_hash, check_id, check_kind, object_hash};
 pub use geo::Point;
 pub use invalid::{Cause, Invalid, printable, quoted};
 pub use offsets::{Offsets, Partition};
@@ -18,6 +18,9 @@ pub use wire::{Event, Layout};
 /// The messages and the service of `proto/tablets.proto`.
 pub mod wire {
     tonic::include_proto!("hexwake.tablets");
+
+    /// The metadata key of the secret that the processes share.
+    pub const SECRET_KEY: &str = "hexwake-secret";
 
     /// The bound on a gRPC message in either direction.
     pub const MAX_MESSAGE_BYTES: usize = 256 << 20;

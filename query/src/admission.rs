@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use axum::body::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::plan::Plan;
 use crate::problem::{Problem, Result};
+use crate::server::Client;
 
 const MAX_WAITING: usize = 1024;
-/// A running read takes one share, and one more for each this many rows that it may return.
-const ROWS_PER_SHARE: u32 = 5000;
 const SHARES: usize = 64;
-const MAX_SENDING_BYTES: usize = 1 << 30;
+const MAX_SENDING_BYTES: usize = 512 << 20;
 /// An answer this small goes straight into the socket's buffer.
 const SMALL_BYTES: usize = 64 << 10;
 
@@ -38,6 +38,7 @@ impl Default for Admission {
 struct Sending {
     body: Vec<u8>,
     _permit: OwnedSemaphorePermit,
+    _cancel_deadline: DropGuard,
 }
 
 impl AsRef<[u8]> for Sending {
@@ -52,22 +53,29 @@ impl Admission {
         let busy = |why: String| Problem::unavailable(format!("{why}: try again shortly, and see /v1/status"));
         let _waiting =
             lane.waiting.try_acquire().map_err(|_| busy(format!("{MAX_WAITING} reads are waiting already")))?;
-        let admitted = timeout_at(deadline, lane.running.acquire_many(1 + plan.limit / ROWS_PER_SHARE)).await;
+        let admitted = timeout_at(deadline, lane.running.acquire_many(plan.shares())).await;
         Ok(admitted.map_err(|_| busy("the time ran out behind other reads".into()))?.expect("never closed"))
     }
 
-    /// The answer counts against the bound until its client has taken it or has left.
-    pub fn send(&self, body: Vec<u8>) -> Result<Bytes> {
-        let counted = if body.len() <= SMALL_BYTES { 0 } else { body.len().min(MAX_SENDING_BYTES) };
+    /// The answer counts against the bound until its client has taken it, has left, or has run out of time.
+    pub fn send(&self, mut body: Vec<u8>, client: &Client) -> Result<Bytes> {
+        if body.len() <= SMALL_BYTES {
+            return Ok(body.into());
+        }
         let busy = |_| {
             Problem::unavailable(format!(
                 "clients have yet to take {} MiB of answers: try again shortly",
                 MAX_SENDING_BYTES >> 20
             ))
         };
-        Ok(Bytes::from_owner(Sending {
-            _permit: self.sending.clone().try_acquire_many_owned(counted as u32).map_err(busy)?,
-            body,
-        }))
+        let permit =
+            self.sending.clone().try_acquire_many_owned(body.len().min(MAX_SENDING_BYTES) as u32).map_err(busy)?;
+        body.shrink_to_fit();
+        let (sent, client) = (CancellationToken::new(), client.clone());
+        let sending = Sending { body, _permit: permit, _cancel_deadline: sent.clone().drop_guard() };
+        tokio::spawn(async move {
+            timeout(client.timeout, sent.cancelled()).await.inspect_err(|_| client.hang_up.cancel())
+        });
+        Ok(Bytes::from_owner(sending))
     }
 }

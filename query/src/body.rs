@@ -12,29 +12,36 @@ use crate::problem::{Problem, Result};
 
 const MAX_BYTES: usize = hexwake_model::decode::MAX_RECORD_BYTES;
 const MAX_TOTAL_BYTES: usize = 8 * MAX_BYTES;
-const MAX_TIME: Duration = Duration::from_secs(60);
 const DISCARD_TIME: Duration = Duration::from_secs(2);
 
-pub struct Bodies(Semaphore);
+/// A client that is still sending would otherwise see a broken connection in place of the refusal.
+pub async fn discard(chunks: &mut BodyDataStream) {
+    let _ = timeout(DISCARD_TIME, async { while let Some(Ok(_)) = chunks.next().await {} }).await;
+}
 
-impl Default for Bodies {
-    fn default() -> Self {
-        Self(Semaphore::new(MAX_TOTAL_BYTES))
-    }
+pub struct Bodies {
+    room: Semaphore,
+    max_time: Duration,
 }
 
 impl Bodies {
+    pub fn new(max_time: Duration) -> Self {
+        Self { room: Semaphore::new(MAX_TOTAL_BYTES), max_time }
+    }
+
     /// The body counts against the total until the permit is dropped.
     pub async fn read(&self, body: Body) -> Result<(Vec<u8>, SemaphorePermit<'_>)> {
         let announced = body.size_hint().lower();
         let mut chunks = body.into_data_stream();
         let slow = |_| {
-            Problem::new(StatusCode::REQUEST_TIMEOUT, format!("the body took over {} s to arrive", MAX_TIME.as_secs()))
+            Problem::new(
+                StatusCode::REQUEST_TIMEOUT,
+                format!("the body took over {:?} to arrive, which is --client-timeout", self.max_time),
+            )
         };
-        let outcome = timeout(MAX_TIME, self.collect(announced, &mut chunks)).await.map_err(slow)?;
+        let outcome = timeout(self.max_time, self.collect(announced, &mut chunks)).await.map_err(slow)?;
         if outcome.is_err() {
-            // A client that is still sending would see a broken connection in place of the refusal.
-            let _ = timeout(DISCARD_TIME, async { while let Some(Ok(_)) = chunks.next().await {} }).await;
+            discard(&mut chunks).await;
         }
         outcome
     }
@@ -46,14 +53,14 @@ impl Bodies {
                 MAX_TOTAL_BYTES >> 20
             ))
         };
-        let (mut bytes, mut permit) = (Vec::new(), self.0.try_acquire_many(0).map_err(busy)?);
+        let (mut bytes, mut permit) = (Vec::new(), self.room.try_acquire_many(0).map_err(busy)?);
         while let Some(chunk) = chunks.next().await {
             let chunk = chunk.map_err(|error| Problem::bad(format!("the body broke off: {error}")))?;
             if announced.max((bytes.len() + chunk.len()) as u64) > MAX_BYTES as u64 {
                 let detail = format!("the body is over {} MiB: send it in parts", MAX_BYTES >> 20);
                 return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail));
             }
-            permit.merge(self.0.try_acquire_many(chunk.len() as u32).map_err(busy)?);
+            permit.merge(self.room.try_acquire_many(chunk.len() as u32).map_err(busy)?);
             bytes.extend_from_slice(&chunk);
         }
         Ok((bytes, permit))

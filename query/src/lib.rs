@@ -1,6 +1,8 @@
 //! The query process: the HTTP API. It holds no data; it plans each read, scatters it to the tablets
 //! and merges what they answer.
 
+mod access;
+mod admin;
 mod admission;
 mod body;
 mod cursor;
@@ -13,6 +15,7 @@ mod plan;
 mod problem;
 mod reads;
 mod respond;
+mod server;
 mod shapes;
 mod status;
 mod tablets;
@@ -21,25 +24,33 @@ mod write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::routing::{get, post};
-use axum::serve::ListenerExt;
+use axum::routing::{delete, get, post};
 use axum::{Router, middleware};
 use hexwake_kafka::{Connection, LogId};
-use tokio::net::TcpListener;
+use hexwake_net::{Connector, Listener, Secret};
 use tokio_util::sync::CancellationToken;
 
+pub use crate::access::{Access, Role};
 use crate::params::Route;
+pub use crate::server::ClientLimits;
 
-/// How long requests in flight may take to finish once a stop is asked for.
-const DRAIN: Duration = Duration::from_secs(3);
+/// How the ingest process is reached.
+#[derive(Debug, Clone)]
+pub struct IngestLink {
+    /// As `host:port`.
+    pub address: String,
+    pub connector: Connector,
+    pub secret: Option<Secret>,
+}
 
 #[derive(Debug, Clone)]
 pub struct Config {
     pub kafka: Connection,
     /// Where `/v1/write` produces.
     pub topic: String,
-    /// The gRPC address of the ingest process, as `host:port`.
-    pub ingest: String,
+    pub ingest: IngestLink,
+    pub access: Access,
+    pub clients: ClientLimits,
     pub max_future: Duration,
     /// Set if the broker is the embedded one. A write is then durable only once the tablets have it.
     pub embedded_log: Option<LogId>,
@@ -51,8 +62,6 @@ pub enum Error {
     Kafka(#[from] hexwake_kafka::Error),
     #[error("--ingest {0:?} is not an address: use HOST:PORT")]
     Address(String),
-    #[error("the HTTP server failed: {0}")]
-    Server(#[from] std::io::Error),
 }
 
 struct App {
@@ -66,20 +75,24 @@ struct App {
 /// Serves the API, and `extra` routes beside it, until `shutdown`. It waits for neither ingest nor Kafka.
 pub async fn serve(
     config: Config,
-    listener: TcpListener,
+    listener: Listener,
     extra: Router,
     shutdown: CancellationToken,
 ) -> Result<(), Error> {
     metrics::describe();
+    let access = Arc::new(config.access.clone());
     let app = Arc::new(App {
         tablets: tablets::Tablets::new(&config.ingest)?,
         publisher: write::Publisher::new(&config)?,
-        bodies: body::Bodies::default(),
+        bodies: body::Bodies::new(config.clients.timeout),
         admission: admission::Admission::default(),
         config,
     });
     let mut router = Router::new()
         .route("/v1/write", post(write::write))
+        .route("/v1/sweep", post(admin::sweep))
+        .route("/v1/backup", get(admin::backup))
+        .route(Route::Object.path(), delete(admin::erase))
         .route("/v1/status", get(status::status))
         .route("/v1/rejections", get(status::rejections))
         .route("/healthz", get(async || "ok\n"))
@@ -94,18 +107,19 @@ pub async fn serve(
         router = router.route(route.path(), get(read).post(read));
     }
     let router = router
-        .with_state(app)
+        .with_state(app.clone())
         .merge(extra)
         .fallback(problem::no_route)
         .method_not_allowed_fallback(problem::wrong_method)
+        .layer(middleware::from_fn_with_state(access.clone(), access::guard_token))
+        .layer(access.cors())
+        .layer(middleware::from_fn_with_state(access, access::guard_site))
         .layer(middleware::from_fn(metrics::observe));
-
-    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-    let server = axum::serve(listener, router).with_graceful_shutdown(shutdown.clone().cancelled_owned());
     tokio::select! {
-        served = server => Ok(served?),
-        () = async { shutdown.cancelled().await; tokio::time::sleep(DRAIN).await } => Ok(()),
+        () = server::serve(listener, router, app.config.clients, shutdown) => {}
+        () = metrics::watch_ingest(&app.tablets) => {}
     }
+    Ok(())
 }
 
 /// Runs `work` without holding up the other requests of this thread, if it is `heavy` enough to matter.

@@ -1,14 +1,17 @@
 //! The metrics of the query process. No label takes its values from users' text.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use axum::extract::{MatchedPath, Request};
 use axum::middleware::Next;
 use axum::response::Response;
-use metrics::{counter, describe_counter, describe_histogram, histogram};
+use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
+
+use crate::tablets::{STATUS_TIMEOUT, Tablets};
 
 const REQUESTS: &str = "hexwake_query_requests_total";
 const DURATION: &str = "hexwake_query_duration_seconds";
+const INGEST_UP: &str = "hexwake_query_ingest_up";
 pub const SCANNED: &str = "hexwake_query_rows_scanned_total";
 pub const RETURNED: &str = "hexwake_query_rows_returned_total";
 pub const WRITTEN: &str = "hexwake_query_events_written_total";
@@ -16,9 +19,19 @@ pub const WRITTEN: &str = "hexwake_query_events_written_total";
 pub fn describe() {
     describe_counter!(REQUESTS, "HTTP requests, by route and status.");
     describe_histogram!(DURATION, "Time to answer an HTTP request, by route.");
+    describe_gauge!(INGEST_UP, "1 while ingest answers. It does not when it has refused to start.");
     describe_counter!(SCANNED, "Events that the tablets looked at, by route.");
     describe_counter!(RETURNED, "Events or cells in answers, by route.");
     describe_counter!(WRITTEN, "Events accepted by /v1/write.");
+}
+
+/// Keeps a gauge current, for as long as it is polled.
+pub async fn watch_ingest(tablets: &Tablets) {
+    loop {
+        let up = tablets.status(tokio::time::Instant::now() + STATUS_TIMEOUT).await.is_ok();
+        gauge!(INGEST_UP).set(u8::from(up));
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
 }
 
 pub async fn observe(request: Request, next: Next) -> Response {

@@ -4,6 +4,7 @@ use axum::Json;
 use serde_json::{Map, Value, json};
 use utoipa::OpenApi;
 
+use crate::admin::Swept;
 use crate::params::{Parameter, Route, Type};
 use crate::problem::Problem;
 use crate::respond::{CellPage, EventPage};
@@ -13,7 +14,7 @@ use crate::write::Receipt;
 #[derive(OpenApi)]
 #[openapi(
     info(title = "Hexwake", description = "Where moving things are and were."),
-    components(schemas(EventPage, CellPage, Receipt, Status, Rejections, Problem))
+    components(schemas(EventPage, CellPage, Receipt, Status, Rejections, Swept, Problem))
 )]
 struct Schemas;
 
@@ -112,10 +113,19 @@ pub async fn document() -> Json<Value> {
         "/v1/write": { "post": write },
         "/v1/status": get("status", "Counts, lag and tablets.", content("application/json", "Status")),
         "/v1/rejections": get("rejections", "The invalid events that ingest last read.", content("application/json", "Rejections")),
+        "/v1/sweep": { "post": operation("sweep", "Removes from the files what is erased or past its retention.", content("application/json", "Swept")) },
+        "/v1/backup": get("backup", "A checkpoint of the store, as a tar archive.", json!({ "application/x-tar": {} })),
         "/healthz": get("healthz", "The process is alive.", text()),
         "/readyz": get("readyz", "Reads can be answered in full.", text()),
         "/metrics": get("metrics", "Prometheus metrics.", text()),
     });
     Route::ALL.into_iter().for_each(|route| document["paths"][route.path()] = read(route));
+    let mut erase = operation("erase", "Erases all that was written of an object so far.", Value::Null);
+    erase["responses"] =
+        json!({ "204": { "description": "No read returns it any more." }, "default": erase["responses"]["default"] });
+    document["paths"][Route::Object.path()]["delete"] = erase;
+    document["components"]["securitySchemes"] = json!({ "token": { "type": "http", "scheme": "bearer" } });
+    // Whether a token is needed depends on how the server was started.
+    document["security"] = json!([{}, { "token": [] }]);
     Json(document)
 }

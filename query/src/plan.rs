@@ -19,6 +19,10 @@ use crate::{cursor, shapes};
 
 const DEFAULT_LIMIT: u32 = 1000;
 const MAX_LIMIT: u32 = 100_000;
+const ROWS_PER_SHARE: u32 = 5000;
+const ATTRS_BYTES_PER_SHARE: u32 = 4 << 20;
+/// From one tablet.
+const MAX_ATTRS_BYTES: u32 = 16 << 20;
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -141,6 +145,11 @@ impl Plan {
         })
     }
 
+    /// How much memory the read may take, in shares.
+    pub fn shares(&self) -> u32 {
+        1 + self.limit / ROWS_PER_SHARE
+    }
+
     /// The request for a store of this layout: its shape as key ranges, sent only to the tablets that matter.
     pub fn request(&self, layout: Layout) -> ReadRequest {
         let Filter { kinds, ids, shape, .. } = &self.filter;
@@ -162,6 +171,7 @@ impl Plan {
         let cover = shape.map(|shape| cover(&shape, layout.cell_resolution())).unwrap_or_default();
         ReadRequest {
             layout: Some(layout),
+            attrs_bytes: (self.shares() * ATTRS_BYTES_PER_SHARE / shards.len() as u32).min(MAX_ATTRS_BYTES),
             shards,
             filter: Some(Filter { cover, ..self.filter.clone() }),
             limit: self.limit,

@@ -17,16 +17,17 @@ use crate::problem::{Problem, Result};
 use crate::respond::{Meta, respond};
 use crate::{App, compute, metrics};
 
-pub async fn read(
-    route: Route,
-    State(app): State<Arc<App>>,
-    path: std::result::Result<RawPathParams, RawPathParamsRejection>,
-    request: Request,
-) -> Result<Response> {
-    let started = Instant::now();
+pub type PathParams = std::result::Result<RawPathParams, RawPathParamsRejection>;
+
+/// The kind and the id in the path, if the route has them.
+pub fn object_in(path: PathParams) -> Result<Option<(String, String)>> {
     let path = path.map_err(|rejection| Problem::bad(format!("the path is not valid: {}", rejection.body_text())))?;
     let mut segments = path.iter().map(|(_, value)| value.to_owned());
-    let object = segments.next().zip(segments.next());
+    Ok(segments.next().zip(segments.next()))
+}
+
+pub async fn read(route: Route, State(app): State<Arc<App>>, path: PathParams, request: Request) -> Result<Response> {
+    let (started, object) = (Instant::now(), object_in(path)?);
     let (head, body) = request.into_parts();
     let (body, _body_permit) = app.bodies.read(body).await?;
     let heavy = body.len() > 16 << 10;

@@ -110,7 +110,8 @@ pub fn respond(plan: &Plan, mut page: Page, meta: &Meta, request: &Parts, admiss
         Format::GeoJson => "application/geo+json",
         Format::Csv => "text/csv; charset=utf-8",
     };
-    Ok((headers, [(header::CONTENT_TYPE, content_type)], admission.send(body)?).into_response())
+    let body = admission.send(body, request.extensions.get().expect("the server adds the client"))?;
+    Ok((headers, [(header::CONTENT_TYPE, content_type)], body).into_response())
 }
 
 fn etag(plan: &Plan, events: &[Event], more: bool, meta: &Meta) -> String {

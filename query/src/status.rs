@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 use hexwake_model::time::rfc3339;
-use hexwake_model::wire::{StatusReply, TabletStatus};
+use hexwake_model::wire::{RetentionRule, StatusReply, TabletStatus};
 use serde::Serialize;
 use tokio::time::Instant;
 use utoipa::ToSchema;
@@ -17,6 +17,7 @@ use crate::tablets::STATUS_TIMEOUT;
 /// The counts are stored with the offsets, and outlive a restart.
 #[derive(Serialize, ToSchema)]
 pub struct Status {
+    /// On disk or in the heads, including those that wait for a sweep.
     events: u64,
     repeats: u64,
     rejected: u64,
@@ -37,7 +38,18 @@ pub struct Status {
     topics: Vec<String>,
     kinds: Vec<String>,
     resolution: u32,
+    /// The last rule is that of all other kinds.
+    retention: Vec<Rule>,
     tablets: Vec<Tablet>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Rule {
+    kind: Option<String>,
+    max_age_ms: Option<u64>,
+    max_events: Option<u32>,
+    /// `union` or `intersection`.
+    combine: &'static str,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -85,6 +97,12 @@ pub async fn status(State(app): State<Arc<App>>) -> Result<Json<Status>> {
         disk_bytes,
         lag_ms,
     };
+    let rule = |RetentionRule { kind, max_age_ms, max_events, intersection }| Rule {
+        kind,
+        max_age_ms,
+        max_events,
+        combine: if intersection { "intersection" } else { "union" },
+    };
     Ok(Json(Status {
         events: total(|tablet| tablet.events),
         repeats: total(|tablet| tablet.repeats),
@@ -99,6 +117,7 @@ pub async fn status(State(app): State<Arc<App>>) -> Result<Json<Status>> {
         topic: app.config.topic.clone(),
         topics: reply.topics,
         kinds: reply.kinds,
+        retention: reply.retention.into_iter().map(rule).collect(),
         resolution: reply.layout.unwrap_or_default().resolution,
         tablets: reply.tablets.into_iter().map(tablet).collect(),
     }))

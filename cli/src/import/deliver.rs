@@ -1,5 +1,6 @@
 //! Gets imported events to the HTTP API or to Kafka, in batches of JSON Lines.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use hexwake_client::{Client, Status};
 use hexwake_kafka::{Connection, Context, Inspector};
 use hexwake_model::EventRef;
 use hexwake_model::render::Style;
+use hexwake_model::time::{now_ms, rfc3339};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use tokio::sync::mpsc;
 
@@ -23,6 +25,8 @@ const CATCH_UP: Duration = Duration::from_secs(600);
 pub struct Batch {
     lines: Vec<u8>,
     events: u64,
+    /// The earliest time of each kind.
+    oldest_ms: BTreeMap<String, i64>,
 }
 
 /// The reading thread's end. It breaks once delivery has failed.
@@ -40,6 +44,9 @@ impl Batches {
     pub fn push(&mut self, event: EventRef<'_>) -> ControlFlow<()> {
         Style::default().write_line(event, &mut self.open.lines);
         self.open.events += 1;
+        if self.open.oldest_ms.get(event.kind).is_none_or(|oldest_ms| event.ts_ms < *oldest_ms) {
+            self.open.oldest_ms.insert(event.kind.into(), event.ts_ms);
+        }
         if self.open.lines.len() >= BATCH_BYTES { self.flush() } else { ControlFlow::Continue(()) }
     }
 
@@ -90,21 +97,38 @@ impl Destination {
 
     /// Returns how many events there were, once they can be found.
     pub async fn deliver(&self, mut queue: mpsc::Receiver<Batch>) -> anyhow::Result<u64> {
+        let mut oldest_ms = BTreeMap::new();
         let batches = stream::poll_fn(|context| queue.poll_recv(context).map(|batch| batch.map(anyhow::Ok)));
+        let batches = batches.inspect_ok(|batch| {
+            for (kind, &ts_ms) in &batch.oldest_ms {
+                oldest_ms.entry(kind.clone()).and_modify(|oldest| *oldest = ts_ms.min(*oldest)).or_insert(ts_ms);
+            }
+        });
         let sends =
             batches.map_ok(async |batch| self.send(batch.lines).await.map(|()| batch.events)).try_buffered(IN_FLIGHT);
         let events = sends.try_fold(0, async |total, events| Ok(total + events)).await?;
         if let Some(client) = self.client.as_ref().filter(|_| events > 0) {
-            self.wait_until_stored(client)
+            self.wait_until_stored(client, oldest_ms)
                 .await
                 .with_context(|| format!("{events} events are in Kafka, but cannot be found yet"))?;
         }
         Ok(events)
     }
 
-    async fn wait_until_stored(&self, client: &Client) -> anyhow::Result<()> {
-        let Status { topic, topics, .. } = client.status().await?;
-        let topic = self.kafka.as_ref().map_or(&topic, |kafka| &kafka.topic);
+    async fn wait_until_stored(&self, client: &Client, oldest_ms: BTreeMap<String, i64>) -> anyhow::Result<()> {
+        let status = client.status().await?;
+        for (kind, oldest_ms) in oldest_ms {
+            if let Some(floor_ms) =
+                status.max_age_ms(&kind).map(|age_ms| now_ms() - age_ms).filter(|floor_ms| oldest_ms < *floor_ms)
+            {
+                eprintln!(
+                    "warning: the events of kind {kind} from before {} are past the store's retention, and no read returns them",
+                    rfc3339(floor_ms)
+                );
+            }
+        }
+        let Status { topic, topics, .. } = &status;
+        let topic = self.kafka.as_ref().map_or(topic, |kafka| &kafka.topic);
         anyhow::ensure!(
             topics.contains(topic),
             "they went to the topic {topic:?}, and ingest reads only {topics:?}: check --topic"

@@ -9,14 +9,13 @@ use std::sync::atomic::Ordering;
 
 use anyhow::{Context, ensure};
 use clap::Args;
-use hexwake_client::Client;
 use hexwake_files::{Input, InputFormat, Report};
 use hexwake_model::render::Style;
 use hexwake_model::{EventRef, printable};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use self::deliver::{Batches, Destination};
-use crate::options::{DEFAULT_TOPIC, DEFAULT_URL, Horizon, Properties};
+use crate::options::{Credentials, DEFAULT_TOPIC, DEFAULT_URL, Horizon, Properties};
 use crate::output::write_table;
 use crate::settings::Settings;
 
@@ -30,6 +29,8 @@ pub struct Import {
     /// Where the HTTP API is [default: http://127.0.0.1:7700, unless --brokers is given]
     #[arg(long)]
     url: Option<String>,
+    #[command(flatten)]
+    credentials: Credentials,
     /// Produce straight to Kafka. With --url as well, wait until the events can be found
     #[arg(long, value_name = "HOST:PORT")]
     brokers: Option<String>,
@@ -118,7 +119,8 @@ impl Import {
 
         let kafka = self.brokers.map(|brokers| self.properties.connection(&brokers, settings)).transpose()?;
         let url = self.url.or(kafka.is_none().then(|| DEFAULT_URL.into()));
-        let destination = Destination::new(url.as_deref().map(Client::new).transpose()?, kafka, self.topic)?;
+        let destination =
+            Destination::new(url.as_deref().map(|url| self.credentials.client(url)).transpose()?, kafka, self.topic)?;
         let (mut batches, queue) = Batches::new();
         let reading = tokio::task::spawn_blocking(move || {
             let mut backlog = replay::Backlog::default();

@@ -98,10 +98,9 @@ fn a_write_larger_than_the_embedded_log_loses_nothing() {
     dev.api.write(&events);
     assert_eq!(dev.api.counts(), [3000, 0, 0]);
 
-    // The attributes make the first page short, and its cursor leads on.
-    let first = dev.api.get("/v1/events?limit=3000").json();
-    let rest = dev.api.post("/v1/events", json!({ "limit": 3000, "cursor": first["next"] }));
-    assert_eq!(first["events"].as_array().unwrap().len() + rest.events().len(), 3000);
+    // The attributes make the pages short, and their cursors lead on.
+    assert!(dev.api.get("/v1/events?limit=3000").events().len() < 3000);
+    assert_eq!(dev.api.all_events(json!({ "limit": 3000 })).len(), 3000);
 }
 
 #[test]

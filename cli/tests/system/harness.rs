@@ -103,6 +103,10 @@ impl Process {
         fs::read_to_string(self.log.path()).unwrap()
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn signal(&self, name: &str) {
         run(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.child.id())])).ok();
     }
@@ -114,6 +118,10 @@ impl Process {
 
     pub fn terminate(&mut self) -> ExitStatus {
         self.signal("TERM");
+        self.wait()
+    }
+
+    pub fn wait(&mut self) -> ExitStatus {
         eventually("the process end", || self.child.try_wait().unwrap())
     }
 }
@@ -200,6 +208,32 @@ impl Api {
         self.request(Method::POST, path, |request| request.body(body.to_string()))
     }
 
+    /// Follows the cursor to the end.
+    #[track_caller]
+    pub fn each_event(&self, mut parameters: Value, mut take: impl FnMut(Value)) {
+        loop {
+            let mut page = self.post("/v1/events", &parameters).json();
+            page["events"].as_array_mut().unwrap().drain(..).for_each(&mut take);
+            parameters["cursor"] = page["next"].take();
+            if parameters["cursor"].is_null() {
+                return;
+            }
+        }
+    }
+
+    #[track_caller]
+    pub fn all_events(&self, parameters: Value) -> Vec<Value> {
+        let mut events = Vec::new();
+        self.each_event(parameters, |event| events.push(event));
+        events
+    }
+
+    #[track_caller]
+    pub fn erase(&self, object: &str) {
+        let reply = self.request(Method::DELETE, &format!("/v1/objects/{object}"), |request| request);
+        assert_eq!(reply.status, 204, "{}", reply.text);
+    }
+
     /// Returns the token.
     #[track_caller]
     pub fn write(&self, events: &[Value]) -> String {
@@ -229,6 +263,18 @@ impl Api {
     }
 }
 
+pub fn now_ms() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64
+}
+
+/// A tablet's files with this extension, oldest first.
+pub fn tablet_files(data: &Path, shard: u32, extension: &str) -> Vec<PathBuf> {
+    let files = fs::read_dir(data.join(format!("tablet-{shard:03}"))).unwrap().map(|file| file.unwrap().path());
+    let mut files: Vec<_> = files.filter(|path| path.extension().is_some_and(|found| found == extension)).collect();
+    files.sort();
+    files
+}
+
 pub fn event(kind: &str, id: &str, (lat, lon): (f64, f64), ts: impl Into<Value>) -> Value {
     json!({ "kind": kind, "id": id, "lat": lat, "lon": lon, "ts": ts.into() })
 }
@@ -248,7 +294,7 @@ impl Dev {
     pub fn start_in(dir: TempDir, options: &str) -> Self {
         let port = free_ports();
         let process = Process::start(
-            hexwake(&format!("dev --listen 127.0.0.1:{port} {options} --data")).arg(dir.path().join("data")),
+            hexwake(&format!("dev --listen 127.0.0.1:{port} {options} --data data")).current_dir(dir.path()),
         );
         let dev = Self { process, api: Api::new(port), dir };
         dev.api.wait_until_ready();

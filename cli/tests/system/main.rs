@@ -3,10 +3,13 @@
 //! The tests in `kafka` start Apache Kafka, and those in `samples` need the public sample files, so both
 //! are ignored unless asked for.
 
+mod access;
 mod commands;
 mod dev;
 mod harness;
 mod kafka;
+mod limits;
 mod reads;
+mod removal;
 mod samples;
 mod shapes;

@@ -1,9 +1,12 @@
 //! Separate ingest and query processes on a real Apache Kafka.
 
+mod chaos;
 mod consistency;
 mod faults;
 mod producers;
+mod recovery;
 
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
@@ -64,8 +67,10 @@ pub struct Pipeline {
     pub metrics: Api,
     pub ingest: Process,
     pub query: Process,
+    pub data: PathBuf,
     ingest_words: String,
-    _dir: TempDir,
+    query_words: String,
+    dir: TempDir,
 }
 
 impl Pipeline {
@@ -83,25 +88,35 @@ impl Pipeline {
     pub fn spawn(brokers: &str, common: &str, ingest_options: &str) -> Self {
         let (dir, grpc) = (tempfile::tempdir().unwrap(), free_ports());
         let (common, metrics, http) = (format!("--brokers {brokers} {common}"), grpc + 1, grpc + 2);
-        let ingest_words = format!(
-            "ingest {common} --data {} --listen 127.0.0.1:{grpc} --metrics 127.0.0.1:{metrics}",
-            dir.path().display()
-        );
+        let ingest_words = format!("ingest {common} --listen 127.0.0.1:{grpc} --metrics 127.0.0.1:{metrics}");
+        let query_words = format!("query {common} --ingest 127.0.0.1:{grpc} --listen 127.0.0.1:{http}");
+        let data = dir.path().join("data");
         Self {
             api: Api::new(http),
             metrics: Api::new(metrics),
-            ingest: Process::start(&mut hexwake(&format!("{ingest_words} {ingest_options}"))),
-            query: Process::start(&mut hexwake(&format!(
-                "query {common} --ingest 127.0.0.1:{grpc} --listen 127.0.0.1:{http}"
-            ))),
+            ingest: Process::start(hexwake(&format!("{ingest_words} {ingest_options} --data")).arg(&data)),
+            query: Process::start(&mut hexwake(&query_words)),
+            data,
             ingest_words,
-            _dir: dir,
+            query_words,
+            dir,
         }
     }
 
     /// After a `kill -9`, if it still runs.
     pub fn restart_ingest(&mut self, options: &str) {
         self.ingest.kill();
-        self.ingest = Process::start(&mut hexwake(&format!("{} {options}", self.ingest_words)));
+        self.ingest = Process::start(hexwake(&format!("{} {options} --data", self.ingest_words)).arg(&self.data));
+    }
+
+    pub fn restart_query(&mut self, options: &str) {
+        self.query.kill();
+        self.query = Process::start(&mut hexwake(&format!("{} {options}", self.query_words)));
+    }
+
+    #[track_caller]
+    fn wait_for_fault(&self, cause: &str, words: &str) {
+        eventually(cause, || (self.metrics.metric("hexwake_ingest_fault", cause) == 1.0).then_some(()));
+        eventually(words, || self.api.get("/v1/status").text.contains(words).then_some(()));
     }
 }

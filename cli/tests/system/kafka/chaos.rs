@@ -1,0 +1,170 @@
+//! Seeded faults under load, and an audit of every event that Kafka acknowledged.
+//!
+//! `HEXWAKE_TEST_KILLS` and `HEXWAKE_TEST_SEED` make another run of it.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::File;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::sleep;
+use std::time::Duration;
+
+use rand::seq::SliceRandom;
+use rand::{Rng, SeedableRng};
+use rand_pcg::Pcg64;
+use rdkafka::producer::FutureRecord;
+use serde_json::{Value, json};
+
+use super::{Broker, Pipeline};
+use crate::harness::*;
+
+const OBJECTS: u64 = 50;
+const INGEST: &str = "--seal-every 400ms --sweep-every 2s";
+
+fn position(record: u64, object: u64) -> Value {
+    let place = (35.0 + (record % 1000) as f64 / 1024.0 * 8.0, (object * 2) as f64);
+    event("car", &object.to_string(), place, 1_600_000_000_000 + record)
+}
+
+/// Each record has an event of every object, one repeat and one invalid event. Returns how many it sent.
+pub fn load(brokers: &str, stop: &AtomicBool) -> u64 {
+    let settings = [("enable.idempotence", "true"), ("linger.ms", "5"), ("reconnect.backoff.max.ms", "500")];
+    let (producer, mut deliveries) = (plain_producer(brokers, &settings), Vec::new());
+    while !stop.load(Ordering::Relaxed) && deliveries.len() < 100_000 {
+        let number = deliveries.len() as u64;
+        let events = (0..OBJECTS).chain([number % OBJECTS]).map(|object| position(number, object));
+        let value = Value::from_iter(events.chain([json!({})])).to_string();
+        let record = FutureRecord::<(), _>::to("positions").partition(number as i32 % 4).payload(&value);
+        deliveries.push(producer.send_result(record).map_err(|(error, _)| error).unwrap());
+        sleep(Duration::from_millis(8));
+    }
+    let records = deliveries.len() as u64;
+    deliveries.into_iter().for_each(|delivery| drop(block_on(delivery).unwrap().map_err(|(error, _)| error).unwrap()));
+    records
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Audit {
+    lost: u64,
+    doubled: u64,
+    unexpected: u64,
+    /// A record that was applied twice shows only in these two.
+    surplus_repeats: i64,
+    surplus_rejections: i64,
+}
+
+/// Reads the area rows and then the track rows.
+pub fn audit(api: &Api, records: u64) -> Audit {
+    let [_, repeats, rejected] = api.counts().map(|count| count as i64 - records as i64);
+    let mut audit = Audit { surplus_repeats: repeats, surplus_rejections: rejected, ..Audit::default() };
+    let ids = Value::from_iter((0..OBJECTS).map(|object| object.to_string()));
+    for filter in [json!({ "kind": "car", "limit": 50_000 }), json!({ "kind": "car", "id": ids, "limit": 50_000 })] {
+        let mut seen = HashSet::new();
+        api.each_event(filter, |found| {
+            let ts_ms = hexwake_model::time::TimeFormat::default().parse(found["ts"].as_str().unwrap()).unwrap();
+            let (record, object) = ((ts_ms - 1_600_000_000_000) as u64, found["id"].as_str().unwrap().parse().unwrap());
+            let sent = position(record % records, object);
+            if record >= records
+                || object >= OBJECTS
+                || ["lat", "lon"].iter().any(|name| found[name].as_f64() != sent[name].as_f64())
+            {
+                audit.unexpected += 1;
+            } else if !seen.insert((record, object)) {
+                audit.doubled += 1;
+            }
+        });
+        audit.lost += records * OBJECTS - seen.len() as u64;
+    }
+    audit
+}
+
+/// Ends the load even if the test panics.
+pub struct Stop<'a>(pub &'a AtomicBool);
+
+impl Drop for Stop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fault {
+    Kill,
+    /// A kill that loses the end of a tablet's log.
+    PowerCut,
+    /// Right after an erasure.
+    PowerCutOfAllTablets,
+    Pause,
+    QueryRestart,
+    BrokerRestart,
+}
+
+/// A power cut takes only what is not synced. This cuts anywhere, which is harder.
+fn cut_log(pipeline: &Pipeline, shard: u32, random: &mut Pcg64) {
+    let Some(log) = tablet_files(&pipeline.data, shard, "log").pop() else { return };
+    let log = File::options().write(true).open(log).unwrap();
+    log.set_len((log.metadata().unwrap().len() as f64 * random.random::<f64>()) as u64).unwrap();
+}
+
+#[test]
+#[ignore = "starts Apache Kafka"]
+fn no_fault_loses_doubles_or_brings_back_an_event() {
+    let setting = |name, usual| std::env::var(name).map_or(usual, |text: String| text.parse::<u64>().unwrap());
+    let (kills, seed) = (setting("HEXWAKE_TEST_KILLS", 10) as usize, setting("HEXWAKE_TEST_SEED", 1));
+    let mut random = Pcg64::seed_from_u64(seed);
+    let deaths = [Fault::Kill, Fault::PowerCut, Fault::Kill, Fault::PowerCut, Fault::PowerCutOfAllTablets];
+    let mut faults: Vec<_> = deaths.into_iter().cycle().take(kills).collect();
+    for (fault, kills_each) in [(Fault::Pause, 5), (Fault::QueryRestart, 10), (Fault::BrokerRestart, 25)] {
+        faults.extend(vec![fault; kills.div_ceil(kills_each)]);
+    }
+    faults.shuffle(&mut random);
+
+    let mut broker = Broker::start(&[]);
+    let mut pipeline = Pipeline::start(&broker, "", INGEST);
+    let (api, brokers, stop, mut tally) =
+        (pipeline.api.clone(), broker.address.clone(), AtomicBool::new(false), BTreeMap::new());
+    let records = std::thread::scope(|scope| {
+        let (loading, stop) = (scope.spawn(|| load(&brokers, &stop)), Stop(&stop));
+        for (number, fault) in faults.into_iter().enumerate() {
+            *tally.entry(fault).or_insert(0) += 1;
+            sleep(Duration::from_millis(random.random_range(0..1500)));
+            match fault {
+                Fault::Kill => pipeline.restart_ingest(INGEST),
+                Fault::PowerCut => {
+                    pipeline.ingest.kill();
+                    cut_log(&pipeline, random.random_range(0..4), &mut random);
+                    pipeline.restart_ingest(INGEST);
+                }
+                Fault::PowerCutOfAllTablets => {
+                    let (producer, id) =
+                        (plain_producer(&brokers, &[("enable.idempotence", "true")]), number.to_string());
+                    produce(&producer, "positions", 0, event("person", &id, (0.0, 0.0), 2));
+                    let erase = || api.request(reqwest::Method::DELETE, &format!("/v1/objects/person/{id}"), |it| it);
+                    eventually("an erasure", || (erase().status == 204).then_some(()));
+                    pipeline.ingest.kill();
+                    produce(&producer, "positions", 1, event("person", &id, (0.0, 0.0), 1));
+                    (0..4).for_each(|shard| cut_log(&pipeline, shard, &mut random));
+                    pipeline.restart_ingest(INGEST);
+                }
+                Fault::Pause => {
+                    pipeline.ingest.signal("STOP");
+                    sleep(Duration::from_millis(random.random_range(100..3000)));
+                    pipeline.ingest.signal("CONT");
+                }
+                Fault::QueryRestart => pipeline.restart_query(""),
+                Fault::BrokerRestart => broker.restart(),
+            }
+        }
+        drop(stop);
+        loading.join().unwrap()
+    });
+    api.wait_until_ready();
+    let audit = audit(&api, records);
+    println!("seed {seed}: {tally:?}; {} events acknowledged; {audit:?}", records * OBJECTS);
+    assert_eq!(audit, Audit::default());
+    let people = api.all_events(json!({ "kind": "person" }));
+    assert_eq!(people.len(), kills / deaths.len());
+    assert!(people.iter().all(|event| event["ts"] == "1970-01-01T00:00:01.000Z"), "{people:?}");
+
+    assert!(pipeline.ingest.terminate().success());
+    run(hexwake("verify --data").arg(&pipeline.data)).ok();
+}

@@ -1,0 +1,114 @@
+//! What only an admin may do: erase an object, start a sweep, take a backup.
+
+use std::io::{self, BufWriter, Write};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ::metrics::counter;
+use crossbeam_channel::Sender;
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use hexwake_model::object_hash;
+use hexwake_model::wire::Chunk;
+use hexwake_store::{Tablet, backup};
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tonic::Status;
+
+use crate::erasures::Recorder;
+use crate::errands::{Errand, Errands};
+use crate::progress::Barrier;
+use crate::upkeep::SweepRequest;
+use crate::{Config, metrics};
+
+/// A sweep or a backup waits this long for what Kafka has acknowledged, and then goes on without it.
+const CATCH_UP: Duration = Duration::from_secs(5);
+const CHUNK_BYTES: usize = 1 << 20;
+
+pub struct Admin {
+    config: Arc<Config>,
+    tablets: Vec<Arc<Tablet>>,
+    errands: Errands,
+    recorder: Recorder,
+    sweeps: Sender<SweepRequest>,
+    backups: Arc<Semaphore>,
+}
+
+impl Admin {
+    pub fn new(
+        config: Arc<Config>,
+        tablets: Vec<Arc<Tablet>>,
+        errands: Errands,
+        sweeps: Sender<SweepRequest>,
+    ) -> hexwake_kafka::Result<Self> {
+        let recorder = Recorder::new(config.clone())?;
+        Ok(Self { config, tablets, errands, recorder, sweeps, backups: Arc::new(Semaphore::new(1)) })
+    }
+
+    /// The tablet must have caught up. Once the tablet has been asked, it goes on even if the caller leaves.
+    pub async fn erase(self: Arc<Self>, kind: String, id: String) -> Result<(), Status> {
+        self.recorder.prepare().await.map_err(|error| Status::aborted(format!("nothing was erased: {error}")))?;
+        let erase = async move {
+            let shard = self.tablets[0].layout().shard_of(object_hash(&kind, &id));
+            let erasure = self.errands.run(shard, |done| Errand::Erase { kind, id, done }).await?;
+            self.recorder.record(&erasure).await.map_err(|error| {
+                format!(
+                    "the object is hidden, but a replay of the topic could bring it back, so send this again: {error}"
+                )
+            })?;
+            counter!(metrics::ERASURES).increment(1);
+            Ok::<_, String>(())
+        };
+        tokio::spawn(erase).await.expect("it does not panic").map_err(Status::aborted)
+    }
+
+    async fn try_to_catch_up(&self) {
+        let (progress, shards) = (&self.errands.progress, Vec::from_iter(0..self.tablets.len() as u32));
+        let now = Barrier { complete_at: Some(Instant::now()), ..Barrier::default() };
+        let _ = tokio::time::timeout(CATCH_UP, progress.pass(&now, &shards)).await;
+    }
+
+    pub async fn sweep(&self) -> Result<u64, Status> {
+        self.try_to_catch_up().await;
+        let (request, outcome) = oneshot::channel();
+        self.sweeps.try_send(request).map_err(|_| Status::aborted("too many sweeps are waiting: try again later"))?;
+        outcome.await.unwrap_or_else(|_| Err("the sweep panicked".into())).map_err(Status::aborted)
+    }
+
+    pub async fn backup(&self) -> Result<BoxStream<'static, Result<Chunk, Status>>, Status> {
+        let busy = |_| Status::aborted("another backup is being taken: wait until it ends");
+        let permit = self.backups.clone().try_acquire_owned().map_err(busy)?;
+        // Sealed, so that the backup holds as much as it can without Kafka.
+        self.try_to_catch_up().await;
+        for tablet in &self.tablets {
+            let sealed = self.errands.run(tablet.shard(), |done| Errand::Seal { before: None, done });
+            sealed.await.map_err(Status::aborted)?;
+        }
+
+        let (dir, tablets, (sender, mut chunks)) = (self.config.data.clone(), self.tablets.clone(), mpsc::channel(4));
+        tokio::task::spawn_blocking(move || {
+            let written = backup::write_archive(&dir, &tablets, BufWriter::with_capacity(CHUNK_BYTES, Chunks(&sender)));
+            drop(permit);
+            counter!(metrics::BACKUPS, "outcome" => if written.is_ok() { "finished" } else { "failed" }).increment(1);
+            if let Err(error) = written {
+                tracing::warn!("a backup failed: {error}");
+                let _ = sender.blocking_send(Err(Status::aborted(format!("the backup failed: {error}"))));
+            }
+        });
+        // Until the first chunk has gone out, a failure can still be answered with its cause.
+        let first = chunks.recv().await.unwrap_or_else(|| Err(Status::aborted("the backup panicked")))?;
+        Ok(stream::iter([Ok(first)]).chain(stream::poll_fn(move |context| chunks.poll_recv(context))).boxed())
+    }
+}
+
+struct Chunks<'a>(&'a mpsc::Sender<Result<Chunk, Status>>);
+
+impl Write for Chunks<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let sent = self.0.blocking_send(Ok(Chunk { bytes: bytes.into() }));
+        sent.map(|()| bytes.len()).map_err(|_| io::Error::other("its client left"))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

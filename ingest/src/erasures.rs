@@ -1,0 +1,92 @@
+//! Keeps erasures in Kafka, so that a replay or a restored backup brings back no erased event.
+//!
+//! Each input topic has a compacted companion, which producers of positions have no need to write to. Every
+//! erasure goes to all of them, so that it is found with any of the topics.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hexwake_kafka::{Context, Error, Inspector, read_all};
+use hexwake_model::Layout;
+use hexwake_store::Erasure;
+use prost::Message;
+use rdkafka::producer::{FutureProducer, FutureRecord};
+
+use crate::Config;
+use crate::errands::{Errand, Errands};
+use crate::progress::Fault;
+use crate::watcher::Failure;
+
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(10);
+
+fn topics(config: &Config) -> impl Iterator<Item = String> {
+    config.topics.iter().filter(|_| config.embedded_log.is_none()).map(crate::Topic::erasures)
+}
+
+/// Tells the tablets of every erasure there has been. It must come before their first batch.
+pub fn recall(config: &Config, inspector: &Inspector, layout: Layout, errands: &Errands) -> Result<(), Failure> {
+    let mut by_shard = vec![Vec::new(); layout.shards as usize];
+    for topic in topics(config) {
+        let partitions = match inspector.partition_count(&topic) {
+            Err(Error::NoTopic(_)) => continue,
+            // Then these credentials cannot have recorded any, and reading only the positions must stay possible.
+            Err(denied @ Error::Denied(_)) => {
+                tracing::warn!("{denied}; objects cannot be erased until it does");
+                continue;
+            }
+            count => count?,
+        };
+        let mut foreign = 0;
+        read_all(&config.kafka, &topic, partitions, |value| {
+            match Erasure::decode(value).ok().filter(|erasure| !erasure.fingerprint.is_empty()) {
+                Some(erasure) => by_shard[layout.shard_of(erasure.object_hash) as usize].push(erasure),
+                None => foreign += 1,
+            }
+        })?;
+        if foreign > 0 {
+            tracing::warn!("{foreign} records of {topic:?} are not erasures, and are passed over");
+        }
+    }
+    for (shard, erasures) in (0..).zip(by_shard) {
+        let recalled = futures_executor::block_on(errands.run(shard, |done| Errand::Recall { erasures, done }));
+        recalled.map_err(|detail| Failure::Fault(Fault { cause: "storage", detail }))?;
+    }
+    Ok(())
+}
+
+pub struct Recorder {
+    config: Arc<Config>,
+    context: Context,
+    inspector: Arc<Inspector>,
+    producer: FutureProducer<Context>,
+}
+
+impl Recorder {
+    pub fn new(config: Arc<Config>) -> hexwake_kafka::Result<Self> {
+        let (context, timeout_ms) = (Context::default(), DELIVERY_TIMEOUT.as_millis().to_string());
+        // A topic that the broker made by itself would drop its records by age.
+        let settings =
+            [("linger.ms", "0"), ("message.timeout.ms", &*timeout_ms), ("allow.auto.create.topics", "false")];
+        let (producer, inspector) =
+            (config.kafka.producer(context.clone(), &settings)?, Inspector::new(&config.kafka)?);
+        Ok(Self { config, context, inspector: inspector.into(), producer })
+    }
+
+    /// Makes the topics that are missing.
+    pub async fn prepare(&self) -> hexwake_kafka::Result<()> {
+        let (inspector, topics) = (self.inspector.clone(), Vec::from_iter(topics(&self.config)));
+        let ensure = move || topics.iter().try_for_each(|topic| inspector.ensure_compacted_topic(topic));
+        tokio::task::spawn_blocking(ensure).await.expect("it does not panic")
+    }
+
+    pub async fn record(&self, erasure: &Erasure) -> hexwake_kafka::Result<()> {
+        // A later erasure of the object covers this one, so compaction may keep only the last.
+        let (key, value) = (&erasure.fingerprint, erasure.encode_to_vec());
+        for topic in topics(&self.config) {
+            let delivery =
+                self.producer.send(FutureRecord::to(&topic).key(key).payload(&value), DELIVERY_TIMEOUT).await;
+            delivery.map_err(|(error, _)| self.context.explain(&self.config.kafka, format!("{topic:?}: {error}")))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,58 @@
+//! The routes of an admin: erase, sweep and back up.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use futures_util::TryStreamExt;
+use hexwake_model::wire::EraseRequest;
+use hexwake_model::{check_id, check_kind};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::App;
+use crate::plan::DEFAULT_TIMEOUT;
+use crate::problem::{Problem, Result};
+use crate::reads::{PathParams, object_in};
+
+const MAX_SWEEP_WAIT: Duration = Duration::from_secs(600);
+
+#[derive(Serialize, ToSchema)]
+pub struct Swept {
+    /// How many events it removed. Null, with status 202, if it is still running after 10 minutes.
+    removed: Option<u64>,
+}
+
+/// An erasure that ignored `to=…` would remove more than was meant.
+async fn refuse_parameters(app: &App, request: Request) -> Result<()> {
+    let (head, body) = request.into_parts();
+    let (body, _permit) = app.bodies.read(body).await?;
+    if head.uri.query().is_none_or(str::is_empty) && matches!(body.trim_ascii(), b"" | b"{}") {
+        return Ok(());
+    }
+    Err(Problem::bad(format!("{} on this route takes no parameters and no body: leave them out", head.method)))
+}
+
+pub async fn erase(State(app): State<Arc<App>>, path: PathParams, request: Request) -> Result<StatusCode> {
+    refuse_parameters(&app, request).await?;
+    let (kind, id) = object_in(path)?.expect("the route has both");
+    check_kind(&kind).and(check_id(&id)).map_err(|invalid| Problem::bad(invalid.detail))?;
+    app.tablets.erase(EraseRequest { kind, id, timeout_ms: DEFAULT_TIMEOUT.as_millis() as u64 }).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub async fn sweep(State(app): State<Arc<App>>, request: Request) -> Result<(StatusCode, Json<Swept>)> {
+    refuse_parameters(&app, request).await?;
+    let removed = tokio::time::timeout(MAX_SWEEP_WAIT, app.tablets.sweep()).await.ok().transpose()?;
+    Ok((if removed.is_some() { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(Swept { removed })))
+}
+
+pub async fn backup(State(app): State<Arc<App>>, request: Request) -> Result<Response> {
+    refuse_parameters(&app, request).await?;
+    let archive = Body::from_stream(app.tablets.backup().await?.map_ok(|chunk| chunk.bytes));
+    Ok(([(header::CONTENT_TYPE, "application/x-tar")], archive).into_response())
+}

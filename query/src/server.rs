@@ -1,0 +1,84 @@
+//! Accepts HTTP connections, within bounds on their number and on how slow a client may be.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::header::CONNECTION;
+use futures_util::StreamExt;
+use hexwake_net::{Connection, Listener};
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use crate::problem::Problem;
+
+/// How long requests in flight may take to finish once a stop is asked for.
+const DRAIN: Duration = Duration::from_secs(3);
+/// Above the 64 KiB that a URL may have.
+const MAX_HEAD_BYTES: usize = 128 << 10;
+/// Beyond the limit, this many connections get this long to hear why they are refused.
+const MAX_REFUSING: usize = 256;
+const REFUSING_TIME: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Clone, Copy)]
+pub struct ClientLimits {
+    pub connections: u32,
+    /// For each of sending a request's head, sending its body, and taking the answer.
+    pub timeout: Duration,
+}
+
+/// In every request's extensions.
+#[derive(Clone)]
+pub struct Client {
+    pub timeout: Duration,
+    /// Cancelling it closes the connection.
+    pub hang_up: CancellationToken,
+}
+
+pub async fn serve(listener: Listener, router: Router, limits: ClientLimits, shutdown: CancellationToken) {
+    let (open, refusing) =
+        (Arc::new(Semaphore::new(limits.connections as usize)), Arc::new(Semaphore::new(MAX_REFUSING)));
+    let full = format!("{} connections are open, which is all that --max-connections allows", limits.connections);
+    let refusal = Router::new().fallback(async || ([(CONNECTION, "close")], Problem::unavailable(full)));
+    let mut connections = listener.connections(limits.timeout);
+    while let Some(Some(connection)) = shutdown.run_until_cancelled(connections.next()).await {
+        let admitted = open.clone().try_acquire_owned().map(|permit| (permit, &router, limits.timeout));
+        let Ok((permit, router, patience)) =
+            admitted.or_else(|_| refusing.clone().try_acquire_owned().map(|permit| (permit, &refusal, REFUSING_TIME)))
+        else {
+            continue;
+        };
+        let conversation = converse(connection, router.clone(), patience, shutdown.clone());
+        tokio::spawn(async move {
+            conversation.await;
+            drop(permit);
+        });
+    }
+    drop(connections);
+    let _ = timeout(DRAIN, open.acquire_many(limits.connections)).await;
+}
+
+async fn converse(connection: Connection, router: Router, timeout: Duration, shutdown: CancellationToken) {
+    let (client, router) = (Client { timeout, hang_up: CancellationToken::new() }, TowerToHyperService::new(router));
+    let service = service_fn(|mut request| {
+        request.extensions_mut().insert(client.clone());
+        router.call(request)
+    });
+    let mut http = http1::Builder::new();
+    // Without `writev`, an answer for TLS would be copied, and would escape the bound on unsent answers.
+    http.timer(TokioTimer::new()).header_read_timeout(timeout).max_buf_size(MAX_HEAD_BYTES).writev(true);
+    let mut conversation = std::pin::pin!(http.serve_connection(TokioIo::new(connection), service));
+    tokio::select! {
+        _ = &mut conversation => {}
+        () = client.hang_up.cancelled() => {}
+        () = shutdown.cancelled() => {
+            conversation.as_mut().graceful_shutdown();
+            let _ = conversation.await;
+        }
+    }
+}
