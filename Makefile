@@ -1,4 +1,4 @@
-.PHONY: build demo test test-kafka lint setup
+.PHONY: build demo test test-kafka test-web lint setup
 
 build: setup
 	cargo build --release --locked
@@ -11,11 +11,21 @@ test: setup
 
 # The tests that start Apache Kafka. They run one at a time, since each starts a JVM.
 test-kafka: setup
-	scripts/setup checks
 	scripts/kafka --fetch >/dev/null
+	tools=$$(scripts/setup checks) && PATH="$$PATH:$$tools" \
 	cargo test --workspace --locked --test system -- --ignored --test-threads 1 kafka::
 
-lint: setup
+# The map, in headless Chromium.
+test-web: setup web/node_modules
+	scripts/setup checks >/dev/null
+	cargo test --workspace --locked --no-run
+	cd web && npm test
+
+web/node_modules: web/package-lock.json
+	cd web && npm ci --no-audit --no-fund
+
+lint: setup web/node_modules
+	cd web && npm run lint
 	cargo fmt --all --check
 	rustfmt --check --edition 2024 fuzz/fuzz_targets/*.rs
 	cargo clippy --workspace --all-targets --locked -- -D warnings

@@ -1,14 +1,17 @@
 //! `loadgen`, and the benchmark of reads.
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
 use clap::{Args, value_parser};
+use hexwake_loadgen::Scenario;
 use hexwake_model::time::parse_duration;
 
 use crate::options::{DEFAULT_TOPIC, Kafka, Server, stop_signal};
 use crate::settings::Settings;
+use crate::telemetry;
 
 #[derive(Args)]
 struct Target {
@@ -34,9 +37,9 @@ pub struct Loadgen {
     /// How long to send
     #[arg(long, default_value = "30s", value_parser = parse_duration)]
     duration: Duration,
-    /// The fleet: `city` has five kinds of objects around six cities
-    #[arg(long, default_value = "city", value_parser = ["city"])]
-    scenario: String,
+    /// How the fleet behaves
+    #[arg(long, value_enum, default_value = "city")]
+    scenario: Scenario,
     /// One JSON event in each record, or Protobuf batches
     #[arg(long, default_value = "json", value_parser = ["json", "protobuf"])]
     format: String,
@@ -52,6 +55,12 @@ pub struct Loadgen {
     /// Write the outcome here, as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
+    /// Write the outcome here, as a page with charts
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Serve /metrics here during the load
+    #[arg(long, value_name = "HOST:PORT")]
+    metrics: Option<String>,
 }
 
 impl Loadgen {
@@ -61,7 +70,10 @@ impl Loadgen {
         // Before the load, so that a wrong path does not waste it.
         let create =
             |path: PathBuf| std::fs::File::create(&path).with_context(|| format!("cannot write {}", path.display()));
-        let file = self.report.map(create).transpose()?;
+        let (file, page) = (self.report.map(create).transpose()?, self.html.map(create).transpose()?);
+        if let Some(address) = &self.metrics {
+            tokio::spawn(axum::serve(telemetry::listen(address).await?, telemetry::start_metrics()?).into_future());
+        }
         let (kafka, topic, objects) = (target.kafka.connection(settings)?, target.topic, target.objects);
         let config = hexwake_loadgen::Config {
             kafka,
@@ -70,12 +82,14 @@ impl Loadgen {
             duration,
             objects,
             seed,
+            scenario: self.scenario,
             protobuf: self.format == "protobuf",
             queries_per_second: self.queries,
             slo,
         };
         let report = hexwake_loadgen::run(config, target.server.client()?, stop_signal()?).await?;
         file.map(|file| serde_json::to_writer_pretty(file, &report)).transpose()?;
+        page.map(|mut page| page.write_all(report.html().as_bytes())).transpose()?;
         println!("{report}");
         Ok(report.passed)
     }

@@ -12,7 +12,6 @@ use hexwake_model::time::parse_duration;
 use hexwake_net::{Connector, Listener, Secret};
 use hexwake_query::IngestLink;
 use rdkafka::mocking::MockCluster;
-use tokio::net::TcpListener;
 
 use crate::access::{Exposure, Http, secret};
 use crate::options::{DEFAULT_DATA, DEFAULT_TOPIC, Horizon, Kafka, stop_signal};
@@ -134,8 +133,7 @@ impl Ingest {
         }
         let secret = secret("--secret", self.secret.as_deref())?;
         let grpc = self.exposure.listen(&self.listen, secret.is_none().then_some("HEXWAKE_SECRET")).await?;
-        let taken = || format!("cannot listen on {} (choose another --metrics HOST:PORT)", self.metrics);
-        let http = TcpListener::bind(&self.metrics).await.with_context(taken)?;
+        let http = telemetry::listen(&self.metrics).await?;
         let config = hexwake_ingest::Config {
             secret,
             start: if let StartAt::Latest = self.start { Start::Latest } else { Start::Earliest },
@@ -161,6 +159,13 @@ impl Ingest {
 }
 
 #[derive(Args)]
+struct Map {
+    /// Show streets on the map from the start: `osm`, or the URL of raster tiles with {z}, {x} and {y}
+    #[arg(long, value_name = "URL")]
+    basemap: Option<hexwake_web::Basemap>,
+}
+
+#[derive(Args)]
 pub struct Query {
     #[command(flatten)]
     kafka: Kafka,
@@ -172,6 +177,8 @@ pub struct Query {
     ingest: String,
     #[command(flatten)]
     horizon: Horizon,
+    #[command(flatten)]
+    map: Map,
     #[command(flatten)]
     http: Http,
     /// Reach ingest over TLS, and trust only the certificates that this authority has signed
@@ -194,8 +201,8 @@ impl Query {
             secret: secret("--secret", self.secret.as_deref())?,
         };
         let config = hexwake_query::Config { kafka, topic, ingest, access, clients, max_future, embedded_log: None };
-        tracing::info!("the HTTP API is on {}", http.url());
-        Ok(hexwake_query::serve(config, http, metrics, stop).await?)
+        tracing::info!("the map and the HTTP API are on {}", http.url());
+        Ok(hexwake_query::serve(config, http, metrics.merge(hexwake_web::routes(self.map.basemap)), stop).await?)
     }
 }
 
@@ -211,6 +218,8 @@ pub struct Dev {
     storage: Storage,
     #[command(flatten)]
     horizon: Horizon,
+    #[command(flatten)]
+    map: Map,
     #[command(flatten)]
     http: Http,
 }
@@ -239,7 +248,7 @@ impl Dev {
             ..self.storage.config(kafka.clone(), topics, &self.horizon, settings)?
         })?;
         println!(
-            "Hexwake is running, with its data in {}\n\n  HTTP API  {url}\n  Kafka     {}, topic {topic}\n\nTry:\n",
+            "Hexwake is running, with its data in {}\n\n  Map and API  {url}\n  Kafka        {}, topic {topic}\n\nTry:\n",
             data.display(),
             kafka.brokers
         );
@@ -262,7 +271,7 @@ impl Dev {
         let stop_tablets = tokio_util::sync::CancellationToken::new();
         let api = async {
             let _then_stop_tablets = stop_tablets.drop_guard_ref();
-            hexwake_query::serve(config, http, metrics, stop).await
+            hexwake_query::serve(config, http, metrics.merge(hexwake_web::routes(self.map.basemap)), stop).await
         };
         let (served, ingested) = tokio::join!(api, ingest.serve(grpc, stop_tablets.clone()));
         served?;

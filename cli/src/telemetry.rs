@@ -3,10 +3,12 @@
 use std::io::IsTerminal;
 use std::time::Duration;
 
+use anyhow::Context;
 use axum::Router;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 use metrics_exporter_prometheus::PrometheusBuilder;
+use tokio::net::TcpListener;
 use tracing_subscriber::EnvFilter;
 
 /// Every histogram is of seconds. Buckets add up across processes, which quantiles do not.
@@ -31,4 +33,10 @@ pub fn start_metrics() -> anyhow::Result<Router> {
     });
     let render = move || async move { ([(CONTENT_TYPE, "text/plain; version=0.0.4")], recorder.render()) };
     Ok(Router::new().route("/metrics", get(render)))
+}
+
+pub async fn listen(address: &str) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot listen on {address} (choose another --metrics HOST:PORT)"))
 }

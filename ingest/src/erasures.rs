@@ -9,6 +9,7 @@ use std::time::Duration;
 use hexwake_kafka::{Context, Error, Inspector, read_all};
 use hexwake_model::Layout;
 use hexwake_store::Erasure;
+use hexwake_store::backup::FROM_BACKUP;
 use prost::Message;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 
@@ -23,15 +24,20 @@ fn topics(config: &Config) -> impl Iterator<Item = String> {
     config.topics.iter().filter(|_| config.embedded_log.is_none()).map(crate::Topic::erasures)
 }
 
+/// Such a store must not be read until it has been told of the erasures since its backup.
+pub fn is_from_backup(config: &Config) -> bool {
+    config.data.join(FROM_BACKUP).exists()
+}
+
 /// Tells the tablets of every erasure there has been. It must come before their first batch.
 pub fn recall(config: &Config, inspector: &Inspector, layout: Layout, errands: &Errands) -> Result<(), Failure> {
     let mut by_shard = vec![Vec::new(); layout.shards as usize];
     for topic in topics(config) {
         let partitions = match inspector.partition_count(&topic) {
             Err(Error::NoTopic(_)) => continue,
-            // Then these credentials cannot have recorded any, and reading only the positions must stay possible.
-            Err(denied @ Error::Denied(_)) => {
-                tracing::warn!("{denied}; objects cannot be erased until it does");
+            // Reading only the positions must stay possible.
+            Err(denied @ Error::Denied(_)) if !is_from_backup(config) => {
+                tracing::warn!("{denied}; this store cannot erase objects, and will not know what another has erased");
                 continue;
             }
             count => count?,
@@ -47,9 +53,18 @@ pub fn recall(config: &Config, inspector: &Inspector, layout: Layout, errands: &
             tracing::warn!("{foreign} records of {topic:?} are not erasures, and are passed over");
         }
     }
+    let storage = |detail| Failure::Fault(Fault { cause: "storage", detail });
     for (shard, erasures) in (0..).zip(by_shard) {
         let recalled = futures_executor::block_on(errands.run(shard, |done| Errand::Recall { erasures, done }));
-        recalled.map_err(|detail| Failure::Fault(Fault { cause: "storage", detail }))?;
+        recalled.map_err(storage)?;
+        if is_from_backup(config) {
+            futures_executor::block_on(errands.run(shard, |done| Errand::Seal { before: None, done }))
+                .map_err(storage)?;
+        }
+    }
+    if is_from_backup(config) {
+        std::fs::remove_file(config.data.join(FROM_BACKUP))
+            .map_err(|error| storage(format!("cannot remove {FROM_BACKUP}: {error}")))?;
     }
     Ok(())
 }
@@ -59,6 +74,7 @@ pub struct Recorder {
     context: Context,
     inspector: Arc<Inspector>,
     producer: FutureProducer<Context>,
+    prepared: tokio::sync::OnceCell<()>,
 }
 
 impl Recorder {
@@ -69,11 +85,15 @@ impl Recorder {
             [("linger.ms", "0"), ("message.timeout.ms", &*timeout_ms), ("allow.auto.create.topics", "false")];
         let (producer, inspector) =
             (config.kafka.producer(context.clone(), &settings)?, Inspector::new(&config.kafka)?);
-        Ok(Self { config, context, inspector: inspector.into(), producer })
+        Ok(Self { config, context, inspector: inspector.into(), producer, prepared: tokio::sync::OnceCell::new() })
     }
 
     /// Makes the topics that are missing.
     pub async fn prepare(&self) -> hexwake_kafka::Result<()> {
+        self.prepared.get_or_try_init(|| self.ensure_topics()).await.copied()
+    }
+
+    async fn ensure_topics(&self) -> hexwake_kafka::Result<()> {
         let (inspector, topics) = (self.inspector.clone(), Vec::from_iter(topics(&self.config)));
         let ensure = move || topics.iter().try_for_each(|topic| inspector.ensure_compacted_topic(topic));
         tokio::task::spawn_blocking(ensure).await.expect("it does not panic")

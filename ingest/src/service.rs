@@ -11,9 +11,10 @@ use hexwake_model::time::now_ms;
 use hexwake_model::wire::tablet_reply::Outcome;
 use hexwake_model::wire::tablets_server::Tablets;
 use hexwake_model::wire::{
-    Chunk, EraseRequest, Nothing, ReadReply, ReadRequest, RetentionRule, StatusReply, SweepReply, TabletReply,
-    TabletStatus, filter,
+    Chunk, EraseRequest, HeatReply, Nothing, ReadReply, ReadRequest, RetentionRule, StatusReply, SweepReply,
+    TabletReply, TabletStatus, filter,
 };
+use hexwake_store::backup::FROM_BACKUP;
 use hexwake_store::{Cancel, Error, Limit, Read, Rule, Tablet};
 use tokio::time::timeout_at;
 use tonic::{Request, Response, Status};
@@ -176,6 +177,13 @@ impl Tablets for Service {
                 self.progress.pass(&replayed, &request.shards),
             )
             .await;
+            if !self.progress.has_caught_up() && crate::erasures::is_from_backup(&self.config) {
+                return Err(Status::aborted(format!(
+                    "the store is from a backup, and has yet to read from Kafka what was erased since: {}. \
+                     To read it as it is, remove the file {FROM_BACKUP} from its directory",
+                    self.progress.delay()
+                )));
+            }
         }
         let token = request.after.as_ref().filter(|token| !token.stored);
         let offsets = token.map(|token| Offsets::from_wire(&token.offsets)).unwrap_or_default();
@@ -203,6 +211,12 @@ impl Tablets for Service {
 
     async fn backup(&self, _: Request<Nothing>) -> Result<Response<Self::BackupStream>, Status> {
         self.admin.backup().await.map(Response::new)
+    }
+
+    async fn heat(&self, _: Request<Nothing>) -> Result<Response<HeatReply>, Status> {
+        let tablets = self.tablets.clone();
+        let heat = self.pool.run(move || tablets.iter().map(|tablet| tablet.heat()).collect()).ok_or_else(busy)?;
+        Ok(Response::new(HeatReply { tablets: heat.await.map_err(|_| busy())? }))
     }
 
     async fn status(&self, _: Request<Nothing>) -> Result<Response<StatusReply>, Status> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::types::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
@@ -88,7 +88,22 @@ impl Inspector {
 
     /// Makes the topic if it is missing, so that it keeps the last record of each key for ever.
     pub fn ensure_compacted_topic(&self, topic: &str) -> Result<()> {
-        self.ensure(&NewTopic::new(topic, 1, TopicReplication::Fixed(-1)).set("cleanup.policy", "compact")).map(drop)
+        self.ensure(&NewTopic::new(topic, 1, TopicReplication::Fixed(-1)).set("cleanup.policy", "compact"))?;
+        match self.setting(topic, "cleanup.policy")? {
+            Some(policy) if policy != "compact" => Err(Error::Settings(format!(
+                "the topic {topic:?} has cleanup.policy={policy}, and would forget its records: set it to compact"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// `None` if this user may not see it.
+    fn setting(&self, topic: &str, name: &str) -> Result<Option<String>> {
+        let admin: AdminClient<Context> = self.connection.client(self.context.clone(), &[], &[])?;
+        let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
+        let described =
+            futures_executor::block_on(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options));
+        Ok(self.outcome(described)?.pop().and_then(|settings| settings.ok()?.get(name)?.value.clone()))
     }
 
     fn ensure(&self, new: &NewTopic<'_>) -> Result<i32> {

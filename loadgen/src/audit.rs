@@ -14,10 +14,13 @@ use crate::produce::Sent;
 const SAMPLE_EVENTS: u64 = 500_000;
 const OBJECTS_PER_READ: usize = 2000;
 
+/// An event's number, time, place and attributes.
+type Note = (u64, i64, Point, Box<str>);
+
 pub struct Sample {
     /// It shares no factor with the numbers of kinds and of cities, so that the sample has them all.
     stride: u32,
-    by_object: BTreeMap<u32, Vec<(u64, i64, Point)>>,
+    by_object: BTreeMap<u32, Vec<Note>>,
 }
 
 impl Sample {
@@ -29,7 +32,7 @@ impl Sample {
 
     pub fn note(&mut self, number: u64, object: u32, event: EventRef<'_>) {
         if object.is_multiple_of(self.stride) {
-            self.by_object.entry(object).or_default().push((number, event.ts_ms, event.point));
+            self.by_object.entry(object).or_default().push((number, event.ts_ms, event.point, event.attrs.into()));
         }
     }
 }
@@ -81,8 +84,8 @@ pub async fn audit(
             client.all_events(json!({ "id": ids, "from": from, "to": to, "limit": 100_000, "timeout": "1m" })).await?;
         let events = objects.iter().flat_map(|(object, reports)| {
             let (kind, id) = fleet.name(*object);
-            reports.iter().filter(|report| report.1 >= from_ms).map(move |&(number, ts_ms, point)| {
-                (EventRef { kind, id, ts_ms, point, attrs: "" }, !sent.failed.contains(&number))
+            reports.iter().filter(|report| report.1 >= from_ms).map(move |&(number, ts_ms, point, ref attrs)| {
+                (EventRef { kind, id, ts_ms, point, attrs }, !sent.failed.contains(&number))
             })
         });
         audit.compare(events, &returned);

@@ -1,9 +1,13 @@
 //! A seeded fleet. Objects follow a street grid, stop now and then, and stay near their city.
 
+use std::fmt::Write;
+
 use hexwake_model::geo::EARTH_RADIUS_M;
 use hexwake_model::{EventRef, Point};
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
+
+use crate::Scenario;
 
 /// Tokyo, London, New York, São Paulo, Nairobi and Sydney.
 pub const CITIES: [(f64, f64); 6] = [
@@ -24,6 +28,8 @@ const SPREAD_M: f32 = 7000.0;
 /// The two kinds of noise that real receivers have, without which the data would pack too well.
 const POSITION_NOISE_M: f32 = 1.5;
 pub const MAX_CLOCK_NOISE_MS: i64 = 100;
+/// Half the side of a square that fits within a kilometre of its centre.
+const STADIUM_M: f32 = 700.0;
 const ID_DIGITS: usize = 8;
 const E7_PER_M: f64 = 180e7 / std::f64::consts::PI / EARTH_RADIUS_M;
 
@@ -80,6 +86,10 @@ pub struct Fleet {
     ids: String,
     period_s: f32,
     clock_noise_ms: i64,
+    scenario: Scenario,
+    /// Of the last report.
+    attrs: String,
+    reports: u64,
 }
 
 impl Fleet {
@@ -100,7 +110,18 @@ impl Fleet {
             period_s,
             // Less than the period, so that an object's times rise.
             clock_noise_ms: ((period_s * 500.0) as i64).min(MAX_CLOCK_NOISE_MS),
+            scenario: Scenario::City,
+            attrs: String::new(),
+            reports: 0,
         }
+    }
+
+    pub fn playing(self, scenario: Scenario) -> Self {
+        Self { scenario, ..self }
+    }
+
+    pub fn object_of(&self, number: u64) -> u32 {
+        self.scenario.object_of(number, self.objects())
     }
 
     pub fn objects(&self) -> u32 {
@@ -137,14 +158,20 @@ impl Fleet {
 
         let measured_m = mover.at_m.map(|metres| metres + POSITION_NOISE_M * (2.0 * random.random::<f32>() - 1.0));
         let ts_ms = due_ms - random.random_range(0..=self.clock_noise_ms);
-        let (kind, id) = self.name(object);
-        EventRef {
-            kind,
-            id,
-            ts_ms,
-            point: self.cities[object as usize % self.cities.len()].point(measured_m),
-            attrs: "",
+        let point = match self.scenario {
+            Scenario::Stadium if object.is_multiple_of(2) => {
+                self.cities[0].point(measured_m.map(|metres| metres % STADIUM_M))
+            }
+            _ => self.cities[object as usize % self.cities.len()].point(measured_m),
+        };
+        self.attrs.clear();
+        self.reports += 1;
+        if self.scenario == Scenario::Chatty && object == Scenario::CHATTY_OBJECT {
+            // It reports many times in a millisecond, and no two of its events may be equal.
+            write!(self.attrs, r#"{{"n":{}}}"#, self.reports).expect("a string takes any write");
         }
+        let (kind, id) = self.name(object);
+        EventRef { kind, id, ts_ms, point, attrs: &self.attrs }
     }
 }
 

@@ -1,7 +1,9 @@
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
 use serde::Serialize;
+
+use crate::timeline::Timeline;
 
 /// In milliseconds.
 #[derive(Debug, Clone, Copy, Serialize)]
@@ -19,16 +21,26 @@ pub struct Latencies {
     micros: Histogram<u64>,
     failures: u64,
     pub first_failure: Option<String>,
-}
-
-impl Default for Latencies {
-    fn default() -> Self {
-        Self { micros: Histogram::new(3).expect("3 digits are allowed"), failures: 0, first_failure: None }
-    }
+    pub slowest_ms: Timeline,
 }
 
 impl Latencies {
-    pub fn record(&mut self, latency: Duration, outcome: Result<(), String>) {
+    /// For reads that are due within `duration` from now.
+    pub fn new(duration: Duration) -> Self {
+        let micros = Histogram::new(3).expect("3 digits are allowed");
+        Self { micros, failures: 0, first_failure: None, slowest_ms: Timeline::from_now(duration) }
+    }
+
+    /// The latencies by their number of nines: at 2 is the 99th percentile.
+    pub fn curve_ms(&self) -> Vec<(f64, f64)> {
+        let nines =
+            (0..=80).map(|step| f64::from(step) / 20.0).filter(|nines| 10_f64.powf(*nines) <= self.micros.len() as f64);
+        nines.map(|nines| (nines, self.micros.value_at_quantile(1.0 - 0.1_f64.powf(nines)) as f64 / 1e3)).collect()
+    }
+
+    pub fn record(&mut self, due: Instant, outcome: Result<(), String>) {
+        let (latency, slowest_ms) = (due.elapsed(), self.slowest_ms.at(due));
+        *slowest_ms = slowest_ms.max(latency.as_secs_f64() * 1e3);
         self.micros.record(latency.as_micros() as u64).expect("the histogram resizes");
         if let Err(why) = outcome {
             self.failures += 1;

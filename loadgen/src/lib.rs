@@ -2,10 +2,14 @@
 
 mod audit;
 mod fleet;
+mod html;
 mod latency;
+mod metrics;
 mod produce;
 mod reads;
 mod report;
+mod scenario;
+mod timeline;
 mod watch;
 
 use std::sync::Arc;
@@ -18,6 +22,7 @@ use hexwake_kafka::{Connection, Inspector};
 use indicatif::{ProgressBar, ProgressStyle};
 pub use reads::bench_reads;
 pub use report::Report;
+pub use scenario::Scenario;
 use tokio_util::sync::CancellationToken;
 
 use crate::audit::Sample;
@@ -37,6 +42,7 @@ pub struct Config {
     pub duration: Duration,
     pub objects: u32,
     pub seed: u64,
+    pub scenario: Scenario,
     pub protobuf: bool,
     pub queries_per_second: u32,
     pub slo: Duration,
@@ -54,13 +60,14 @@ pub async fn run(config: Config, client: Client, stop: CancellationToken) -> any
     client.catch_up(Duration::from_secs(60)).await.context("the store is not ready for a load")?;
     let before = client.status().await?;
 
-    let mut fleet = Fleet::new(config.seed, "sim/", config.objects, config.rate, &CITIES);
+    let mut fleet = Fleet::new(config.seed, "sim/", config.objects, config.rate, &CITIES).playing(config.scenario);
+    metrics::describe(config.rate);
     // A batch holds 5 ms of events, so that filling it costs little freshness.
     let encoding =
         if config.protobuf { Encoding::Protobuf((config.rate / 200).clamp(1, 1000)) } else { Encoding::Json };
     let producer = Producer::new(&config.kafka, &config.topic, encoding)?;
     let (counts, schedule) = (producer.counts(), Schedule::from_now(config.rate, total));
-    let watch = Arc::new(Watch::new(client.clone()));
+    let watch = Arc::new(Watch::new(client.clone(), config.duration));
     let queries = tokio::spawn(watch.clone().run_queries(config.clone(), stop.clone()));
     let progress = tokio::spawn({
         let (watch, counts) = (watch.clone(), counts.clone());
@@ -114,7 +121,7 @@ async fn show_progress(total: u64, state: impl Fn() -> (u64, String)) {
     }
 }
 
-/// Drives a small fleet around Tokyo until `stop`.
+/// Drives a fleet around Tokyo until `stop`.
 pub fn demo(kafka: &Connection, topic: &str, stop: &CancellationToken) -> anyhow::Result<()> {
     const OBJECTS: u32 = 2000;
     let mut fleet = Fleet::new(1, "demo/", OBJECTS, OBJECTS.into(), &CITIES[..1]);

@@ -19,6 +19,7 @@ use rdkafka::types::RDKafkaErrorCode;
 use tokio_util::sync::CancellationToken;
 
 use crate::fleet::{Fleet, MAX_CLOCK_NOISE_MS};
+use crate::timeline::Timeline;
 
 const TICK: Duration = Duration::from_millis(2);
 /// A sender this far behind its schedule gives up, and the rate is reported as missed.
@@ -79,6 +80,8 @@ pub struct Sent {
     pub times: Range<i64>,
     /// Acknowledged events a second.
     pub rate: f64,
+    /// How many were handed to the producer, and when.
+    pub timeline: Timeline,
 }
 
 #[derive(Default)]
@@ -141,10 +144,9 @@ impl Producer {
         mut observe: impl FnMut(u64, u32, EventRef<'_>),
     ) -> anyhow::Result<Sent> {
         let (started, mut number, mut value) = (Instant::now(), 0, Vec::new());
-        let (objects, per_record) = (
-            u64::from(fleet.objects()),
-            if let Encoding::JsonLines(count) | Encoding::Protobuf(count) = self.encoding { count } else { 1 },
-        );
+        let per_record =
+            if let Encoding::JsonLines(count) | Encoding::Protobuf(count) = self.encoding { count } else { 1 };
+        let mut timeline = Timeline::from_now(Duration::from_secs_f64(schedule.total as f64 / schedule.rate as f64));
         while number < schedule.total && !stop.is_cancelled() && schedule.due(number).elapsed() < MAX_BEHIND {
             let due = schedule.due_by_now().min(number + 10 * per_record.max(1000));
             let sent_before = number;
@@ -152,7 +154,7 @@ impl Producer {
                 let numbers = number..due.min(number + per_record);
                 value.clear();
                 for number in numbers.clone() {
-                    let object = (number % objects) as u32;
+                    let object = fleet.object_of(number);
                     let event = fleet.report(object, schedule.due_ms(number));
                     match self.encoding {
                         Encoding::Json => write_json(event, &mut value, ""),
@@ -161,11 +163,13 @@ impl Producer {
                     }
                     observe(number, object, event);
                 }
-                let key = (per_record == 1).then(|| fleet.name((number % objects) as u32).1);
+                let key = (per_record == 1).then(|| fleet.name(fleet.object_of(number)).1);
                 self.enqueue(key, &value, &numbers)?;
                 number = numbers.end;
             }
             self.producer.context().0.sent.store(number, Ordering::Relaxed);
+            *timeline.at(Instant::now()) += (number - sent_before) as f64;
+            ::metrics::counter!(crate::metrics::EVENTS).increment(number - sent_before);
             if number - sent_before < 10_000 {
                 std::thread::sleep(TICK);
             }
@@ -178,7 +182,7 @@ impl Producer {
         let failed = std::mem::take(&mut *self.counts().failed.lock());
         let acknowledged = number - failed.len() as u64;
         let times = schedule.start_ms - MAX_CLOCK_NOISE_MS..schedule.due_ms(number) + 1;
-        Ok(Sent { acknowledged, failed, times, rate: acknowledged as f64 / seconds })
+        Ok(Sent { acknowledged, failed, times, rate: acknowledged as f64 / seconds, timeline })
     }
 
     /// A full queue empties within the delivery timeout, one way or the other.
@@ -209,6 +213,9 @@ fn write_json(event: EventRef<'_>, out: &mut Vec<u8>, end: &str) {
         out.push(b'.');
         out.extend_from_slice(&digits.format(e7.unsigned_abs() % 10_000_000 + 10_000_000).as_bytes()[1..]);
     }
-    out.push(b'}');
+    match event.attrs.strip_prefix('{') {
+        Some(fields) => out.extend(b",".iter().chain(fields.as_bytes())),
+        None => out.push(b'}'),
+    }
     out.extend_from_slice(end.as_bytes());
 }

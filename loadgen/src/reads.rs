@@ -93,14 +93,14 @@ pub async fn bench_reads(
     println!("| read | rows | p50 of {} events |\n|---|--:|--:|", client.status().await?.events);
     let fleet = fleet();
     for (read, (name, rounds)) in READS.into_iter().enumerate() {
-        let (mut random, mut latencies, mut rows) = (Pcg64Mcg::seed_from_u64(read as u64), Latencies::default(), 0);
+        let (mut random, mut latencies, mut rows) = (Pcg64Mcg::seed_from_u64(read as u64), Latencies::new(PATIENCE), 0);
         // As many rounds again come first, to warm the broker's compiler, and are not counted.
         for round in 0..2 * rounds {
             let (route, parameters) = request(read, &fleet, &mut random);
             let started = Instant::now();
             let page = client.read(&route, &parameters).await?;
             if round >= rounds {
-                latencies.record(started.elapsed(), Ok(()));
+                latencies.record(started, Ok(()));
                 rows += if route.len() == 3 { 1 } else { page.rows::<serde::de::IgnoredAny>()?.len() };
             }
         }

@@ -4,11 +4,11 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::Config;
 use crate::audit::Audit;
 use crate::latency::Percentiles;
 use crate::produce::Sent;
 use crate::watch::Watch;
+use crate::{Config, Scenario};
 
 /// The last events leave up to a tick late, so the rate can never be met to the digit.
 const RATE_TOLERANCE: f64 = 0.99;
@@ -26,13 +26,24 @@ pub struct Report {
     duplicated: u64,
     unexpected: u64,
     rate: f64,
-    target_rate: u64,
-    duration_s: f64,
-    objects: u32,
-    seed: u64,
-    slo_ms: f64,
+    pub(crate) target_rate: u64,
+    pub(crate) duration_s: f64,
+    pub(crate) objects: u32,
+    pub(crate) scenario: Scenario,
+    pub(crate) seed: u64,
+    pub(crate) slo_ms: f64,
     freshness_ms: Percentiles,
     query_ms: Percentiles,
+    #[serde(skip)]
+    pub(crate) series: Series,
+}
+
+/// The lines of the charts. Of each pair, freshness comes first and queries second.
+#[derive(Debug)]
+pub struct Series {
+    pub rate: Vec<(f64, f64)>,
+    pub slowest_ms: [Vec<(f64, f64)>; 2],
+    pub curves_ms: [Vec<(f64, f64)>; 2],
 }
 
 impl Report {
@@ -77,10 +88,16 @@ impl Report {
             target_rate: config.rate,
             duration_s: config.duration.as_secs_f64(),
             objects: config.objects,
+            scenario: config.scenario,
             seed: config.seed,
             slo_ms,
             freshness_ms: freshness.percentiles(),
             query_ms: queries.percentiles(),
+            series: Series {
+                rate: sent.timeline.clone().rates(),
+                slowest_ms: [freshness.slowest_ms.points(), queries.slowest_ms.points()],
+                curves_ms: [freshness.curve_ms(), queries.curve_ms()],
+            },
         }
     }
 }

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ::metrics::{counter, histogram};
 use hexwake_client::Client;
 use hexwake_model::Event;
 use hexwake_model::time::rfc3339;
@@ -15,9 +16,9 @@ use serde_json::json;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::Config;
 use crate::fleet::{CITIES, City, KINDS};
 use crate::latency::Latencies;
+use crate::{Config, metrics};
 
 const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
 const MIN_POLL_PAUSE: Duration = Duration::from_millis(10);
@@ -29,8 +30,8 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn new(client: Client) -> Self {
-        Self { client, freshness: Mutex::default(), queries: Mutex::default() }
+    pub fn new(client: Client, duration: Duration) -> Self {
+        Self { client, freshness: Latencies::new(duration).into(), queries: Latencies::new(duration).into() }
     }
 
     pub fn summary(&self) -> String {
@@ -58,7 +59,9 @@ impl Watch {
                 _ => {}
             }
         };
-        self.freshness.lock().record(due.elapsed(), outcome);
+        histogram!(metrics::FRESHNESS).record(due.elapsed());
+        counter!(metrics::FAILURES, "read" => "freshness").increment(outcome.is_err().into());
+        self.freshness.lock().record(due, outcome);
     }
 
     /// Asks for one kind within 1 km of some place, in the last minute, newest first.
@@ -79,7 +82,9 @@ impl Watch {
             let watch = self.clone();
             running.spawn(async move {
                 let outcome = watch.client.read(&["events"], &query).await;
-                watch.queries.lock().record(due.elapsed(), outcome.map(drop).map_err(|error| error.to_string()));
+                histogram!(metrics::QUERIES).record(due.elapsed());
+                counter!(metrics::FAILURES, "read" => "query").increment(outcome.is_err().into());
+                watch.queries.lock().record(due, outcome.map(drop).map_err(|error| error.to_string()));
             });
             while running.try_join_next().is_some() {}
         }

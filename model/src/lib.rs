@@ -22,6 +22,10 @@ pub mod wire {
     /// The metadata key of the secret that the processes share.
     pub const SECRET_KEY: &str = "hexwake-secret";
 
+    /// The load on the row keys is kept in this many steps of this length.
+    pub const HEAT_STEPS: i64 = 60;
+    pub const HEAT_STEP_MS: i64 = 10_000;
+
     /// The bound on a gRPC message in either direction.
     pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
 }

@@ -14,6 +14,8 @@ use crate::{Connection, TlsError};
 
 const MAX_HANDSHAKES: usize = 1024;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+/// The kernel takes milliseconds in 31 bits.
+const MAX_PATIENCE: Duration = Duration::from_millis(i32::MAX as u64);
 
 pub struct Listener {
     tcp: TcpListener,
@@ -69,7 +71,7 @@ impl Listener {
 
 async fn open(tcp: TcpStream, tls: Option<SslAcceptor>, patience: Duration) -> io::Result<Connection> {
     tcp.set_nodelay(true)?;
-    socket2::SockRef::from(&tcp).set_tcp_user_timeout(Some(patience))?;
+    socket2::SockRef::from(&tcp).set_tcp_user_timeout(Some(patience.min(MAX_PATIENCE)))?;
     let Some(tls) = tls else { return Ok(Box::new(tcp)) };
     let mut secured = SslStream::new(Ssl::new(tls.context())?, tcp)?;
     Pin::new(&mut secured).accept().await.map_err(io::Error::other)?;

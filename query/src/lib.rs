@@ -6,6 +6,7 @@ mod admin;
 mod admission;
 mod body;
 mod cursor;
+mod keys;
 mod line;
 mod merge;
 mod metrics;
@@ -95,13 +96,10 @@ pub async fn serve(
         .route(Route::Object.path(), delete(admin::erase))
         .route("/v1/status", get(status::status))
         .route("/v1/rejections", get(status::rejections))
+        .route("/v1/keys", get(keys::keys))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(status::ready))
-        .route("/openapi.json", get(openapi::document))
-        .route(
-            "/",
-            get(async || "Hexwake is running. Its API is described at /openapi.json; try /v1/latest?limit=3\n"),
-        );
+        .route("/openapi.json", get(openapi::document));
     for route in Route::ALL {
         let read = move |app, path, request| reads::read(route, app, path, request);
         router = router.route(route.path(), get(read).post(read));

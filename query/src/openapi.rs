@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 use utoipa::OpenApi;
 
 use crate::admin::Swept;
+use crate::keys::Keys;
 use crate::params::{Parameter, Route, Type};
 use crate::problem::Problem;
 use crate::respond::{CellPage, EventPage};
@@ -14,7 +15,7 @@ use crate::write::Receipt;
 #[derive(OpenApi)]
 #[openapi(
     info(title = "Hexwake", description = "Where moving things are and were."),
-    components(schemas(EventPage, CellPage, Receipt, Status, Rejections, Swept, Problem))
+    components(schemas(EventPage, CellPage, Receipt, Status, Rejections, Keys, Swept, Problem))
 )]
 struct Schemas;
 
@@ -113,6 +114,7 @@ pub async fn document() -> Json<Value> {
         "/v1/write": { "post": write },
         "/v1/status": get("status", "Counts, lag and tablets.", content("application/json", "Status")),
         "/v1/rejections": get("rejections", "The invalid events that ingest last read.", content("application/json", "Rejections")),
+        "/v1/keys": get("keys", "The load on ranges of row keys, over the last minutes.", content("application/json", "Keys")),
         "/v1/sweep": { "post": operation("sweep", "Removes from the files what is erased or past its retention.", content("application/json", "Swept")) },
         "/v1/backup": get("backup", "A checkpoint of the store, as a tar archive.", json!({ "application/x-tar": {} })),
         "/healthz": get("healthz", "The process is alive.", text()),

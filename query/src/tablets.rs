@@ -7,7 +7,7 @@ use hexwake_model::Layout;
 use hexwake_model::wire::tablet_reply::Outcome;
 use hexwake_model::wire::tablets_client::TabletsClient;
 use hexwake_model::wire::{
-    Chunk, EraseRequest, MAX_MESSAGE_BYTES, Nothing, ReadRequest, SECRET_KEY, StatusReply, TabletReply,
+    Chunk, EraseRequest, MAX_MESSAGE_BYTES, Nothing, ReadRequest, SECRET_KEY, StatusReply, TabletHeat, TabletReply,
 };
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -69,6 +69,11 @@ impl Tablets {
         // That is for catching up. The tablet's write and Kafka's come after it.
         let deadline = Instant::now() + 3 * Duration::from_millis(request.timeout_ms);
         within(deadline, self.client.clone().erase(request)).await.map(drop).map_err(|status| self.problem(&status))
+    }
+
+    pub async fn heat(&self) -> Result<Vec<TabletHeat>> {
+        let reply = within(Instant::now() + 5 * STATUS_TIMEOUT, self.client.clone().heat(Nothing {})).await;
+        reply.map(|reply| reply.tablets).map_err(|status| self.problem(&status))
     }
 
     pub async fn sweep(&self) -> Result<u64> {

@@ -1,6 +1,6 @@
 //! A backup is a store's directory. It travels as a tar archive.
 //!
-//! The manifest is always written last, so a copy that broke off is never taken for a store.
+//! The manifest is always finished last, so a copy that broke off is never taken for a store.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -14,6 +14,9 @@ use crate::{Error, Result, Tablet};
 
 /// Where the checkpoints wait to be sent, inside the store so that they can be hard links.
 pub(crate) const STAGE: &str = "backup.tmp";
+
+/// This file is in a store that may still hold objects which were erased after its backup was taken.
+pub const FROM_BACKUP: &str = "from-backup";
 
 /// Writes checkpoints of the tablets of the store in `dir`. One thread at a time may.
 pub fn write_archive(dir: &Path, tablets: &[Arc<Tablet>], out: impl Write) -> Result<()> {
@@ -76,12 +79,14 @@ pub fn restore(from: &Path, to: &Path) -> Result<()> {
 fn fill(dir: &Path, write_tablets: impl FnOnce() -> Result<hexwake_model::Layout>) -> Result<()> {
     check_empty(dir)?;
     fs::create_dir_all(dir).map_err(Error::at(dir))?;
-    let filled = write_tablets().and_then(|layout| {
+    let marked = manifest::write_unfinished(dir).and_then(|()| fs::write(dir.join(FROM_BACKUP), ""));
+    let filled = marked.map_err(Error::at(dir)).and_then(|()| write_tablets()).and_then(|layout| {
         sync_tree(dir).map_err(Error::at(dir))?;
         manifest::write(dir, layout)
     });
     if filled.is_err() {
-        fs::read_dir(dir).into_iter().flatten().flatten().for_each(|tablet| drop(fs::remove_dir_all(tablet.path())));
+        (0..256).for_each(|shard| drop(fs::remove_dir_all(dir.join(tablet_name(shard)))));
+        let _ = [FROM_BACKUP, manifest::NAME].map(|name| fs::remove_file(dir.join(name)));
     }
     filled
 }

@@ -43,7 +43,13 @@ impl Tablet {
         options.set_exclusive_manual_compaction(false);
         options.set_bottommost_level_compaction(bottom);
         self.db.compact_range_opt(Some(first), Some(last), &options);
-        // That call reports nothing. A shutdown cuts it short, and its failure fails the next write.
-        self.closing.check()
+        // That call reports nothing. A shutdown cuts it short, and after one failure RocksDB may skip it for good.
+        self.closing.check()?;
+        if self.db.property_int_value(rocksdb::properties::BACKGROUND_ERRORS)? > Some(0) {
+            return Err(crate::Error::Refused(
+                "RocksDB could not rewrite a file: see that the disk has room, and restart ingest".into(),
+            ));
+        }
+        Ok(())
     }
 }

@@ -9,6 +9,7 @@ mod erasures;
 mod error;
 mod format;
 mod head;
+mod heat;
 mod manifest;
 mod numbers;
 mod objects;

@@ -10,6 +10,7 @@ use crate::format::VERSION;
 use crate::{Error, Result};
 
 pub const NAME: &str = "hexwake-store";
+const UNFINISHED: &str = "unfinished\n";
 const LOCK: &str = "LOCK";
 
 pub fn tablet_name(shard: u32) -> String {
@@ -60,7 +61,18 @@ pub fn write(dir: &Path, Layout { shards, resolution, period_ms }: Layout) -> Re
     write().map_err(Error::at(dir))
 }
 
+/// Keeps a directory that is being filled from being taken for a new store.
+pub fn write_unfinished(dir: &Path) -> std::io::Result<()> {
+    fs::write(dir.join(NAME), UNFINISHED)?;
+    File::open(dir.join(NAME))?.sync_all().and(File::open(dir)?.sync_all())
+}
+
 pub fn parse(manifest: &str) -> Result<Layout> {
+    if manifest == UNFINISHED {
+        return Err(Error::Refused(
+            "a backup or a restore into this directory broke off: remove it, and try again".into(),
+        ));
+    }
     let number = |name: &str| {
         let value = manifest.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(" = ")?.parse::<u32>().ok());
         value.ok_or_else(|| Error::Refused(format!("the file {NAME} is damaged: it has no valid {name}")))

@@ -159,6 +159,8 @@ fn load(
             retired,
             readers: Arc::default(),
         }),
+        write_heat: Mutex::default(),
+        read_heat: Mutex::default(),
         _lock: lock,
     };
     if create {

@@ -13,6 +13,7 @@ use crate::{Result, Tablet};
 pub struct Late<'a> {
     pub object: u32,
     pub event: EventRef<'a>,
+    pub cell: u64,
     pub stored: bool,
 }
 

@@ -12,6 +12,7 @@ use rocksdb::{DB, WriteBatch, WriteOptions, properties};
 use crate::format::keys::{Keys, Meta};
 use crate::format::meta::State;
 use crate::head::Head;
+use crate::heat::Heat;
 use crate::numbers::Numbers;
 use crate::objects::Objects;
 use crate::{Cancel, Result, Retention};
@@ -63,6 +64,8 @@ pub struct Tablet {
     pub(crate) objects: RwLock<Objects>,
     pub(crate) view: Mutex<View>,
     pub(crate) counts: Mutex<Counts>,
+    pub(crate) write_heat: Mutex<Heat>,
+    pub(crate) read_heat: Mutex<Heat>,
     /// The store stays locked while any of its tablets is open.
     pub(crate) _lock: Arc<Option<File>>,
 }

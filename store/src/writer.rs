@@ -106,10 +106,13 @@ impl Writer {
         let tablet = &*self.tablet;
         let view = tablet.view();
         let mut outcome = Counts { rejected, ..Counts::default() };
-        let mut late = Vec::new();
+        let (mut late, mut heat) = (Vec::new(), tablet.write_heat.lock());
+        let tally = heat.at(hexwake_model::time::now_ms());
         {
             let (mut objects, mut head) = (tablet.objects.write(), view.active.write());
             for (event, hash) in events {
+                let cell = self.locator.cell(event.point).into();
+                tally.add(Some(hash), cell, 1);
                 let object = match objects.find(event.kind, event.id, hash) {
                     None => objects.add(event, hash, tablet.keys.period_of(event.ts_ms))?,
                     // Newer than its object's newest, so it cannot be a repeat.
@@ -118,26 +121,27 @@ impl Writer {
                         object
                     }
                     Some(object) => {
-                        late.push(Late { object, event, stored: false });
+                        late.push(Late { object, event, cell, stored: false });
                         continue;
                     }
                 };
-                head.push(event, object, objects.get(object).kind, self.locator.cell(event.point).into(), true);
+                head.push(event, object, objects.get(object).kind, cell, true);
                 outcome.events += 1;
             }
         }
 
+        drop(heat);
         if !late.is_empty() {
             // This may read the disk, so no lock is held.
             mark_stored(tablet, &view, &mut late)?;
             let (mut objects, mut head) = (tablet.objects.write(), view.active.write());
-            for Late { object, event, stored } in late {
+            for Late { object, event, cell, stored } in late {
                 if stored || head.contains(object, event) {
                     outcome.repeats += 1;
                     continue;
                 }
                 objects.note_late(object, event, tablet.keys.period_of(event.ts_ms));
-                head.push(event, object, objects.get(object).kind, self.locator.cell(event.point).into(), false);
+                head.push(event, object, objects.get(object).kind, cell, false);
                 outcome.events += 1;
             }
         }

@@ -167,7 +167,7 @@ fn loadgen_passes_a_sound_store_and_fails_a_missed_slo_or_a_loss() {
     let dev = Dev::start("");
     let load = |options: &str| {
         let finished = run(&mut dev.command(&format!(
-            "loadgen --brokers {} --rate 500 --duration 2s --objects 100 --report r.json {options}",
+            "loadgen --brokers {} --rate 500 --duration 2s --objects 100 --report r.json --html r.html {options}",
             dev.brokers()
         )));
         (
@@ -190,6 +190,12 @@ fn loadgen_passes_a_sound_store_and_fails_a_missed_slo_or_a_loss() {
     }
     let (code, report) = load("--slo 1ms");
     assert!(code == 1 && report["misses"].to_string().contains("freshness p99"), "{report}");
+    let page = std::fs::read_to_string(dev.dir.path().join("r.html")).unwrap();
+    assert!(page.contains("The load test failed") && page.contains("freshness p99 is") && !page.contains("NaN"));
+    assert_eq!(
+        (page.matches("<polyline").count(), page.contains("points=\"\""), page.contains("http")),
+        (5, false, false)
+    );
     // Kafka acknowledges these, but the store does not read that topic.
     let (code, report) = load("--topic positions.dead");
     assert_eq!((code, &report["lost"]), (1, &json!(1000)));

@@ -183,7 +183,11 @@ pub struct Api {
 
 impl Api {
     pub fn new(port: u16) -> Self {
-        Self { url: format!("http://127.0.0.1:{port}"), http: reqwest::Client::builder().no_proxy().build().unwrap() }
+        Self::at("127.0.0.1", port)
+    }
+
+    pub fn at(host: &str, port: u16) -> Self {
+        Self { url: format!("http://{host}:{port}"), http: reqwest::Client::builder().no_proxy().build().unwrap() }
     }
 
     /// The status is 0 if nothing answers.

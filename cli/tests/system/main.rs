@@ -8,6 +8,7 @@ mod commands;
 mod dev;
 mod harness;
 mod kafka;
+mod keys;
 mod limits;
 mod reads;
 mod removal;

@@ -226,7 +226,7 @@ fn every_route_and_parameter_in_the_openapi_document_exists() {
         assert!(document.pointer(reference.split('"').next().unwrap()).is_some(), "{reference}");
     }
     let paths = document["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 13);
+    assert_eq!(paths.len(), 14);
     for (path, item) in paths.iter().filter(|(_, item)| item["get"].is_object()) {
         let path = path.replace("{kind}", "car").replace("{id}", "1");
         assert_eq!(

@@ -85,6 +85,8 @@ impl Tablet {
             ),
             Question::Cells(question) => cells::read(&mut scanner, &mut selection, question, read.limit.rows),
         };
-        Ok(Answer { scanned: scanner.scanned, ..answer? })
+        let answer = Answer { scanned: scanner.scanned, ..answer? };
+        self.read_heat.lock().note_answer(&answer, self.layout, read.now_ms);
+        Ok(answer)
     }
 }

@@ -35,6 +35,9 @@ fn a_backup_is_whole_or_is_not_there() {
         assert_eq!(fs::read_dir(&copy).unwrap().count(), 0);
     }
     backup::unpack(&archive[..], &copy).unwrap();
+    let killed = tempfile::tempdir().unwrap();
+    crate::manifest::write_unfinished(killed.path()).unwrap();
+    assert!(crate::open(killed.path(), &crate::Options::default()).err().unwrap().to_string().contains("broke off"));
     assert!(backup::restore(&copy, &dir).unwrap_err().to_string().contains("not empty"));
     assert!(backup::restore(&dir, &restored).unwrap_err().to_string().contains("another process"));
     backup::restore(&copy, &restored).unwrap();

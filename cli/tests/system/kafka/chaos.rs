@@ -38,7 +38,9 @@ pub fn load(brokers: &str, stop: &AtomicBool) -> u64 {
         sleep(Duration::from_millis(8));
     }
     let records = deliveries.len() as u64;
-    deliveries.into_iter().for_each(|delivery| drop(block_on(delivery).unwrap().map_err(|(error, _)| error).unwrap()));
+    for delivery in deliveries {
+        block_on(delivery).unwrap().map_err(|(error, _)| error).unwrap();
+    }
     records
 }
 

@@ -5,6 +5,7 @@ mod consistency;
 mod faults;
 mod producers;
 mod recovery;
+mod stack;
 
 use std::path::PathBuf;
 use std::process::Command;

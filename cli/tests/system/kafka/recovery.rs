@@ -53,6 +53,10 @@ fn from_a_backup_or_a_replay_without_what_was_erased(broker: &Broker) {
         if restored {
             let said = run(hexwake("restore --from").arg(&backup).arg("--data").arg(&pipeline.data)).ok();
             assert!(said.contains("Restored 300 events"), "{said}");
+            broker.process.signal("STOP");
+            pipeline.restart_ingest("");
+            eventually("a refusal", || api.get("/v1/events?id=7").text.contains("what was erased since").then_some(()));
+            broker.process.signal("CONT");
         }
         pipeline.restart_ingest("");
         api.wait_until_ready();
