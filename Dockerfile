@@ -18,7 +18,8 @@ FROM debian:12.11-slim
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates curl libssl3 \
     && rm -rf /var/lib/apt/lists/* \
-    && useradd --uid 10001 --home-dir /var/lib/hexwake --create-home hexwake
+    && useradd --uid 10001 --home-dir /var/lib/hexwake --create-home hexwake \
+    && install -d -o hexwake /var/lib/checkpoints
 # The binary finds RocksDB where it was linked.
 COPY --from=build /opt/hexwake /opt/hexwake
 COPY --from=build /source/target/release/hexwake /usr/local/bin/

@@ -1,5 +1,6 @@
 # docker compose up --build                  the map on http://localhost:7700, Grafana on http://localhost:3000
 # docker compose --profile load up --build   the same, under load
+# docker compose --profile cluster up --build cluster-query   three nodes, with their map on http://localhost:7710
 #
 # Nothing here has a token, so every port is published on loopback only.
 name: hexwake
@@ -16,6 +17,15 @@ x-health: &health
   interval: 5s
   timeout: 10s
   retries: 24
+
+x-node: &node
+  <<: *hexwake
+  profiles: [cluster]
+  command: >-
+    ingest --cluster demo --replicas 2 --checkpoints file:///var/lib/checkpoints --data /var/lib/hexwake/data
+    --listen 0.0.0.0:7701 --metrics 0.0.0.0:7702 --insecure
+  depends_on:
+    kafka: { condition: service_healthy }
 
 services:
   kafka:
@@ -73,6 +83,40 @@ services:
     depends_on:
       query: { condition: service_healthy }
 
+  node-1:
+    <<: *node
+    environment: { HEXWAKE_BROKERS: "kafka:19092", HEXWAKE_ADVERTISE: "node-1:7701" }
+    volumes: ["node-1:/var/lib/hexwake", "checkpoints:/var/lib/checkpoints"]
+    healthcheck:
+      <<: *health
+      test: [CMD, curl, -fsS, "http://node-1:7702/healthz"]
+
+  node-2:
+    <<: *node
+    environment: { HEXWAKE_BROKERS: "kafka:19092", HEXWAKE_ADVERTISE: "node-2:7701" }
+    volumes: ["node-2:/var/lib/hexwake", "checkpoints:/var/lib/checkpoints"]
+    healthcheck:
+      <<: *health
+      test: [CMD, curl, -fsS, "http://node-2:7702/healthz"]
+
+  node-3:
+    <<: *node
+    environment: { HEXWAKE_BROKERS: "kafka:19092", HEXWAKE_ADVERTISE: "node-3:7701" }
+    volumes: ["node-3:/var/lib/hexwake", "checkpoints:/var/lib/checkpoints"]
+    healthcheck:
+      <<: *health
+      test: [CMD, curl, -fsS, "http://node-3:7702/healthz"]
+
+  cluster-query:
+    <<: *hexwake
+    profiles: [cluster]
+    command: query --cluster demo --listen 0.0.0.0:7710 --allow-host cluster-query --insecure
+    ports: ["127.0.0.1:7710:7710"]
+    depends_on: [node-1, node-2, node-3]
+    healthcheck:
+      <<: *health
+      test: [CMD, curl, -fsS, "http://cluster-query:7710/readyz"]
+
   prometheus:
     image: prom/prometheus:v3.5.0
     restart: unless-stopped
@@ -104,5 +148,9 @@ services:
 volumes:
   kafka:
   tablets:
+  node-1:
+  node-2:
+  node-3:
+  checkpoints:
   prometheus:
   grafana:

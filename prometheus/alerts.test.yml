@@ -143,3 +143,15 @@ tests:
           - exp_labels: { severity: warning, outcome: failed }
             exp_annotations:
               summary: A sweep failed, so erased or expired events are still on disk.
+  - interval: 1m
+    input_series:
+      - { series: 'hexwake_cluster_checkpoints_total{outcome="failed"}', values: 0 0 1x8 2+1x20 }
+    alert_rule_test:
+      - { alertname: HexwakeCheckpointsFailing, eval_time: 4m }
+      - { alertname: HexwakeCheckpointsFailing, eval_time: 9m }
+      - alertname: HexwakeCheckpointsFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, outcome: failed }
+            exp_annotations:
+              summary: Checkpoints fail, so the feed grows and a lost tablet takes longer to restore.

@@ -65,3 +65,8 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: A sweep failed, so erased or expired events are still on disk.
+      - alert: HexwakeCheckpointsFailing
+        expr: increase(hexwake_cluster_checkpoints_total{outcome="failed"}[15m]) > 1.5
+        labels: { severity: warning }
+        annotations:
+          summary: Checkpoints fail, so the feed grows and a lost tablet takes longer to restore.

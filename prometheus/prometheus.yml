@@ -12,7 +12,10 @@ scrape_configs:
   - job_name: hexwake-query
     static_configs:
       - targets: ["query:7700"]
-  # It is up only during a load test.
+  # These are up only with their profiles, so no alert waits for them.
+  - job_name: hexwake-cluster
+    static_configs:
+      - targets: ["node-1:7702", "node-2:7702", "node-3:7702", "cluster-query:7710"]
   - job_name: hexwake-loadgen
     static_configs:
       - targets: ["loadgen:7703"]

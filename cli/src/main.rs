@@ -2,6 +2,7 @@
 
 mod access;
 mod backup;
+mod cluster;
 mod export;
 mod find;
 mod import;
@@ -54,6 +55,8 @@ enum Command {
     Restore(backup::Restore),
     /// Check the checksums of a store or a backup, and that its area and track rows agree
     Verify(backup::Verify),
+    /// Copy a store that is not running, or a backup, into one with another number of tablets
+    Reshard(cluster::Reshard),
     /// Put a store under load, audit it, and judge it against an SLO
     Loadgen(load::Loadgen),
     /// Print the completion script for a shell
@@ -80,6 +83,7 @@ async fn run() -> anyhow::Result<bool> {
         Command::Backup(backup) => backup.run().await?,
         Command::Restore(restore) => restore.run()?,
         Command::Verify(verify) => verify.run()?,
+        Command::Reshard(reshard) => reshard.run()?,
         Command::Loadgen(loadgen) => return loadgen.run(&settings).await,
         Command::BenchReads(bench) => bench.run(&settings).await?,
         Command::Completions { shell } => {

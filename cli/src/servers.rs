@@ -7,13 +7,15 @@ use anyhow::Context;
 use axum::routing::get;
 use clap::{Args, ValueEnum};
 use hexwake_ingest::{SealPolicy, Start, StoreOptions, Topic};
+use hexwake_kafka::cluster::ClusterName;
 use hexwake_kafka::{Connection, LogId};
 use hexwake_model::time::parse_duration;
 use hexwake_net::{Connector, Listener, Secret};
-use hexwake_query::IngestLink;
+use hexwake_query::{IngestLink, Target};
 use rdkafka::mocking::MockCluster;
 
 use crate::access::{Exposure, Http, secret};
+use crate::cluster::NodeOptions;
 use crate::options::{DEFAULT_DATA, DEFAULT_TOPIC, Horizon, Kafka, stop_signal};
 use crate::retention::{MaxAge, parse_max_age, retention};
 use crate::settings::Settings;
@@ -30,7 +32,7 @@ struct Storage {
     /// The directory of the tablets
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]
     data: PathBuf,
-    /// The number of tablets, fixed when the store is made [default: 4]
+    /// The number of tablets, fixed when the store is made [default: 4, or 16 in a cluster]
     #[arg(long, value_name = "N")]
     shards: Option<u32>,
     /// The H3 resolution of the area rows, fixed when the store is made [default: 7]
@@ -80,6 +82,7 @@ impl Storage {
             },
             sweep_every: self.sweep_every.or(by_age).unwrap_or(MAX_SWEEP_INTERVAL),
             secret: None,
+            cluster: None,
             seal: SealPolicy { age: self.seal_every, bytes: (self.head_mib as usize) << 20 },
             start: Start::Earliest,
             max_future: horizon.max_future,
@@ -119,6 +122,8 @@ pub struct Ingest {
     #[command(flatten)]
     horizon: Horizon,
     #[command(flatten)]
+    cluster: NodeOptions,
+    #[command(flatten)]
     exposure: Exposure,
     /// What query processes must show. Prefer the variable
     #[arg(long, hide_default_value = true)]
@@ -136,6 +141,7 @@ impl Ingest {
         let http = telemetry::listen(&self.metrics).await?;
         let config = hexwake_ingest::Config {
             secret,
+            cluster: self.cluster.cluster(grpc.address())?,
             start: if let StartAt::Latest = self.start { Start::Latest } else { Start::Earliest },
             skip_missing: self.skip_missing,
             ..self.storage.config(
@@ -175,6 +181,9 @@ pub struct Query {
     /// The gRPC address of the ingest process. Start it with https:// for TLS
     #[arg(long, value_name = "HOST:PORT", default_value = GRPC_ADDRESS)]
     ingest: String,
+    /// Ask the nodes of this cluster, in place of --ingest
+    #[arg(long, value_name = "NAME")]
+    cluster: Option<ClusterName>,
     #[command(flatten)]
     horizon: Horizon,
     #[command(flatten)]
@@ -195,8 +204,9 @@ impl Query {
             (stop_signal()?, telemetry::start_metrics()?, self.http.listen().await?);
         let (kafka, topic, max_future) = (self.kafka.connection(settings)?, self.topic, self.horizon.max_future);
         let tls = self.ingest.starts_with("https://") || self.ingest_ca.is_some();
+        let address = self.ingest.trim_start_matches("https://").trim_start_matches("http://");
         let ingest = IngestLink {
-            address: self.ingest.trim_start_matches("https://").trim_start_matches("http://").into(),
+            target: self.cluster.map_or(Target::Address(address.into()), Target::Cluster),
             connector: if tls { Connector::with_tls(self.ingest_ca.as_deref())? } else { Connector::default() },
             secret: secret("--secret", self.secret.as_deref())?,
         };
@@ -229,7 +239,7 @@ impl Dev {
         let (stop, metrics) = (stop_signal()?, telemetry::start_metrics()?);
         let ((http, access, clients), grpc) = (self.http.listen().await?, Listener::bind("127.0.0.1:0").await?);
         let link = IngestLink {
-            address: grpc.address().to_string(),
+            target: Target::Address(grpc.address().to_string()),
             connector: Connector::default(),
             secret: Some(Secret::random()),
         };

@@ -1,23 +1,24 @@
 //! What only an admin may do: erase an object, start a sweep, take a backup.
 
+use std::collections::HashMap;
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ::metrics::counter;
 use crossbeam_channel::Sender;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
-use hexwake_model::object_hash;
-use hexwake_model::wire::Chunk;
-use hexwake_store::{Tablet, backup};
+use hexwake_model::wire::{BackupRequest, Chunk};
+use hexwake_store::{Erasure, backup};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tonic::Status;
 
 use crate::erasures::Recorder;
-use crate::errands::{Errand, Errands};
+use crate::holdings::{Holdings, moved};
 use crate::progress::Barrier;
 use crate::upkeep::SweepRequest;
+use crate::worker::Errand;
 use crate::{Config, metrics};
 
 /// A sweep or a backup waits this long for what Kafka has acknowledged, and then goes on without it.
@@ -26,8 +27,7 @@ const CHUNK_BYTES: usize = 1 << 20;
 
 pub struct Admin {
     config: Arc<Config>,
-    tablets: Vec<Arc<Tablet>>,
-    errands: Errands,
+    holdings: Arc<Holdings>,
     recorder: Recorder,
     sweeps: Sender<SweepRequest>,
     backups: Arc<Semaphore>,
@@ -36,20 +36,28 @@ pub struct Admin {
 impl Admin {
     pub fn new(
         config: Arc<Config>,
-        tablets: Vec<Arc<Tablet>>,
-        errands: Errands,
+        holdings: Arc<Holdings>,
         sweeps: Sender<SweepRequest>,
     ) -> hexwake_kafka::Result<Self> {
         let recorder = Recorder::new(config.clone())?;
-        Ok(Self { config, tablets, errands, recorder, sweeps, backups: Arc::new(Semaphore::new(1)) })
+        Ok(Self { config, holdings, recorder, sweeps, backups: Arc::new(Semaphore::new(1)) })
     }
 
-    /// The tablet must have caught up. Once the tablet has been asked, it goes on even if the caller leaves.
-    pub async fn erase(self: Arc<Self>, kind: String, id: String) -> Result<(), Status> {
+    /// The tablet must have caught up. Once it has been asked, the erasure goes on even if the caller leaves.
+    pub async fn erase(self: Arc<Self>, shard: u32, kind: String, id: String) -> Result<(), Status> {
         self.recorder.prepare().await.map_err(|error| Status::aborted(format!("nothing was erased: {error}")))?;
         let erase = async move {
-            let shard = self.tablets[0].layout().shard_of(object_hash(&kind, &id));
-            let erasure = self.errands.run(shard, |done| Errand::Erase { kind, id, done }).await?;
+            let erasure = match &self.config.cluster {
+                None => self.holdings.run(shard, |done| Errand::Erase { kind, id, done }).await?,
+                Some(cluster) => {
+                    let applied =
+                        Some(self.holdings.progress.applied(shard)).filter(|_| self.holdings.progress.is_ready(shard));
+                    let erasure = Erasure::new(&kind, &id, applied.ok_or(moved(shard))?.to_wire());
+                    let sent = self.recorder.send_through_feed(&cluster.name.feed_topic(), shard, &erasure).await;
+                    sent.map(|()| erasure)
+                        .map_err(|error| format!("the object may not be erased, so send this again: {error}"))?
+                }
+            };
             self.recorder.record(&erasure).await.map_err(|error| {
                 format!(
                     "the object is hidden, but a replay of the topic could bring it back, so send this again: {error}"
@@ -62,31 +70,34 @@ impl Admin {
     }
 
     async fn try_to_catch_up(&self) {
-        let (progress, shards) = (&self.errands.progress, Vec::from_iter(0..self.tablets.len() as u32));
-        let now = Barrier { complete_at: Some(Instant::now()), ..Barrier::default() };
-        let _ = tokio::time::timeout(CATCH_UP, progress.pass(&now, &shards)).await;
+        let _ =
+            tokio::time::timeout(CATCH_UP, self.holdings.progress.pass(&Barrier::now(), &self.holdings.shards())).await;
     }
 
-    pub async fn sweep(&self) -> Result<u64, Status> {
+    pub async fn sweep(&self) -> Result<HashMap<u32, u64>, Status> {
         self.try_to_catch_up().await;
         let (request, outcome) = oneshot::channel();
         self.sweeps.try_send(request).map_err(|_| Status::aborted("too many sweeps are waiting: try again later"))?;
         outcome.await.unwrap_or_else(|_| Err("the sweep panicked".into())).map_err(Status::aborted)
     }
 
-    pub async fn backup(&self) -> Result<BoxStream<'static, Result<Chunk, Status>>, Status> {
+    pub async fn backup(
+        &self,
+        BackupRequest { shards, last }: BackupRequest,
+    ) -> Result<BoxStream<'static, Result<Chunk, Status>>, Status> {
         let busy = |_| Status::aborted("another backup is being taken: wait until it ends");
         let permit = self.backups.clone().try_acquire_owned().map_err(busy)?;
         // Sealed, so that the backup holds as much as it can without Kafka.
         self.try_to_catch_up().await;
-        for tablet in &self.tablets {
-            let sealed = self.errands.run(tablet.shard(), |done| Errand::Seal { before: None, done });
-            sealed.await.map_err(Status::aborted)?;
+        let mut tablets = Vec::new();
+        for shard in shards {
+            self.holdings.run(shard, |done| Errand::Seal { before: None, done }).await.map_err(Status::aborted)?;
+            tablets.push(self.holdings.get(shard).ok_or_else(|| Status::aborted(moved(shard)))?);
         }
-
-        let (dir, tablets, (sender, mut chunks)) = (self.config.data.clone(), self.tablets.clone(), mpsc::channel(4));
+        let (dir, (sender, mut chunks)) = (self.config.data.clone(), mpsc::channel(4));
         tokio::task::spawn_blocking(move || {
-            let written = backup::write_archive(&dir, &tablets, BufWriter::with_capacity(CHUNK_BYTES, Chunks(&sender)));
+            let written =
+                backup::write_archive(&dir, &tablets, last, BufWriter::with_capacity(CHUNK_BYTES, Chunks(&sender)));
             drop(permit);
             counter!(metrics::BACKUPS, "outcome" => if written.is_ok() { "finished" } else { "failed" }).increment(1);
             if let Err(error) = written {

@@ -19,6 +19,8 @@ pub struct Config {
     pub skip_missing: bool,
     /// What query processes must show.
     pub secret: Option<Secret>,
+    /// Set if this process is one node of several.
+    pub cluster: Option<crate::Cluster>,
     /// Set if the broker is the embedded one, whose log does not outlive the process.
     pub embedded_log: Option<LogId>,
 }

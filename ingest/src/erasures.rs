@@ -6,17 +6,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hexwake_kafka::{Context, Error, Inspector, read_all};
-use hexwake_model::Layout;
-use hexwake_store::Erasure;
+use hexwake_kafka::{Context, Error, Inspector, Tail};
 use hexwake_store::backup::FROM_BACKUP;
+use hexwake_store::{Erasure, Parcel};
 use prost::Message;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 
 use crate::Config;
-use crate::errands::{Errand, Errands};
-use crate::progress::Fault;
-use crate::watcher::Failure;
+use crate::fault::{Failure, Fault};
+use crate::holdings::Holdings;
+use crate::worker::Errand;
 
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -29,9 +28,9 @@ pub fn is_from_backup(config: &Config) -> bool {
     config.data.join(FROM_BACKUP).exists()
 }
 
-/// Tells the tablets of every erasure there has been. It must come before their first batch.
-pub fn recall(config: &Config, inspector: &Inspector, layout: Layout, errands: &Errands) -> Result<(), Failure> {
-    let mut by_shard = vec![Vec::new(); layout.shards as usize];
+/// Every erasure there has been.
+pub fn read(config: &Config, inspector: &Inspector) -> hexwake_kafka::Result<Vec<Erasure>> {
+    let mut erasures = Vec::new();
     for topic in topics(config) {
         let partitions = match inspector.partition_count(&topic) {
             Err(Error::NoTopic(_)) => continue,
@@ -43,9 +42,9 @@ pub fn recall(config: &Config, inspector: &Inspector, layout: Layout, errands: &
             count => count?,
         };
         let mut foreign = 0;
-        read_all(&config.kafka, &topic, partitions, |value| {
+        Tail::read_all(&config.kafka, &topic, partitions, |value| {
             match Erasure::decode(value).ok().filter(|erasure| !erasure.fingerprint.is_empty()) {
-                Some(erasure) => by_shard[layout.shard_of(erasure.object_hash) as usize].push(erasure),
+                Some(erasure) => erasures.push(erasure),
                 None => foreign += 1,
             }
         })?;
@@ -53,12 +52,18 @@ pub fn recall(config: &Config, inspector: &Inspector, layout: Layout, errands: &
             tracing::warn!("{foreign} records of {topic:?} are not erasures, and are passed over");
         }
     }
-    let storage = |detail| Failure::Fault(Fault { cause: "storage", detail });
-    for (shard, erasures) in (0..).zip(by_shard) {
-        let recalled = futures_executor::block_on(errands.run(shard, |done| Errand::Recall { erasures, done }));
+    Ok(erasures)
+}
+
+/// Tells the tablets of one machine of every erasure. It must come before their first batch.
+pub fn recall(config: &Config, inspector: &Inspector, holdings: &Holdings) -> Result<(), Failure> {
+    let (all, storage) = (read(config, inspector)?, |detail| Failure::Fault(Fault { cause: "storage", detail }));
+    for (shard, layout) in holdings.tablets().iter().map(|tablet| (tablet.shard(), tablet.layout())) {
+        let erasures = all.iter().filter(|erasure| layout.shard_of(erasure.object_hash) == shard).cloned().collect();
+        let recalled = futures_executor::block_on(holdings.run(shard, |done| Errand::Recall { erasures, done }));
         recalled.map_err(storage)?;
         if is_from_backup(config) {
-            futures_executor::block_on(errands.run(shard, |done| Errand::Seal { before: None, done }))
+            futures_executor::block_on(holdings.run(shard, |done| Errand::Seal { before: None, done }))
                 .map_err(storage)?;
         }
     }
@@ -97,6 +102,14 @@ impl Recorder {
         let (inspector, topics) = (self.inspector.clone(), Vec::from_iter(topics(&self.config)));
         let ensure = move || topics.iter().try_for_each(|topic| inspector.ensure_compacted_topic(topic));
         tokio::task::spawn_blocking(ensure).await.expect("it does not panic")
+    }
+
+    /// In a cluster, an erasure takes its place among a tablet's parcels.
+    pub async fn send_through_feed(&self, topic: &str, shard: u32, erasure: &Erasure) -> hexwake_kafka::Result<()> {
+        let parcel = Parcel { erasure: Some(erasure.clone()), ..Parcel::default() }.encode_to_vec();
+        let record = FutureRecord::<(), _>::to(topic).partition(shard as i32).payload(&parcel);
+        let delivery = self.producer.send(record, DELIVERY_TIMEOUT).await;
+        delivery.map(drop).map_err(|(error, _)| self.context.explain(&self.config.kafka, error))
     }
 
     pub async fn record(&self, erasure: &Erasure) -> hexwake_kafka::Result<()> {

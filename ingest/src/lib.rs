@@ -6,12 +6,17 @@
 //!                              └── lag, barriers ──► service ──► scan pool
 //!                                                       └──► admin ──► upkeep ── errands ──► the workers
 //! ```
+//!
+//! In a cluster, the module `cluster` takes the place of the consumer.
 
 mod admin;
+mod cluster;
 mod config;
 mod consumer;
 mod erasures;
-mod errands;
+mod fault;
+mod holdings;
+mod intake;
 mod metrics;
 mod pool;
 mod progress;
@@ -26,12 +31,14 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
+pub use cluster::{Archive, Cluster};
 pub use config::{Config, SealPolicy, Start, Topic};
 use futures_util::StreamExt;
 use hexwake_kafka::{Inspector, Reader};
 use hexwake_model::wire::tablets_server::TabletsServer;
 use hexwake_model::wire::{MAX_MESSAGE_BYTES, SECRET_KEY};
 use hexwake_net::Listener;
+use hexwake_store::Store;
 pub use hexwake_store::{Options as StoreOptions, Retention, Rule};
 use tokio_util::sync::CancellationToken;
 use tonic::service::interceptor::InterceptedService;
@@ -40,8 +47,9 @@ use tonic::{Request, Status};
 
 use crate::admin::Admin;
 use crate::consumer::Consumer;
-use crate::errands::Errands;
-use crate::progress::{Fault, Progress};
+use crate::holdings::Holdings;
+use crate::intake::Intake;
+use crate::progress::Progress;
 use crate::rejections::Rejections;
 use crate::router::Router;
 use crate::service::Service;
@@ -76,51 +84,40 @@ impl Ingest {
     /// Opens the store and starts consuming. It does not wait for the broker.
     pub fn start(config: Config) -> Result<Self, Error> {
         metrics::describe();
-        let (inspector, reader) = (Inspector::new(&config.kafka)?, Reader::new(&config.kafka)?);
         let rejections = Arc::new(Rejections::new(&config)?);
-        let mut writers = hexwake_store::open(&config.data, &config.store)?;
-        if config.embedded_log.is_some() {
-            writers.iter_mut().for_each(hexwake_store::Writer::start_journal);
-        }
-        let tablets: Vec<_> = writers.iter().map(|writer| writer.tablet().clone()).collect();
-        let (progress, probe_wanted) = Progress::new(&writers);
-        let (config, stop) = (Arc::new(config), CancellationToken::new());
-
-        let (mut threads, mut queues, mut workers) = (Vec::new(), Vec::new(), Vec::new());
-        for writer in writers {
-            let (queue, work) = crossbeam_channel::bounded(worker::QUEUE_BATCHES);
-            let (worker, errands) = crossbeam_channel::bounded(errands::MAX_WAITING);
-            let (name, policy) = (format!("worker-{}", writer.tablet().shard()), config.seal);
-            threads
-                .push(spawn(name, &progress, move |progress| worker::run(writer, &work, &errands, policy, progress)));
-            queues.push(queue);
-            workers.push(worker);
-        }
-        let (errands, (sweeps, sweep_requests)) =
-            (Errands { workers, progress: progress.clone() }, crossbeam_channel::bounded(64));
-        let admin = Admin::new(config.clone(), tablets.clone(), errands.clone(), sweeps)?;
-        let service = Service::new(config.clone(), tablets.clone(), progress.clone(), rejections.clone(), admin);
-
-        let (assign, assignments) = crossbeam_channel::bounded(64);
-        let consumer = Consumer::new(config.clone(), reader, Router::new(&tablets, queues), rejections, stop.clone());
-        threads.push(spawn("consumer".into(), &progress, move |progress| consumer.run(&assignments, progress)));
-        // These two are not waited for at the end: one may be stuck on a dead broker, and the other can stop anywhere.
-        let watcher =
-            Watcher::new(config.clone(), inspector, assign, stop.clone(), tablets[0].layout(), errands.clone());
-        spawn("watcher".into(), &progress, move |progress| watcher.run(&probe_wanted, progress));
-        let upkeep = Upkeep { tablets, errands, sweep_every: config.sweep_every };
-        spawn("upkeep".into(), &progress, move |_| {
+        let ((progress, probe_wanted), config, stop) = (Progress::new(), Arc::new(config), CancellationToken::new());
+        let (holdings, (sweeps, sweep_requests)) = (Holdings::new(progress.clone()), crossbeam_channel::bounded(64));
+        let admin = Admin::new(config.clone(), holdings.clone(), sweeps)?;
+        let service = Service::new(config.clone(), holdings.clone(), rejections.clone(), admin);
+        let upkeep = Upkeep { holdings: holdings.clone(), sweep_every: config.sweep_every };
+        let threads =
+            match &config.cluster {
+                None => start_alone(config, holdings, rejections, probe_wanted, &stop)?,
+                Some(cluster) => {
+                    let (store, stop) = (Store::lock(&config.data, &config.store)?, stop.clone());
+                    if let Some(other) = store.cluster()?.filter(|own| *own != cluster.name.to_string()) {
+                        let detail =
+                            format!("{} is part of the cluster {other}: choose another --data", config.data.display());
+                        return Err(hexwake_store::Error::Refused(detail).into());
+                    }
+                    vec![progress.spawn("node".into(), |_| {
+                        cluster::run(config, store, holdings, rejections, probe_wanted, stop)
+                    })]
+                }
+            };
+        // It is not waited for at the end, since it can stop anywhere.
+        progress.spawn("upkeep".into(), move |_| {
             upkeep.run(&sweep_requests);
             Ok(())
         });
-
         Ok(Self { service, stop, threads })
     }
 
     /// Answers reads until `shutdown`, then seals every tablet.
     pub async fn serve(self, listener: Listener, shutdown: CancellationToken) -> Result<(), Error> {
         let Self { mut service, stop, threads } = self;
-        service.node = listener.address().to_string();
+        service.node =
+            service.config.cluster.as_ref().map_or(listener.address().to_string(), |cluster| cluster.address.clone());
         let service = Arc::new(service);
         let tablets = TabletsServer::from_arc(service.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let secret = service.config.secret.clone();
@@ -149,12 +146,29 @@ impl Ingest {
     }
 }
 
-fn spawn(
-    name: String,
-    progress: &Arc<Progress>,
-    job: impl FnOnce(&Progress) -> Result<(), Fault> + Send + 'static,
-) -> thread::JoinHandle<()> {
-    let progress = progress.clone();
-    let run = move || progress.guard(|| job(&progress));
-    thread::Builder::new().name(name).spawn(run).expect("the system has threads to spare")
+/// Holds every tablet, and feeds them through channels. Returns the threads to wait for.
+fn start_alone(
+    config: Arc<Config>,
+    holdings: Arc<Holdings>,
+    rejections: Arc<Rejections>,
+    probe_wanted: crossbeam_channel::Receiver<()>,
+    stop: &CancellationToken,
+) -> Result<Vec<thread::JoinHandle<()>>, Error> {
+    let (inspector, reader) = (Inspector::new(&config.kafka)?, Reader::new(&config.kafka, &[])?);
+    let mut writers = hexwake_store::open(&config.data, &config.store)?;
+    if config.embedded_log.is_some() {
+        writers.iter_mut().for_each(hexwake_store::Writer::start_journal);
+    }
+    let mut router = Router::new(*holdings.layout.get_or_init(|| writers[0].tablet().layout()), consumer::ROUND_BYTES);
+    let (queues, mut threads): (_, Vec<_>) =
+        writers.into_iter().map(|writer| holdings.add(writer, config.seal)).unzip();
+    router.know_kinds(&holdings.tablets());
+    let (intake, (assign, sightings)) =
+        (Intake::new(config.clone(), reader, router, rejections), crossbeam_channel::bounded(64));
+    let consumer = Consumer { config: config.clone(), intake, queues, stop: stop.clone() };
+    threads.push(holdings.progress.spawn("consumer".into(), move |progress| consumer.run(&sightings, progress)));
+    // It is not waited for at the end, since it may be stuck on a dead broker.
+    let watcher = Watcher::of_machine(config, inspector, stop.clone(), assign, holdings.clone());
+    holdings.progress.spawn("watcher".into(), move |progress| watcher.run(&probe_wanted, progress));
+    Ok(threads)
 }

@@ -4,7 +4,7 @@ use hexwake_model::Cause;
 use hexwake_store::Tablet;
 use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge};
 
-use crate::progress::Fault;
+use crate::fault::Fault;
 
 pub const RECORDS: &str = "hexwake_ingest_records_total";
 pub const EVENTS: &str = "hexwake_ingest_events_total";
@@ -22,6 +22,10 @@ pub const ERASURES: &str = "hexwake_ingest_erasures_total";
 pub const SWEEPS: &str = "hexwake_ingest_sweeps_total";
 pub const REMOVED: &str = "hexwake_ingest_removed_events_total";
 pub const BACKUPS: &str = "hexwake_ingest_backups_total";
+pub const NODES: &str = "hexwake_cluster_nodes";
+pub const MOVES: &str = "hexwake_cluster_tablet_moves_total";
+pub const CHECKPOINTS: &str = "hexwake_cluster_checkpoints_total";
+pub const CHECKPOINT_BYTES: &str = "hexwake_cluster_checkpoint_bytes_total";
 pub const READS: &str = "hexwake_tablet_reads_total";
 pub const READ_TIME: &str = "hexwake_tablet_read_duration_seconds";
 const LAG: &str = "hexwake_tablet_lag_seconds";
@@ -49,6 +53,10 @@ pub fn describe() {
     describe_counter!(SWEEPS, "Sweeps of a tablet, by outcome.");
     describe_counter!(REMOVED, "Events that sweeps have removed from the files.");
     describe_counter!(BACKUPS, "Backups, by outcome.");
+    describe_gauge!(NODES, "Nodes in the cluster, as this one last saw it. One machine counts as 1.");
+    describe_counter!(MOVES, "Tablets that this node has taken up or let go, by how.");
+    describe_counter!(CHECKPOINTS, "Checkpoints of a tablet, by outcome.");
+    describe_counter!(CHECKPOINT_BYTES, "Bytes uploaded for checkpoints.");
     describe_counter!(READS, "Reads of a tablet, by shard and outcome.");
     describe_histogram!(READ_TIME, "Time for one tablet's part of a read.");
     describe_gauge!(LAG, "The tablet holds all that Kafka had acknowledged this long ago.");
@@ -62,9 +70,20 @@ pub fn describe() {
     // A series that starts at zero can show its first rise.
     Cause::ALL.iter().for_each(|cause| counter!(REJECTED, "cause" => cause.name()).increment(0));
     Fault::CAUSES.iter().for_each(|cause| gauge!(FAULT, "cause" => *cause).set(0));
-    [LOST_RECORDS, ERASURES, REMOVED].into_iter().for_each(|name| counter!(name).increment(0));
+    [LOST_RECORDS, ERASURES, REMOVED, CHECKPOINT_BYTES].into_iter().for_each(|name| counter!(name).increment(0));
+    ["created", "reopened", "restored", "released"]
+        .into_iter()
+        .for_each(|how| counter!(MOVES, "how" => how).increment(0));
+    gauge!(NODES).set(1);
     for outcome in ["finished", "failed"] {
-        [SWEEPS, BACKUPS].into_iter().for_each(|name| counter!(name, "outcome" => outcome).increment(0));
+        [SWEEPS, BACKUPS, CHECKPOINTS].into_iter().for_each(|name| counter!(name, "outcome" => outcome).increment(0));
+    }
+}
+
+/// The exporter cannot drop a series, and Prometheus's `min` and `max` pass over NaN.
+pub fn withdraw(shard: u32) {
+    for name in [LAG, STORED, OBJECTS, DISK, HEAD, COMPACTION, STALLED, QUEUE] {
+        gauge!(name, "shard" => shard.to_string()).set(f64::NAN);
     }
 }
 

@@ -5,54 +5,24 @@
 //! strong read waits until that moment is no earlier than its own start. Nothing rests on the clocks of
 //! producers, and without a broker the lag simply grows.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender};
+use hexwake_kafka::LogId;
 use hexwake_model::time::now_ms;
 use hexwake_model::{Offsets, Partition};
 use hexwake_store::Writer;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use crate::fault::Fault;
 use crate::metrics;
 
 /// Beyond this, every other waiting probe is dropped, which can only overstate the lag.
 const MAX_PROBES: usize = 1024;
-
-/// Why ingest has stopped for good. It takes an operator and a restart to go on.
-#[derive(Debug, Clone)]
-pub struct Fault {
-    /// One of [`Fault::CAUSES`].
-    pub cause: &'static str,
-    pub detail: String,
-}
-
-impl Fault {
-    pub const CAUSES: [&str; 9] = [
-        "expired",
-        "truncated",
-        "topic_replaced",
-        "cluster_replaced",
-        "kafka",
-        "disk_full",
-        "corrupt",
-        "storage",
-        "panic",
-    ];
-}
-
-impl From<hexwake_store::Error> for Fault {
-    fn from(error: hexwake_store::Error) -> Self {
-        let resumes = "restart ingest, which resumes from the last seal";
-        match error {
-            hexwake_store::Error::Corrupt(_) => Self { cause: "corrupt", detail: error.to_string() },
-            hexwake_store::Error::DiskFull(_) => Self { cause: "disk_full", detail: format!("{error}, and {resumes}") },
-            _ => Self { cause: "storage", detail: format!("{error}: mend the disk, and {resumes}") },
-        }
-    }
-}
 
 /// What a read waits for.
 #[derive(Debug, Default)]
@@ -61,16 +31,28 @@ pub struct Barrier {
     pub offsets: Offsets,
 }
 
+impl Barrier {
+    /// All that Kafka has acknowledged so far.
+    pub fn now() -> Self {
+        Self { complete_at: Some(Instant::now()), offsets: Offsets::default() }
+    }
+}
+
 struct TabletProgress {
     applied: Offsets,
     durable: Offsets,
     complete_at: Option<Instant>,
     /// Stands in until a probe of this process is reached.
     inherited_ms: Option<i64>,
+    opened: Instant,
 }
 
 struct State {
-    tablets: Vec<TabletProgress>,
+    tablets: BTreeMap<u32, TabletProgress>,
+    /// The tablets that are being restored or opened, and what is in the way.
+    loading: BTreeMap<u32, Option<String>>,
+    /// In a cluster, the log in which each tablet has a partition of its own.
+    feed: Option<u64>,
     /// The probes that some tablet has yet to reach, oldest first.
     probes: VecDeque<(Instant, Offsets)>,
     ends: Option<Offsets>,
@@ -83,28 +65,36 @@ struct State {
     lost_records: u64,
 }
 
+impl TabletProgress {
+    fn is_ready(&self) -> bool {
+        self.complete_at >= Some(self.opened)
+    }
+}
+
 impl State {
-    fn settle(&mut self, shard: usize) {
-        let tablet = &mut self.tablets[shard];
+    fn settle(&mut self, shard: u32) {
+        let Some(tablet) = self.tablets.get_mut(&shard) else { return };
+        let reached = |(partition, end): (Partition, i64)| {
+            let is_anothers = Some(partition.log) == self.feed && partition.index != shard as i32;
+            is_anothers || tablet.applied.get(partition).unwrap_or(0) >= end
+        };
         let unsettled = self.probes.iter().filter(|(sent, _)| Some(*sent) > tablet.complete_at);
-        tablet.complete_at = unsettled
-            .take_while(|(_, ends)| tablet.applied.reach(ends))
-            .last()
-            .map(|(sent, _)| *sent)
-            .or(tablet.complete_at);
-        let slowest = self.tablets.iter().map(|tablet| tablet.complete_at).min().flatten();
+        let settled = unsettled.take_while(|(_, ends)| ends.iter().all(reached)).last();
+        tablet.complete_at = settled.map(|(sent, _)| *sent).or(tablet.complete_at);
+        let slowest = self.tablets.values().map(|tablet| tablet.complete_at).min().flatten();
         while self.probes.pop_front_if(|(sent, _)| Some(*sent) <= slowest).is_some() {}
     }
 
     fn slowest(&self, offsets: fn(&TabletProgress) -> &Offsets, partition: Partition) -> Option<i64> {
-        self.tablets.iter().map(|tablet| offsets(tablet).get(partition)).min().flatten()
+        self.tablets.values().map(|tablet| offsets(tablet).get(partition)).min().flatten()
     }
 
     fn records_behind(&self) -> u64 {
         let behind = |(partition, end): (Partition, i64)| {
             (end - self.slowest(|tablet| &tablet.applied, partition).unwrap_or(0)).max(0) as u64
         };
-        self.ends.iter().flat_map(Offsets::iter).map(behind).sum()
+        let ends = self.ends.iter().flat_map(Offsets::iter);
+        ends.filter(|(partition, _)| Some(partition.log) != self.feed && !self.tablets.is_empty()).map(behind).sum()
     }
 }
 
@@ -116,29 +106,53 @@ pub struct Progress {
 
 impl Progress {
     /// Also returns the channel on which reads ask for a probe.
-    pub fn new(writers: &[Writer]) -> (Arc<Self>, Receiver<()>) {
-        let tablet = |writer: &Writer| TabletProgress {
-            applied: writer.applied().clone(),
-            durable: writer.applied().clone(),
-            complete_at: None,
-            inherited_ms: writer.sealed_complete_at_ms(),
-        };
+    pub fn new() -> (Arc<Self>, Receiver<()>) {
         let state = State {
-            tablets: writers.iter().map(tablet).collect(),
+            tablets: BTreeMap::new(),
+            loading: BTreeMap::new(),
+            feed: None,
             probes: VecDeque::new(),
             ends: None,
             oldest_record_ms: None,
-            logs_at_start: writers
-                .iter()
-                .flat_map(|writer| writer.applied().iter())
-                .map(|(partition, _)| partition.log)
-                .collect(),
+            logs_at_start: Vec::new(),
             trouble: Some("Kafka has not answered yet".into()),
             fault: None,
             lost_records: 0,
         };
         let (want_probe, probe_wanted) = crossbeam_channel::bounded(1);
         (Arc::new(Self { state: Mutex::new(state), changed: watch::Sender::new(()), want_probe }), probe_wanted)
+    }
+
+    pub fn add(&self, writer: &Writer) {
+        let (applied, mut state) = (writer.applied().clone(), self.state.lock());
+        // In a cluster, a tablet is not read until it has caught up, and its keeper checks its logs.
+        if state.feed.is_none() {
+            state.logs_at_start.extend(applied.iter().map(|(partition, _)| partition.log));
+        }
+        let (inherited_ms, opened) = (writer.sealed_complete_at_ms(), Instant::now());
+        let tablet = TabletProgress { durable: applied.clone(), applied, complete_at: None, inherited_ms, opened };
+        state.tablets.insert(writer.tablet().shard(), tablet);
+    }
+
+    pub fn remove(&self, shard: u32) {
+        self.change(|state| drop(state.tablets.remove(&shard)));
+    }
+
+    pub fn set_feed(&self, feed: LogId) {
+        self.state.lock().feed = Some(feed.0);
+    }
+
+    /// `obstacle` is why the last try failed.
+    pub fn note_loading(&self, shard: u32, obstacle: Option<String>) {
+        self.state.lock().loading.insert(shard, obstacle);
+    }
+
+    pub fn end_loading(&self, shard: u32) {
+        self.state.lock().loading.remove(&shard);
+    }
+
+    pub fn loading(&self) -> Vec<u32> {
+        self.state.lock().loading.keys().copied().collect()
     }
 
     fn change(&self, change: impl FnOnce(&mut State)) {
@@ -152,23 +166,23 @@ impl Progress {
                 state.probes = state.probes.drain(..).step_by(2).collect();
             }
             if state.ends.is_none() && ends.iter().any(|(partition, _)| !state.logs_at_start.contains(&partition.log)) {
-                state.tablets.iter_mut().for_each(|tablet| tablet.inherited_ms = None);
+                state.tablets.values_mut().for_each(|tablet| tablet.inherited_ms = None);
             }
             state.probes.push_back((sent, ends.clone()));
             (state.ends, state.trouble) = (Some(ends), None);
-            (0..state.tablets.len()).for_each(|shard| state.settle(shard));
+            Vec::from_iter(state.tablets.keys().copied()).into_iter().for_each(|shard| state.settle(shard));
         });
     }
 
     pub fn note_applied(&self, shard: u32, applied: &Offsets) {
         self.change(|state| {
-            state.tablets[shard as usize].applied.clone_from(applied);
-            state.settle(shard as usize);
+            state.tablets.entry(shard).and_modify(|tablet| tablet.applied.clone_from(applied));
+            state.settle(shard);
         });
     }
 
     pub fn note_durable(&self, shard: u32, durable: Offsets) {
-        self.state.lock().tablets[shard as usize].durable = durable;
+        self.state.lock().tablets.entry(shard).and_modify(|tablet| tablet.durable = durable);
     }
 
     pub fn note_record_time(&self, ts_ms: i64) {
@@ -184,6 +198,16 @@ impl Progress {
     /// Something that may pass by itself. The next probe that succeeds clears it.
     pub fn note_trouble(&self, trouble: String) {
         self.state.lock().trouble = Some(trouble);
+    }
+
+    pub fn spawn(
+        self: &Arc<Self>,
+        name: String,
+        job: impl FnOnce(&Self) -> Result<(), Fault> + Send + 'static,
+    ) -> JoinHandle<()> {
+        let progress = self.clone();
+        let run = move || progress.guard(|| job(&progress));
+        std::thread::Builder::new().name(name).spawn(run).expect("the system has threads to spare")
     }
 
     /// Runs a thread's job. Its failure or panic stops ingest with a reason, while reads go on.
@@ -222,12 +246,18 @@ impl Progress {
     /// Why nothing is being consumed, if so.
     pub fn problem(&self) -> Option<String> {
         let state = self.state.lock();
-        state.fault.as_ref().map(|fault| format!("ingest has stopped: {}", fault.detail)).or(state.trouble.clone())
+        let stopped = state.fault.as_ref().map(|fault| format!("ingest has stopped: {}", fault.detail));
+        stopped.or(state.trouble.clone()).or(state.loading.values().flatten().next().cloned())
     }
 
     /// Whether every tablet has been complete at some moment since the start.
     pub fn has_caught_up(&self) -> bool {
-        self.state.lock().tablets.iter().all(|tablet| tablet.complete_at.is_some())
+        self.state.lock().tablets.values().all(TabletProgress::is_ready)
+    }
+
+    /// Whether the tablet has been complete at some moment since it was opened.
+    pub fn is_ready(&self, shard: u32) -> bool {
+        self.state.lock().tablets.get(&shard).is_some_and(TabletProgress::is_ready)
     }
 
     pub fn lost_records(&self) -> u64 {
@@ -239,7 +269,7 @@ impl Progress {
     }
 
     pub fn applied(&self, shard: u32) -> Offsets {
-        self.state.lock().tablets[shard as usize].applied.clone()
+        self.state.lock().tablets.get(&shard).map(|tablet| tablet.applied.clone()).unwrap_or_default()
     }
 
     /// The offset that every tablet has applied.
@@ -257,7 +287,8 @@ impl Progress {
     }
 
     pub fn complete_at_ms(&self, shard: u32) -> Option<i64> {
-        let tablet = &self.state.lock().tablets[shard as usize];
+        let state = self.state.lock();
+        let tablet = state.tablets.get(&shard)?;
         tablet.complete_at.map(|at| now_ms() - at.elapsed().as_millis() as i64).or(tablet.inherited_ms)
     }
 
@@ -278,7 +309,10 @@ impl Progress {
         loop {
             {
                 let state = self.state.lock();
-                let mut tablets = shards.iter().map(|shard| &state.tablets[*shard as usize]);
+                if let Some(shard) = shards.iter().find(|shard| !state.tablets.contains_key(shard)) {
+                    return Err(Blocked::Moved(*shard));
+                }
+                let mut tablets = shards.iter().map(|shard| &state.tablets[shard]);
                 if tablets
                     .all(|tablet| tablet.complete_at >= barrier.complete_at && tablet.applied.reach(&barrier.offsets))
                 {
@@ -310,6 +344,7 @@ impl Progress {
 #[derive(Debug)]
 pub enum Blocked {
     Stopped(String),
+    Moved(u32),
     /// The offsets are in a log that this store does not read.
     OtherLog,
 }

@@ -6,20 +6,21 @@ use std::time::{Duration, Instant};
 
 use ::metrics::{counter, gauge, histogram};
 use futures_util::stream::BoxStream;
-use hexwake_model::Offsets;
 use hexwake_model::time::now_ms;
 use hexwake_model::wire::tablet_reply::Outcome;
 use hexwake_model::wire::tablets_server::Tablets;
 use hexwake_model::wire::{
-    Chunk, EraseRequest, HeatReply, Nothing, ReadReply, ReadRequest, RetentionRule, StatusReply, SweepReply,
-    TabletReply, TabletStatus, filter,
+    BackupRequest, Chunk, EraseRequest, HeatReply, Nothing, ReadReply, ReadRequest, RetentionRule, StatusReply,
+    SweepReply, TabletReply, TabletStatus, filter,
 };
+use hexwake_model::{Layout, Offsets, object_hash};
 use hexwake_store::backup::FROM_BACKUP;
 use hexwake_store::{Cancel, Error, Limit, Read, Rule, Tablet};
 use tokio::time::timeout_at;
 use tonic::{Request, Response, Status};
 
 use crate::admin::Admin;
+use crate::holdings::{Holdings, moved};
 use crate::pool::Pool;
 use crate::progress::{Barrier, Blocked, Progress};
 use crate::rejections::Rejections;
@@ -32,7 +33,7 @@ pub struct Service {
     pub node: String,
     pub progress: Arc<Progress>,
     pub config: Arc<Config>,
-    tablets: Vec<Arc<Tablet>>,
+    holdings: Arc<Holdings>,
     rejections: Arc<Rejections>,
     admin: Arc<Admin>,
     pool: Pool,
@@ -53,18 +54,12 @@ fn busy() -> Status {
 }
 
 impl Service {
-    pub fn new(
-        config: Arc<Config>,
-        tablets: Vec<Arc<Tablet>>,
-        progress: Arc<Progress>,
-        rejections: Arc<Rejections>,
-        admin: Admin,
-    ) -> Self {
+    pub fn new(config: Arc<Config>, holdings: Arc<Holdings>, rejections: Arc<Rejections>, admin: Admin) -> Self {
         Self {
             node: String::new(),
-            progress,
+            progress: holdings.progress.clone(),
             config,
-            tablets,
+            holdings,
             rejections,
             admin: admin.into(),
             pool: Pool::new(),
@@ -72,8 +67,19 @@ impl Service {
         }
     }
 
-    async fn scan(&self, request: ReadRequest) -> Result<Vec<TabletReply>, Status> {
-        let Some(question) = request.question else { return Ok(Vec::new()) };
+    fn layout(&self) -> Result<Layout, Status> {
+        self.holdings.layout.get().copied().ok_or_else(|| Status::aborted(self.progress.delay()))
+    }
+
+    async fn scan(&self, request: ReadRequest, tablets: Vec<Arc<Tablet>>) -> Result<Vec<TabletReply>, Status> {
+        let Some(question) = request.question else {
+            let passed = |tablet: &Arc<Tablet>| TabletReply {
+                shard: tablet.shard(),
+                lag_ms: 0,
+                outcome: Some(Outcome::Answer(Default::default())),
+            };
+            return Ok(tablets.iter().map(passed).collect());
+        };
         let filter = request.filter.unwrap_or_default();
         let slow_to_prepare = matches!(filter.shape, Some(filter::Shape::Polygon(_)));
         let limit = Limit { rows: request.limit as usize, attrs_bytes: request.attrs_bytes as usize };
@@ -87,8 +93,8 @@ impl Service {
 
         let guard = CancelOnDrop(Cancel::default());
         let mut scans = Vec::new();
-        for shard in request.shards {
-            let (tablet, read, cancel) = (self.tablets[shard as usize].clone(), read.clone(), guard.0.clone());
+        for tablet in tablets {
+            let (shard, read, cancel) = (tablet.shard(), read.clone(), guard.0.clone());
             let lag_ms = self.progress.lag_ms(shard);
             scans.push((shard, lag_ms, self.pool.run(move || scan_one(&tablet, &read, &cancel)).ok_or_else(busy)?));
         }
@@ -113,6 +119,7 @@ impl Service {
         timeout_at(deadline, self.progress.pass(barrier, shards)).await.map_err(late)?.map_err(
             |blocked| match blocked {
                 Blocked::Stopped(why) => Status::aborted(format!("ingest has stopped: {why}")),
+                Blocked::Moved(shard) => Status::not_found(moved(shard)),
                 Blocked::OtherLog => Status::invalid_argument(
                     "after: the token is for a topic or a cluster that this store does not read",
                 ),
@@ -138,7 +145,10 @@ impl Service {
         loop {
             gauge!(metrics::CONSUMER_LAG).set(self.progress.records_behind() as f64);
             gauge!(metrics::CONSUMING).set(u8::from(self.progress.problem().is_none()));
-            self.tablets.iter().for_each(|tablet| metrics::publish(tablet, self.progress.lag_ms(tablet.shard())));
+            self.holdings
+                .tablets()
+                .iter()
+                .for_each(|tablet| metrics::publish(tablet, self.progress.lag_ms(tablet.shard())));
             ticks.tick().await;
         }
     }
@@ -162,14 +172,26 @@ fn scan_one(tablet: &Tablet, read: &Read, cancel: &Cancel) -> hexwake_store::Res
 impl Tablets for Service {
     async fn read(&self, request: Request<ReadRequest>) -> Result<Response<ReadReply>, Status> {
         let (request, started) = (request.into_inner(), Instant::now());
-        if request.layout != Some(self.tablets[0].layout())
-            || request.shards.iter().any(|shard| *shard as usize >= self.tablets.len())
-        {
+        if request.layout != Some(self.layout()?) {
             return Err(Status::failed_precondition("the read was planned for another store"));
         }
         let timeout = Duration::from_millis(request.timeout_ms.min(u32::MAX.into()));
         let deadline = (started + timeout).into();
-        if !self.progress.has_caught_up() {
+        // A tablet that has just moved here may be minutes behind the one that answered before.
+        let waits = request.strong || request.after.is_some();
+        let readable = |shard: &u32| self.config.cluster.is_none() || waits || self.progress.is_ready(*shard);
+        let (mut tablets, mut absent) = (Vec::new(), Vec::new());
+        for shard in &request.shards {
+            match self.holdings.get(*shard).filter(|_| readable(shard)) {
+                Some(tablet) => tablets.push(tablet),
+                None => absent.push(TabletReply {
+                    shard: *shard,
+                    lag_ms: 0,
+                    outcome: Some(Outcome::Failure("the tablet is moving between nodes".into())),
+                }),
+            }
+        }
+        if self.config.cluster.is_none() && !self.progress.has_caught_up() {
             let (replayed, patience) =
                 (Barrier { complete_at: Some(self.opened), ..Barrier::default() }, started + timeout / 2);
             let _ = timeout_at(
@@ -188,19 +210,19 @@ impl Tablets for Service {
         let token = request.after.as_ref().filter(|token| !token.stored);
         let offsets = token.map(|token| Offsets::from_wire(&token.offsets)).unwrap_or_default();
         let barrier = Barrier { complete_at: request.strong.then_some(started), offsets };
-        self.pass(&barrier, &request.shards, deadline).await?;
+        self.pass(&barrier, &Vec::from_iter(tablets.iter().map(|tablet| tablet.shard())), deadline).await?;
         let late = |_| Status::aborted("the tablets did not finish the read in time: narrow it, or raise timeout");
-        Ok(Response::new(ReadReply { tablets: timeout_at(deadline, self.scan(request)).await.map_err(late)?? }))
+        absent.append(&mut timeout_at(deadline, self.scan(request, tablets)).await.map_err(late)??);
+        Ok(Response::new(ReadReply { tablets: absent }))
     }
 
     async fn erase(&self, request: Request<EraseRequest>) -> Result<Response<Nothing>, Status> {
         let (EraseRequest { kind, id, timeout_ms }, started) = (request.into_inner(), Instant::now());
         let deadline = started + Duration::from_millis(timeout_ms.min(u32::MAX.into()));
-        let (so_far, shards) =
-            (Barrier { complete_at: Some(started), ..Barrier::default() }, 0..self.tablets.len() as u32);
+        let shard = self.layout()?.shard_of(object_hash(&kind, &id));
         let behind = |status: Status| Status::aborted(format!("nothing was erased: {}", status.message()));
-        self.pass(&so_far, &Vec::from_iter(shards), deadline.into()).await.map_err(behind)?;
-        self.admin.clone().erase(kind, id).await.map(|()| Response::new(Nothing {}))
+        self.pass(&Barrier::now(), &[shard], deadline.into()).await.map_err(behind)?;
+        self.admin.clone().erase(shard, kind, id).await.map(|()| Response::new(Nothing {}))
     }
 
     async fn sweep(&self, _: Request<Nothing>) -> Result<Response<SweepReply>, Status> {
@@ -209,17 +231,18 @@ impl Tablets for Service {
 
     type BackupStream = BoxStream<'static, Result<Chunk, Status>>;
 
-    async fn backup(&self, _: Request<Nothing>) -> Result<Response<Self::BackupStream>, Status> {
-        self.admin.backup().await.map(Response::new)
+    async fn backup(&self, request: Request<BackupRequest>) -> Result<Response<Self::BackupStream>, Status> {
+        self.admin.backup(request.into_inner()).await.map(Response::new)
     }
 
     async fn heat(&self, _: Request<Nothing>) -> Result<Response<HeatReply>, Status> {
-        let tablets = self.tablets.clone();
+        let tablets = self.holdings.tablets();
         let heat = self.pool.run(move || tablets.iter().map(|tablet| tablet.heat()).collect()).ok_or_else(busy)?;
         Ok(Response::new(HeatReply { tablets: heat.await.map_err(|_| busy())? }))
     }
 
     async fn status(&self, _: Request<Nothing>) -> Result<Response<StatusReply>, Status> {
+        let tablets = self.holdings.tablets();
         let status = |tablet: &Arc<Tablet>| {
             let (counts, span) = (tablet.counts(), tablet.span());
             TabletStatus {
@@ -232,20 +255,23 @@ impl Tablets for Service {
                 disk_bytes: tablet.disk_bytes(),
                 lag_ms: self.progress.lag_ms(tablet.shard()),
                 first_ms: span.as_ref().map(|span| *span.start()),
+                replaying: self.config.cluster.is_some() && !self.progress.is_ready(tablet.shard()),
                 last_ms: span.as_ref().map(|span| *span.end()),
             }
         };
         Ok(Response::new(StatusReply {
-            layout: Some(self.tablets[0].layout()),
-            tablets: self.tablets.iter().map(status).collect(),
+            layout: Some(self.layout()?),
+            loading: self.progress.loading(),
+            tablets: tablets.iter().map(status).collect(),
             topics: self.config.topics.iter().map(|topic| topic.name.clone()).collect(),
-            kinds: BTreeSet::from_iter(self.tablets.iter().flat_map(|tablet| tablet.kinds())).into_iter().collect(),
+            kinds: BTreeSet::from_iter(tablets.iter().flat_map(|tablet| tablet.kinds())).into_iter().collect(),
             retention: self.retention(),
             problem: self.progress.problem(),
             lost_records: self.progress.lost_records(),
             rejections: self.rejections.recent(),
-            not_ready: (self.progress.fault().is_some() || !self.progress.has_caught_up())
-                .then(|| self.progress.delay()),
+            not_ready: (self.progress.fault().is_some()
+                || self.config.cluster.is_none() && !self.progress.has_caught_up())
+            .then(|| self.progress.delay()),
         }))
     }
 }

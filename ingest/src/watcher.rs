@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
-use hexwake_kafka::{Error, Inspector, LogId};
+use hexwake_kafka::{Inspector, LogId};
 use hexwake_model::{Layout, Offsets, Partition};
 use tokio_util::sync::CancellationToken;
 
-use crate::errands::Errands;
-use crate::progress::{Fault, Progress};
+use crate::fault::{Failure, Fault};
+use crate::holdings::Holdings;
+use crate::progress::Progress;
 use crate::{Config, Start, erasures};
 
 /// The lag of an idle store stays below this.
@@ -38,68 +39,80 @@ struct Survey {
     at: Instant,
 }
 
-pub enum Failure {
-    Kafka(Error),
-    Fault(Fault),
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self::Kafka(error)
-    }
-}
-
 pub struct Watcher {
     config: Arc<Config>,
     inspector: Inspector,
-    sightings: Sender<Sighting>,
     stop: CancellationToken,
     surveys: Vec<Option<Survey>>,
-    /// Until the tablets have been told of past erasures.
-    to_remind: Option<(Layout, Errands)>,
+    /// On one machine: who hears of the partitions.
+    sightings: Option<Sender<Sighting>>,
+    /// On one machine: until the tablets have been told of past erasures.
+    to_remind: Option<Arc<Holdings>>,
+    /// In a cluster: its topic, identity and partitions. Erasures come through it, so reads wait for its ends too.
+    feed: Option<(String, LogId, i32)>,
 }
 
 impl Watcher {
-    pub fn new(
+    fn new(config: Arc<Config>, inspector: Inspector, stop: CancellationToken) -> Self {
+        let surveys = config.topics.iter().map(|_| None).collect();
+        Self { config, inspector, stop, surveys, sightings: None, to_remind: None, feed: None }
+    }
+
+    pub fn of_machine(
         config: Arc<Config>,
         inspector: Inspector,
-        sightings: Sender<Sighting>,
         stop: CancellationToken,
-        layout: Layout,
-        errands: Errands,
+        sightings: Sender<Sighting>,
+        holdings: Arc<Holdings>,
     ) -> Self {
-        Self {
-            surveys: config.topics.iter().map(|_| None).collect(),
-            config,
-            inspector,
-            sightings,
-            stop,
-            to_remind: Some((layout, errands)),
+        Self { sightings: Some(sightings), to_remind: Some(holdings), ..Self::new(config, inspector, stop) }
+    }
+
+    pub fn of_node(
+        config: Arc<Config>,
+        inspector: Inspector,
+        stop: CancellationToken,
+        feed: LogId,
+        layout: Layout,
+    ) -> Self {
+        let feed = config.cluster.as_ref().map(|cluster| (cluster.name.feed_topic(), feed, layout.shards as i32));
+        Self { feed, ..Self::new(config, inspector, stop) }
+    }
+
+    fn probe_all(&mut self, sent: Instant, progress: &Progress) -> Result<Offsets, Failure> {
+        let mut ends = Offsets::default();
+        for topic in 0..self.surveys.len() {
+            ends.extend(self.probe(topic, sent, progress)?.iter());
         }
+        if let Some((topic, LogId(log), partitions)) = &self.feed {
+            ends.extend(
+                (0..).map(|index| Partition { log: *log, index }).zip(self.inspector.ends(topic, *partitions)?),
+            );
+        }
+        Ok(ends)
     }
 
     pub fn run(mut self, probe_wanted: &Receiver<()>, progress: &Progress) -> Result<(), Fault> {
         let (mut answered, mut reported) = (Instant::now(), None);
         while !self.stop.is_cancelled() {
             let sent = Instant::now();
-            match (0..self.surveys.len()).map(|topic| self.probe(topic, sent, progress)).collect::<Result<Vec<_>, _>>()
-            {
+            match self.probe_all(sent, progress) {
                 Ok(ends) => {
-                    progress.note_probe(sent, ends.iter().flat_map(Offsets::iter).collect());
+                    progress.note_probe(sent, ends);
                     answered = sent;
                     if reported.take().is_some() {
                         tracing::info!("Kafka answers again");
                     }
                 }
                 Err(Failure::Fault(fault)) => return Err(fault),
-                Err(Failure::Kafka(error)) => {
+                Err(Failure::Passing(error)) => {
                     // A new topic or a change of leaders fails a probe or two, which is no news.
                     let lasting = answered.elapsed() > Duration::from_secs(2);
                     if lasting && reported.is_none_or(|at: Instant| at.elapsed() > Duration::from_secs(30)) {
                         tracing::warn!("{error}; waiting for it, while eventual reads go on");
                         reported = Some(Instant::now());
                     }
-                    progress.note_trouble(error.to_string());
+                    progress.note_trouble(error);
                     std::thread::sleep(PROBE_INTERVAL);
                 }
             }
@@ -111,8 +124,8 @@ impl Watcher {
     fn probe(&mut self, topic: usize, sent: Instant, progress: &Progress) -> Result<Offsets, Failure> {
         let config = self.config.clone();
         let name = &config.topics[topic].name;
-        if let Some((layout, errands)) = &self.to_remind {
-            erasures::recall(&config, &self.inspector, *layout, errands)?;
+        if let Some(holdings) = &self.to_remind {
+            erasures::recall(&config, &self.inspector, holdings)?;
             self.to_remind = None;
         }
         let count = if self.surveys[topic].is_some() {
@@ -162,15 +175,9 @@ impl Watcher {
         }
         for (index, (start, &end)) in (0..).zip(starts.into_iter().zip(ends)) {
             let partition = Partition { log: log.0, index };
+            let sighting = Sighting { topic, partition, start, end, begin: if from_latest { end } else { start }, at };
             // An error means that the consumer has stopped, and has said why.
-            let _ = self.sightings.send(Sighting {
-                topic,
-                partition,
-                start,
-                end,
-                begin: if from_latest { end } else { start },
-                at,
-            });
+            let _ = self.sightings.as_ref().map(|consumer| consumer.send(sighting));
         }
         self.surveys[topic] = Some(Survey { log, ends: ends.to_vec(), at });
         Ok(log)
@@ -185,7 +192,7 @@ impl Watcher {
     }
 }
 
-fn replaced(topic: &str, before: LogId, now: LogId) -> Fault {
+pub fn replaced(topic: &str, before: LogId, now: LogId) -> Fault {
     let mend = "To keep the stored events and read the new topic from its start, restart once with --skip-missing";
     if before.same_name_and_cluster(now) {
         Fault { cause: "topic_replaced", detail: format!("the topic {topic:?} was deleted and made again. {mend}") }

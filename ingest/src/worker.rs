@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use ::metrics::{counter, gauge, histogram};
 use crossbeam_channel::{Receiver, select};
 use hexwake_model::time::now_ms;
-use hexwake_store::{Batch, Writer};
+use hexwake_store::{Batch, Erasure, Sweep, Writer};
 use tokio::sync::oneshot;
 
-use crate::errands::Errand;
-use crate::progress::{Fault, Progress};
+use crate::fault::Fault;
+use crate::progress::Progress;
 use crate::{SealPolicy, metrics};
 
 pub const QUEUE_BATCHES: usize = 64;
@@ -20,9 +20,29 @@ const MAX_HEAD_BYTES: usize = 1 << 30;
 
 pub struct Work {
     pub batch: Batch,
+    /// It comes after the batch.
+    pub erasure: Option<Erasure>,
     /// Kafka's timestamp of the first record.
     pub first_record_ms: Option<i64>,
     pub seal: bool,
+}
+
+/// What other threads ask of a worker. It runs an errand between two batches.
+pub enum Errand {
+    Erase {
+        kind: String,
+        id: String,
+        done: oneshot::Sender<Erasure>,
+    },
+    Recall {
+        erasures: Vec<Erasure>,
+        done: oneshot::Sender<()>,
+    },
+    /// Before a sweep, it first retires the objects that have expired.
+    Seal {
+        before: Option<Sweep>,
+        done: oneshot::Sender<()>,
+    },
 }
 
 /// Returns who waits for a seal, if anyone does. An asker that has left is no loss.
@@ -41,7 +61,7 @@ fn run_errand(writer: &mut Writer, errand: Errand) -> Result<Option<oneshot::Sen
     Ok(None)
 }
 
-/// Runs until the queue closes. Seals are written on a second thread, so that events stay fresh meanwhile.
+/// Runs until the queue closes, or the tablet is given up. Seals are written on a second thread, so that events stay fresh meanwhile.
 pub fn run(
     mut writer: Writer,
     queue: &Receiver<Work>,
@@ -66,7 +86,10 @@ pub fn run(
                     Ok(work) => (Some(work), None),
                     Err(_) => return Ok::<_, Fault>(()),
                 },
-                recv(errands) -> errand => (None, errand.ok()),
+                recv(errands) -> errand => match errand {
+                    Ok(errand) => (None, Some(errand)),
+                    Err(_) => return Ok(()),
+                },
                 default(Duration::from_millis(200)) => (None, None),
             };
             depth.set(queue.len() as f64);
@@ -75,6 +98,7 @@ pub fn run(
             // What is queued already shares one sync of the journal.
             for work in first.into_iter().chain(queue.try_iter().take(8)) {
                 let counts = writer.apply(&work.batch)?;
+                work.erasure.map(|erasure| writer.apply_erasure(erasure)).transpose()?;
                 events.increment(counts.events);
                 repeats.increment(counts.repeats);
                 if let Some(sent_ms) = work.first_record_ms.filter(|_| counts.events > 0) {
@@ -129,13 +153,14 @@ mod tests {
     fn a_panic_stops_ingest_with_its_cause_and_fails_the_reads_that_wait() {
         let dir = tempfile::tempdir().unwrap();
         let mut writers = hexwake_store::open(dir.path(), &hexwake_store::Options::default()).unwrap();
-        let ((progress, _probes), mut writer) = (Progress::new(&writers), writers.remove(0));
+        let ((progress, _probes), mut writer) = (Progress::new(), writers.remove(0));
+        progress.add(&writer);
         // With this one unwritten, the worker's own seal breaks an assertion.
         let _seal = writer.freeze(None).unwrap();
         let ((queue, work), errands) = (crossbeam_channel::bounded(1), crossbeam_channel::never());
         let policy = SealPolicy { age: Duration::ZERO, bytes: 0 };
         let worker = move |progress: &Progress| run(writer, &work, &errands, policy, progress);
-        crate::spawn("worker-0".into(), &progress, worker).join().unwrap();
+        progress.spawn("worker-0".into(), worker).join().unwrap();
         drop(queue);
 
         assert_eq!(progress.fault().unwrap().cause, "panic");

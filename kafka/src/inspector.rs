@@ -97,10 +97,44 @@ impl Inspector {
         }
     }
 
+    /// Makes the topic if it is missing, so that it keeps records until they are trimmed. Returns its partitions.
+    pub fn ensure_lasting_topic(&self, topic: &str, partitions: i32, max_record_bytes: usize) -> Result<i32> {
+        let (new, max_bytes) =
+            (NewTopic::new(topic, partitions, TopicReplication::Fixed(-1)), max_record_bytes.to_string());
+        // Trimming frees whole segments.
+        let new = new.set("cleanup.policy", "delete").set("segment.bytes", "134217728").set("segment.ms", "3600000");
+        let count = self
+            .ensure(&new.set("retention.ms", "-1").set("retention.bytes", "-1").set("max.message.bytes", &max_bytes))?;
+        match self.setting(topic, "retention.ms")? {
+            Some(ms) if ms != "-1" => {
+                Err(Error::Settings(format!("the topic {topic:?} has retention.ms={ms}: set it to -1")))
+            }
+            _ => Ok(count),
+        }
+    }
+
+    /// Removes a partition's records before an offset.
+    pub fn trim(&self, topic: &str, partition: i32, offset: i64) -> Result<()> {
+        let before = self.outcome(crate::reader::list_of([(topic, partition, offset)]))?;
+        let (admin, options) = self.admin()?;
+        let trimmed = futures_executor::block_on(admin.delete_records(&before, &options));
+        self.outcome(trimmed.and_then(|list| list.elements().iter().try_for_each(|partition| partition.error())))
+    }
+
+    /// The client ids in a consumer group, in order and each once.
+    pub fn members(&self, group: &str) -> Result<Vec<String>> {
+        let members = self.outcome(describe::members(self.client.client(), group, TIMEOUT))?;
+        Ok(std::collections::BTreeSet::from_iter(members).into_iter().collect())
+    }
+
+    fn admin(&self) -> Result<(AdminClient<Context>, AdminOptions)> {
+        let options = AdminOptions::new().request_timeout(Some(2 * TIMEOUT)).operation_timeout(Some(TIMEOUT));
+        Ok((self.connection.client(self.context.clone(), &[], &[])?, options))
+    }
+
     /// `None` if this user may not see it.
     fn setting(&self, topic: &str, name: &str) -> Result<Option<String>> {
-        let admin: AdminClient<Context> = self.connection.client(self.context.clone(), &[], &[])?;
-        let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
+        let (admin, options) = self.admin()?;
         let described =
             futures_executor::block_on(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options));
         Ok(self.outcome(described)?.pop().and_then(|settings| settings.ok()?.get(name)?.value.clone()))
@@ -123,8 +157,7 @@ impl Inspector {
     }
 
     fn create_topic(&self, new: &NewTopic<'_>) -> Result<()> {
-        let admin: AdminClient<Context> = self.connection.client(self.context.clone(), &[], &[])?;
-        let options = AdminOptions::new().request_timeout(Some(2 * TIMEOUT)).operation_timeout(Some(TIMEOUT));
+        let (admin, options) = self.admin()?;
         let created = futures_executor::block_on(admin.create_topics([new], &options));
         match self.outcome(created)?.pop() {
             Some(Err((topic, code))) if code != RDKafkaErrorCode::TopicAlreadyExists => Err(Error::Unavailable(

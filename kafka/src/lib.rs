@@ -1,16 +1,19 @@
 //! How every part of Hexwake connects to Kafka, and the few calls that rdkafka does not wrap.
 
+pub mod cluster;
 mod connection;
-#[allow(unsafe_code, reason = "rdkafka has no wrapper for DescribeTopics")]
+#[allow(unsafe_code, reason = "rdkafka has no wrapper for these two requests")]
 mod describe;
 mod inspector;
 mod log_id;
+mod membership;
 #[allow(unsafe_code, reason = "rdkafka drops the offset from an end-of-partition event")]
 mod reader;
-mod whole;
+mod tail;
 
 pub use connection::{Connection, Context, Error, Property, Result};
 pub use inspector::Inspector;
 pub use log_id::LogId;
+pub use membership::{Membership, Share};
 pub use reader::{Polled, Reader, Record};
-pub use whole::read_all;
+pub use tail::Tail;

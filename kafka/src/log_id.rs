@@ -25,6 +25,10 @@ impl LogId {
         Self(self.0 ^ xxh3_64(name.as_bytes()))
     }
 
+    pub fn is_named(self, name: &str) -> bool {
+        self.same_name(Self::new(name, "", 0))
+    }
+
     pub fn same_name(self, other: Self) -> bool {
         self.0 >> 40 == other.0 >> 40
     }

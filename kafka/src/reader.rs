@@ -18,7 +18,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use crate::{Connection, Context, Result};
 
 pub struct Reader {
-    /// Never closed: that can take 45 s when the broker is down, and there is no group to leave.
+    /// Not closed unless asked: that can take 45 s when the broker is down, and there is no group to leave.
     consumer: ManuallyDrop<BaseConsumer<Context>>,
 }
 
@@ -33,7 +33,8 @@ pub enum Polled<'a> {
 }
 
 impl Reader {
-    pub fn new(connection: &Connection) -> Result<Self> {
+    /// `settings` replace its defaults.
+    pub fn new(connection: &Connection, settings: &[(&str, &str)]) -> Result<Self> {
         let defaults = [
             ("group.id", "hexwake"),
             // The default pauses for a second whenever the local queue fills.
@@ -52,7 +53,13 @@ impl Reader {
             ("enable.partition.eof", "true"),
             ("isolation.level", "read_committed"),
         ];
-        Ok(Self { consumer: ManuallyDrop::new(connection.client(Context::default(), &defaults, &required)?) })
+        Ok(Self {
+            consumer: ManuallyDrop::new(connection.client(
+                Context::default(),
+                &[&defaults, settings].concat(),
+                &required,
+            )?),
+        })
     }
 
     /// Starts reading a partition at `offset`, or moves there.
@@ -62,6 +69,14 @@ impl Reader {
             self.consumer.incremental_unassign(&list)?;
         }
         self.consumer.incremental_assign(&list)
+    }
+
+    pub fn stop_reading(&self) -> KafkaResult<()> {
+        self.consumer.incremental_unassign(&self.consumer.assignment()?)
+    }
+
+    pub fn close(self) {
+        drop(ManuallyDrop::into_inner(self.consumer));
     }
 
     /// Tells Kafka how far the group has come, for monitoring tools. Nothing reads it back.
@@ -83,7 +98,7 @@ impl Reader {
     }
 }
 
-fn list_of<'a>(offsets: impl IntoIterator<Item = (&'a str, i32, i64)>) -> KafkaResult<TopicPartitionList> {
+pub(crate) fn list_of<'a>(offsets: impl IntoIterator<Item = (&'a str, i32, i64)>) -> KafkaResult<TopicPartitionList> {
     let mut list = TopicPartitionList::new();
     for (topic, partition, offset) in offsets {
         list.add_partition_offset(topic, partition, Offset::Offset(offset))?;

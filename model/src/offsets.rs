@@ -30,6 +30,14 @@ impl Offsets {
         goal.iter().all(|(partition, next)| self.get(partition).unwrap_or(0) >= next)
     }
 
+    /// How far all of them have come.
+    pub fn slowest<'a>(all: impl Iterator<Item = &'a Self> + Clone) -> Self {
+        let partitions = all.clone().take(1).flat_map(Self::iter).map(|(partition, _)| partition);
+        partitions
+            .filter_map(|partition| Some((partition, all.clone().map(|one| one.get(partition)).min()??)))
+            .collect()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (Partition, i64)> {
         self.0.iter().map(|(partition, next)| (*partition, *next))
     }

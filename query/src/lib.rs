@@ -27,6 +27,7 @@ use std::time::Duration;
 
 use axum::routing::{delete, get, post};
 use axum::{Router, middleware};
+use hexwake_kafka::cluster::ClusterName;
 use hexwake_kafka::{Connection, LogId};
 use hexwake_net::{Connector, Listener, Secret};
 use tokio_util::sync::CancellationToken;
@@ -35,11 +36,17 @@ pub use crate::access::{Access, Role};
 use crate::params::Route;
 pub use crate::server::ClientLimits;
 
-/// How the ingest process is reached.
+#[derive(Debug, Clone)]
+pub enum Target {
+    /// One process, as `host:port`.
+    Address(String),
+    Cluster(ClusterName),
+}
+
+/// How the processes that hold the tablets are reached.
 #[derive(Debug, Clone)]
 pub struct IngestLink {
-    /// As `host:port`.
-    pub address: String,
+    pub target: Target,
     pub connector: Connector,
     pub secret: Option<Secret>,
 }
@@ -83,7 +90,7 @@ pub async fn serve(
     metrics::describe();
     let access = Arc::new(config.access.clone());
     let app = Arc::new(App {
-        tablets: tablets::Tablets::new(&config.ingest)?,
+        tablets: tablets::Tablets::new(&config)?,
         publisher: write::Publisher::new(&config)?,
         bodies: body::Bodies::new(config.clients.timeout),
         admission: admission::Admission::default(),
@@ -115,6 +122,7 @@ pub async fn serve(
         .layer(middleware::from_fn(metrics::observe));
     tokio::select! {
         () = server::serve(listener, router, app.config.clients, shutdown) => {}
+        () = app.tablets.follow_cluster() => {}
         () = metrics::watch_ingest(&app.tablets) => {}
     }
     Ok(())

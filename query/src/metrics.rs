@@ -19,7 +19,7 @@ pub const WRITTEN: &str = "hexwake_query_events_written_total";
 pub fn describe() {
     describe_counter!(REQUESTS, "HTTP requests, by route and status.");
     describe_histogram!(DURATION, "Time to answer an HTTP request, by route.");
-    describe_gauge!(INGEST_UP, "1 while ingest answers. It does not when it has refused to start.");
+    describe_gauge!(INGEST_UP, "1 while every tablet answers. None does when ingest has refused to start.");
     describe_counter!(SCANNED, "Events that the tablets looked at, by route.");
     describe_counter!(RETURNED, "Events or cells in answers, by route.");
     describe_counter!(WRITTEN, "Events accepted by /v1/write.");
@@ -28,7 +28,10 @@ pub fn describe() {
 /// Keeps a gauge current, for as long as it is polled.
 pub async fn watch_ingest(tablets: &Tablets) {
     loop {
-        let up = tablets.status(tokio::time::Instant::now() + STATUS_TIMEOUT).await.is_ok();
+        let up = tablets
+            .survey(tokio::time::Instant::now() + STATUS_TIMEOUT)
+            .await
+            .is_ok_and(|survey| survey.missing().is_empty());
         gauge!(INGEST_UP).set(u8::from(up));
         tokio::time::sleep(Duration::from_secs(1)).await;
     }

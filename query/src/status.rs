@@ -5,14 +5,14 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 use hexwake_model::time::rfc3339;
-use hexwake_model::wire::{RetentionRule, StatusReply, TabletStatus};
+use hexwake_model::wire::{RetentionRule, TabletStatus};
 use serde::Serialize;
 use tokio::time::Instant;
 use utoipa::ToSchema;
 
 use crate::App;
 use crate::problem::{Problem, Result};
-use crate::tablets::STATUS_TIMEOUT;
+use crate::tablets::{Heard, STATUS_TIMEOUT, Survey};
 
 /// The counts are stored with the offsets, and outlive a restart.
 #[derive(Serialize, ToSchema)]
@@ -41,6 +41,18 @@ pub struct Status {
     /// The last rule is that of all other kinds.
     retention: Vec<Rule>,
     tablets: Vec<Tablet>,
+    /// In a cluster: the tablets that no node can answer for now. The counts lack them.
+    missing_tablets: Vec<u32>,
+    nodes: Vec<Node>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Node {
+    address: String,
+    problem: Option<String>,
+    tablets: Vec<u32>,
+    /// The tablets that it is restoring or catching up on.
+    arriving: Vec<u32>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -55,7 +67,10 @@ pub struct Rule {
 #[derive(Serialize, ToSchema)]
 pub struct Tablet {
     shard: u32,
+    /// Where its reads go.
     node: String,
+    /// The other nodes that could answer them.
+    replicas: Vec<String>,
     events: u64,
     objects: u64,
     disk_bytes: u64,
@@ -81,21 +96,35 @@ pub struct Rejection {
     excerpt: String,
 }
 
-async fn ask(app: &App) -> Result<StatusReply> {
-    app.tablets.status(Instant::now() + STATUS_TIMEOUT).await
+async fn ask(app: &App) -> Result<Survey> {
+    app.tablets.survey(Instant::now() + STATUS_TIMEOUT).await
+}
+
+fn node(address: &str, heard: &Heard) -> Node {
+    let held = |replaying| {
+        heard
+            .iter()
+            .flat_map(|status| &status.tablets)
+            .filter(move |tablet| tablet.replaying == replaying)
+            .map(|tablet| tablet.shard)
+    };
+    let loading = heard.iter().flat_map(|status| &status.loading).copied();
+    Node {
+        address: address.into(),
+        problem: heard.as_ref().map_or_else(|why| Some(why.clone()), |status| status.problem.clone()),
+        tablets: held(false).collect(),
+        arriving: held(true).chain(loading).collect(),
+    }
 }
 
 pub async fn status(State(app): State<Arc<App>>) -> Result<Json<Status>> {
-    let reply = ask(&app).await?;
-    let total = |figure: fn(&TabletStatus) -> u64| reply.tablets.iter().map(figure).sum();
+    let survey = ask(&app).await?;
+    let (any, tablets) = (survey.answers().next().expect("a survey has an answer"), survey.tablets());
+    let total = |figure: fn(&TabletStatus) -> u64| tablets.iter().map(|tablet| figure(tablet)).sum();
     let spell = |ts_ms| rfc3339(ts_ms).to_string();
-    let tablet = |TabletStatus { shard, node, events, objects, disk_bytes, lag_ms, .. }| Tablet {
-        shard,
-        node,
-        events,
-        objects,
-        disk_bytes,
-        lag_ms,
+    let tablet = |&&TabletStatus { shard, ref node, events, objects, disk_bytes, lag_ms, .. }: &&TabletStatus| {
+        let replicas = survey.holders(shard).into_iter().skip(1).map(|(_, tablet)| tablet.node.clone()).collect();
+        Tablet { shard, node: node.clone(), replicas, events, objects, disk_bytes, lag_ms }
     };
     let rule = |RetentionRule { kind, max_age_ms, max_events, intersection }| Rule {
         kind,
@@ -108,18 +137,20 @@ pub async fn status(State(app): State<Arc<App>>) -> Result<Json<Status>> {
         repeats: total(|tablet| tablet.repeats),
         rejected: total(|tablet| tablet.rejected),
         objects: total(|tablet| tablet.objects),
-        lag_ms: reply.tablets.iter().map(|tablet| tablet.lag_ms).max().unwrap_or(0),
-        problem: reply.problem,
-        lost_records: reply.lost_records,
-        first_ts: reply.tablets.iter().filter_map(|tablet| tablet.first_ms).min().map(spell),
-        last_ts: reply.tablets.iter().filter_map(|tablet| tablet.last_ms).max().map(spell),
+        lag_ms: tablets.iter().map(|tablet| tablet.lag_ms).max().unwrap_or(0),
+        problem: survey.problem(),
+        lost_records: survey.lost_records(),
+        first_ts: tablets.iter().filter_map(|tablet| tablet.first_ms).min().map(spell),
+        last_ts: tablets.iter().filter_map(|tablet| tablet.last_ms).max().map(spell),
         brokers: app.config.kafka.brokers.clone(),
         topic: app.config.topic.clone(),
-        topics: reply.topics,
-        kinds: reply.kinds,
-        retention: reply.retention.into_iter().map(rule).collect(),
-        resolution: reply.layout.unwrap_or_default().resolution,
-        tablets: reply.tablets.into_iter().map(tablet).collect(),
+        topics: any.topics.clone(),
+        kinds: survey.kinds().into_iter().collect(),
+        retention: any.retention.iter().cloned().map(rule).collect(),
+        resolution: survey.layout.resolution,
+        tablets: tablets.iter().map(tablet).collect(),
+        missing_tablets: survey.missing(),
+        nodes: survey.nodes.iter().map(|(one, heard)| node(&one.address, heard)).collect(),
     }))
 }
 
@@ -127,9 +158,11 @@ pub async fn rejections(State(app): State<Arc<App>>) -> Result<Json<Rejections>>
     let spell = |hexwake_model::wire::Rejection { seen_ms, topic, partition, offset, cause, detail, excerpt }| {
         Rejection { ts: rfc3339(seen_ms).to_string(), topic, partition, offset, cause, detail, excerpt }
     };
-    Ok(Json(Rejections { rejections: ask(&app).await?.rejections.into_iter().map(spell).collect() }))
+    let mut all: Vec<_> = ask(&app).await?.answers().flat_map(|status| status.rejections.clone()).collect();
+    all.sort_by_key(|rejection| std::cmp::Reverse(rejection.seen_ms));
+    Ok(Json(Rejections { rejections: all.into_iter().take(100).map(spell).collect() }))
 }
 
 pub async fn ready(State(app): State<Arc<App>>) -> Result<&'static str> {
-    ask(&app).await?.not_ready.map_or(Ok("ready\n"), |why| Err(Problem::unavailable(why)))
+    ask(&app).await?.not_ready().map_or(Ok("ready\n"), |why| Err(Problem::unavailable(why)))
 }

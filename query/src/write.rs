@@ -21,7 +21,7 @@ use utoipa::ToSchema;
 
 use crate::plan::DEFAULT_TIMEOUT;
 use crate::problem::{InvalidEvent, Problem, Result};
-use crate::tablets::STATUS_TIMEOUT;
+use crate::tablets::{self, STATUS_TIMEOUT};
 use crate::{App, Config, compute, cursor, metrics};
 
 /// Well under the 1 MB that brokers take by default.
@@ -126,7 +126,7 @@ pub async fn write(State(app): State<Arc<App>>, request: Request) -> Result<Json
 
 /// The embedded log is not durable, so this waits until the tablets are.
 async fn store(app: &App, log: LogId, records: Vec<Vec<u8>>) -> Result<Token> {
-    let lost = async || app.tablets.status(Instant::now() + DEFAULT_TIMEOUT).await.map(|status| status.lost_records);
+    let lost = async || app.tablets.survey(Instant::now() + DEFAULT_TIMEOUT).await.map(|survey| survey.lost_records());
     let lost_before = lost().await?;
     let store_one = async |record| {
         let _room = app.publisher.embedded_room.acquire().await.expect("never closed");
@@ -138,7 +138,7 @@ async fn store(app: &App, log: LogId, records: Vec<Vec<u8>>) -> Result<Token> {
             ..ReadRequest::default()
         };
         match app.tablets.read(Instant::now() + DEFAULT_TIMEOUT, barrier).await {
-            Ok(failures) if failures.is_empty() => Ok(()),
+            Ok(replies) if replies.iter().all(tablets::is_answer) => Ok(()),
             Ok(_) => Err(unconfirmed("the tablets do not answer")),
             Err(problem) => Err(unconfirmed(problem.detail)),
         }
@@ -153,9 +153,9 @@ async fn store(app: &App, log: LogId, records: Vec<Vec<u8>>) -> Result<Token> {
 /// Refuses kinds that ingest would. A write does not need ingest, so without its answer they pass.
 async fn check_kinds(app: &App, kinds: BTreeSet<String>) -> Result<()> {
     if !kinds.is_subset(&app.publisher.stored_kinds.lock())
-        && let Ok(status) = app.tablets.status(Instant::now() + STATUS_TIMEOUT).await
+        && let Ok(survey) = app.tablets.survey(Instant::now() + STATUS_TIMEOUT).await
     {
-        let mut all = BTreeSet::from_iter(status.kinds);
+        let mut all = survey.kinds();
         app.publisher.stored_kinds.lock().clone_from(&all);
         let admitted = kinds.iter().try_for_each(|kind| admit_kind(&mut all, kind));
         admitted.map_err(|invalid| Problem::bad(format!("nothing was written: {invalid}")))?;

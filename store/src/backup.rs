@@ -18,26 +18,40 @@ pub(crate) const STAGE: &str = "backup.tmp";
 /// This file is in a store that may still hold objects which were erased after its backup was taken.
 pub const FROM_BACKUP: &str = "from-backup";
 
+impl Tablet {
+    /// Makes a new directory with hard links to all that is sealed. It has at least the offsets returned.
+    pub fn checkpoint(&self, dir: &Path) -> Result<hexwake_model::Offsets> {
+        let offsets = hexwake_model::Offsets::from_wire(&self.view().sealed.offsets);
+        Checkpoint::new(&self.db)?.create_checkpoint(dir)?;
+        Ok(offsets)
+    }
+}
+
 /// Writes checkpoints of the tablets of the store in `dir`. One thread at a time may.
-pub fn write_archive(dir: &Path, tablets: &[Arc<Tablet>], out: impl Write) -> Result<()> {
+///
+/// Unless it is the `last`, the archive is left open, so that those of several nodes can follow each other.
+pub fn write_archive(dir: &Path, tablets: &[Arc<Tablet>], last: bool, out: impl Write) -> Result<()> {
     let stage = dir.join(STAGE);
-    let written = archive(dir, &stage, tablets, out);
+    let written = archive(dir, &stage, tablets, last, out);
     written.and(fs::remove_dir_all(&stage).map_err(Error::at(&stage)))
 }
 
-fn archive(dir: &Path, stage: &Path, tablets: &[Arc<Tablet>], out: impl Write) -> Result<()> {
+fn archive(dir: &Path, stage: &Path, tablets: &[Arc<Tablet>], last: bool, mut out: impl Write) -> Result<()> {
     fs::create_dir(stage).map_err(Error::at(stage))?;
     for tablet in tablets {
-        Checkpoint::new(&tablet.db)?.create_checkpoint(stage.join(tablet_name(tablet.shard())))?;
+        tablet.checkpoint(&stage.join(tablet_name(tablet.shard())))?;
     }
-    let mut archive = tar::Builder::new(out);
+    // Dropping it would end the archive.
+    let mut archive = std::mem::ManuallyDrop::new(tar::Builder::new(&mut out));
     archive.sparse(false);
     let mut pack = || {
         for name in tablets.iter().map(|tablet| tablet_name(tablet.shard())) {
             archive.append_dir_all(&name, stage.join(&name))?;
         }
-        archive.append_path_with_name(dir.join(manifest::NAME), manifest::NAME)?;
-        archive.finish()?;
+        if last {
+            archive.append_path_with_name(dir.join(manifest::NAME), manifest::NAME)?;
+            archive.finish()?;
+        }
         archive.get_mut().flush()
     };
     pack().map_err(Error::at(stage))
@@ -76,11 +90,12 @@ pub fn restore(from: &Path, to: &Path) -> Result<()> {
 }
 
 /// Has `write_tablets` fill a directory, and makes that a store once it is on disk. A failure leaves it empty.
-fn fill(dir: &Path, write_tablets: impl FnOnce() -> Result<hexwake_model::Layout>) -> Result<()> {
+pub(crate) fn fill(dir: &Path, write_tablets: impl FnOnce() -> Result<hexwake_model::Layout>) -> Result<()> {
     check_empty(dir)?;
     fs::create_dir_all(dir).map_err(Error::at(dir))?;
-    let marked = manifest::write_unfinished(dir).and_then(|()| fs::write(dir.join(FROM_BACKUP), ""));
-    let filled = marked.map_err(Error::at(dir)).and_then(|()| write_tablets()).and_then(|layout| {
+    let marked =
+        manifest::write_unfinished(dir).and_then(|()| fs::write(dir.join(FROM_BACKUP), "").map_err(Error::at(dir)));
+    let filled = marked.and_then(|()| write_tablets()).and_then(|layout| {
         sync_tree(dir).map_err(Error::at(dir))?;
         manifest::write(dir, layout)
     });

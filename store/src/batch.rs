@@ -43,6 +43,22 @@ impl Batch {
         size_of_val(&self.items[..]) + self.text.len() + size_of_val(&self.rejected[..])
     }
 
+    #[inline]
+    fn event(&self, item: &Item) -> EventRef<'_> {
+        let [kind, id, attrs] =
+            [0, 1, 2].map(|part| &self.text[item.bounds[part] as usize..item.bounds[part + 1] as usize]);
+        EventRef { kind, id, ts_ms: item.ts_ms, point: item.point, attrs }
+    }
+
+    /// Each with its offset.
+    pub(crate) fn events_of(&self, partition: Partition) -> impl Iterator<Item = (EventRef<'_>, i64)> {
+        self.items.iter().filter(move |item| item.partition == partition).map(|item| (self.event(item), item.offset))
+    }
+
+    pub(crate) fn rejected_of(&self, partition: Partition) -> impl Iterator<Item = i64> {
+        self.rejected.iter().filter(move |(source, _)| *source == partition).map(|(_, offset)| *offset)
+    }
+
     /// The events that are neither before `applied` nor erased, each with its object's hash.
     pub(crate) fn events_from<'a>(
         &'a self,
@@ -55,9 +71,7 @@ impl Batch {
             items.iter().filter(move |item| item.offset >= next)
         });
         fresh.filter_map(|item| {
-            let [kind, id, attrs] =
-                [0, 1, 2].map(|part| &self.text[item.bounds[part] as usize..item.bounds[part + 1] as usize]);
-            let event = EventRef { kind, id, ts_ms: item.ts_ms, point: item.point, attrs };
+            let event = self.event(item);
             (!erased.covers(event, item.object_hash, item.partition, item.offset)).then_some((event, item.object_hash))
         })
     }

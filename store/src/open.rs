@@ -1,7 +1,7 @@
 //! Opens or makes a store: a directory with a manifest and one RocksDB for each tablet.
 
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hexwake_model::Layout;
@@ -36,56 +36,127 @@ impl Default for Options {
     }
 }
 
-/// Returns the writer of each tablet, by shard.
-pub fn open(dir: &Path, options: &Options) -> Result<Vec<Writer>> {
-    fs::create_dir_all(dir).map_err(Error::at(dir))?;
-    let lock = Arc::new(Some(manifest::lock(dir)?));
-    let stored = manifest::read(dir)?;
-    let layout = choose_layout(stored, options)?;
-    // Left by a crash during a backup, it would keep removed events on disk.
-    let _ = fs::remove_dir_all(dir.join(backup::STAGE));
-
-    let engine = engine_options(options, layout, stored.is_none());
-    let writers = (0..layout.shards).map(|shard| {
-        let path = dir.join(manifest::tablet_name(shard));
-        let open = || load(DB::open(&engine, &path)?, shard, layout, stored.is_none(), options, lock.clone());
-        open().map_err(|error| Error::Refused(format!("cannot open {}: {error}", path.display())))
-    });
-    let writers = writers.collect::<Result<Vec<_>>>()?;
-    // Last, so that with a manifest in place a missing tablet is a loss and never a fresh start.
-    if stored.is_none() {
-        manifest::write(dir, layout)?;
+impl Options {
+    /// The layout of a new store.
+    pub fn layout(&self) -> Result<Layout> {
+        layout_with(DEFAULT_LAYOUT, self)
     }
-    Ok(writers)
+
+    /// Refuses options that ask for another layout.
+    pub fn check(&self, stored: Layout) -> Result<Layout> {
+        match layout_with(stored, self)? {
+            asked if asked == stored => Ok(stored),
+            asked => Err(Error::Refused(format!(
+                "the store was made with {}, and cannot change to {}: leave these options out, or see hexwake reshard",
+                spell(stored),
+                spell(asked)
+            ))),
+        }
+    }
+}
+
+/// A store's directory, whose tablets are opened one by one. A node of a cluster has only some of them.
+pub struct Store {
+    dir: PathBuf,
+    options: Options,
+    lock: Arc<Option<File>>,
+    /// `None` until the directory has a manifest.
+    engine: Option<(Layout, rocksdb::Options)>,
+}
+
+impl Store {
+    /// The directory is ours for as long as this, or any of its tablets, lives.
+    pub fn lock(dir: &Path, options: &Options) -> Result<Self> {
+        fs::create_dir_all(dir).map_err(Error::at(dir))?;
+        let lock = Arc::new(Some(manifest::lock(dir)?));
+        let stored = manifest::read(dir)?.map(|layout| options.check(layout)).transpose()?;
+        // Left by a crash during a backup, it would keep removed events on disk.
+        let _ = fs::remove_dir_all(dir.join(backup::STAGE));
+        let engine = stored.map(|layout| (layout, engine_options(options, layout)));
+        Ok(Self { dir: dir.into(), options: options.clone(), lock, engine })
+    }
+
+    pub(crate) fn unlocked(dir: &Path, layout: Layout, options: &Options) -> Self {
+        let engine = Some((layout, engine_options(options, layout)));
+        Self { dir: dir.into(), options: options.clone(), lock: Arc::default(), engine }
+    }
+
+    pub fn layout(&self) -> Option<Layout> {
+        self.engine.as_ref().map(|(layout, _)| *layout)
+    }
+
+    /// The name of the cluster that the directory is part of.
+    pub fn cluster(&self) -> Result<Option<String>> {
+        manifest::cluster(&self.dir)
+    }
+
+    /// Makes the directory part of a cluster.
+    pub fn join(&mut self, cluster: &str, layout: Layout) -> Result<()> {
+        if self.layout().is_some_and(|own| own != layout) {
+            return Err(Error::Refused(format!(
+                "the cluster has {}, unlike this directory: choose another --data",
+                spell(layout)
+            )));
+        }
+        self.engine = Some((self.options.check(layout)?, engine_options(&self.options, layout)));
+        manifest::write_cluster(&self.dir, cluster).and_then(|()| manifest::write(&self.dir, layout))
+    }
+
+    pub fn path_of(&self, shard: u32) -> PathBuf {
+        self.dir.join(manifest::tablet_name(shard))
+    }
+
+    /// # Panics
+    /// If the store has no layout yet.
+    pub fn tablet(&self, shard: u32, create: bool) -> Result<Writer> {
+        let (layout, mut engine) = self.engine.clone().expect("the store has a layout");
+        engine.create_if_missing(create);
+        load(DB::open(&engine, self.path_of(shard))?, shard, layout, create, &self.options, self.lock.clone())
+    }
+
+    /// Returns the writer of each tablet, by shard. A store with no layout is made now.
+    pub fn all_tablets(&mut self) -> Result<Vec<Writer>> {
+        let (is_new, layout) = (self.engine.is_none(), self.layout().map_or_else(|| self.options.layout(), Ok)?);
+        self.engine.get_or_insert_with(|| (layout, engine_options(&self.options, layout)));
+        let writers = (0..layout.shards).map(|shard| {
+            let refused = |error| Error::Refused(format!("cannot open {}: {error}", self.path_of(shard).display()));
+            self.tablet(shard, is_new).map_err(refused)
+        });
+        let writers = writers.collect::<Result<Vec<_>>>()?;
+        // Last, so that with a manifest in place a missing tablet is a loss and never a fresh start.
+        if is_new {
+            manifest::write(&self.dir, layout)?;
+        }
+        Ok(writers)
+    }
+}
+
+/// Opens or makes a whole store, and returns the writer of each tablet, by shard.
+pub fn open(dir: &Path, options: &Options) -> Result<Vec<Writer>> {
+    manifest::refuse_part_of_cluster(dir)?;
+    Store::lock(dir, options)?.all_tablets()
 }
 
 /// Opens one tablet after another, and changes no file.
 pub(crate) fn open_read_only(dir: &Path) -> Result<impl Iterator<Item = Result<Writer>>> {
     let ((layout, lock), options) = (manifest::read_existing(dir)?, Options::default());
-    let (engine, lock) = (engine_options(&options, choose_layout(Some(layout), &options)?, false), Arc::new(lock));
+    let (engine, lock) = (engine_options(&options, options.check(layout)?), Arc::new(lock));
     Ok((0..layout.shards).map(move |shard| {
         let db = DB::open_for_read_only(&engine, dir.join(manifest::tablet_name(shard)), false)?;
         load(db, shard, layout, false, &options, lock.clone())
     }))
 }
 
-fn choose_layout(stored: Option<Layout>, options: &Options) -> Result<Layout> {
-    let base = stored.unwrap_or(DEFAULT_LAYOUT);
+fn spell(Layout { shards, resolution, period_ms }: Layout) -> String {
+    format!("--shards {shards} --resolution {resolution} --period {}m", period_ms / 60_000)
+}
+
+pub(crate) fn layout_with(base: Layout, options: &Options) -> Result<Layout> {
     let layout = Layout {
         shards: options.shards.unwrap_or(base.shards),
         resolution: options.resolution.unwrap_or(base.resolution),
         period_ms: options.period_ms.unwrap_or(base.period_ms),
     };
-    let spell = |Layout { shards, resolution, period_ms }| {
-        format!("--shards {shards} --resolution {resolution} --period {}m", period_ms / 60_000)
-    };
-    if stored.is_some_and(|stored| stored != layout) {
-        return Err(Error::Refused(format!(
-            "the store was made with {}, and cannot change to {}: leave these options out, or choose another --data",
-            spell(base),
-            spell(layout)
-        )));
-    }
     if !(1..=256).contains(&layout.shards)
         || layout.resolution > 15
         || !(HOUR_MS..=720 * HOUR_MS).contains(&layout.period_ms)
@@ -96,7 +167,7 @@ fn choose_layout(stored: Option<Layout>, options: &Options) -> Result<Layout> {
     Ok(layout)
 }
 
-fn engine_options(options: &Options, layout: Layout, create: bool) -> rocksdb::Options {
+fn engine_options(options: &Options, layout: Layout) -> rocksdb::Options {
     let mut table = BlockBasedOptions::default();
     table.set_block_cache(&Cache::new_lru_cache(options.cache_bytes));
     table.set_block_size(8 << 10);
@@ -105,7 +176,6 @@ fn engine_options(options: &Options, layout: Layout, create: bool) -> rocksdb::O
     table.set_index_type(rocksdb::BlockBasedIndexType::TwoLevelIndexSearch);
 
     let mut engine = rocksdb::Options::default();
-    engine.create_if_missing(create);
     engine.set_block_based_table_factory(&table);
     engine.set_compression_type(DBCompressionType::Lz4);
     engine.set_write_buffer_size(((32 << 20) / layout.shards as usize).max(1 << 20));

@@ -27,17 +27,20 @@ export function fit(map: MapLibre, positions: GeoJSON.Position[]): void {
   const bounds = new LngLatBounds();
   for (const [lon = 0, lat = 0] of positions) bounds.extend([lon, Math.min(Math.max(lat, -85), 85)]);
   const padding =
-    innerWidth < 760 ? { top: 110, bottom: 130, left: 20, right: 20 } : { top: 30, bottom: 110, left: 60, right: 60 };
+    innerWidth < 760
+      ? { top: 0.4 * map.getContainer().clientHeight, bottom: 150, left: 20, right: 20 }
+      : { top: 30, bottom: 110, left: 60, right: 60 };
   if (!bounds.isEmpty()) map.fitBounds(bounds, { padding, maxZoom: 14, animate: false });
 }
 
 /** Moves the camera to where the objects are, whenever they were last heard from. */
-export async function openOnData(map: MapLibre): Promise<void> {
+export async function openOnData(map: MapLibre, status: Status): Promise<void> {
   let cells: Cells = await read("cells", { res: 2, count: "latest", format: "geojson", limit: 10_000 });
   if (cells.features.length <= 4)
     cells = await read("cells", { res: 7, count: "latest", format: "geojson", limit: 100_000 });
-  // A few strays must not push the crowd out of sight.
-  let left = 0.95 * cells.features.reduce((sum, cell) => sum + cell.properties.count, 0);
+  // A few strays must not push the crowd out of sight, and a live crowd is seen to move only from close by.
+  const moving = status.objects > 1000 && Date.now() - Date.parse(status.last_ts ?? "") < 60_000;
+  let left = (moving ? 0.25 : 0.95) * cells.features.reduce((sum, cell) => sum + cell.properties.count, 0);
   const crowded = cells.features
     .toSorted((a, b) => b.properties.count - a.properties.count)
     .filter((cell) => {

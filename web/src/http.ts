@@ -29,7 +29,8 @@ export interface Status {
   first_ts: string | null;
   last_ts: string | null;
   kinds: string[];
-  tablets: { shard: number; node: string; events: number; disk_bytes: number; lag_ms: number }[];
+  nodes: { address: string; problem: string | null; tablets: number[]; arriving: number[] }[];
+  tablets: { shard: number; node: string; replicas: string[]; events: number; disk_bytes: number; lag_ms: number }[];
 }
 
 export class Unauthorized extends Error {}

@@ -7,7 +7,7 @@ import * as view from "./view";
 
 const REFRESH_MS = 3000;
 /** A range is hot if it has this many times the mean load of its key space. */
-const HOT = 5;
+const HOT = 8;
 /** The steps that the table and the hot spots are about. */
 const RECENT = 6;
 
@@ -36,15 +36,18 @@ function link(label: string, fragment: Record<string, string>): HTMLElement {
 
 function paint(space: "object" | "area", rows: Row[], keys: Keys): void {
   const [canvas, detail] = [byId<HTMLCanvasElement>(`${space}-heat`), byId(`${space}-detail`)];
-  [canvas.width, canvas.height] = [keys.times.length, Math.max(rows.length, 1)];
+  // The steps from before the first load are left out.
+  const firstBusy = keys.times.findIndex((_, x) => rows.some((row) => row.values[x]));
+  const start = Math.min(Math.max(firstBusy, 0), keys.times.length - RECENT);
+  [canvas.width, canvas.height] = [keys.times.length - start, Math.max(rows.length, 1)];
   const busy = rows.flatMap((row) => row.values).filter(Boolean);
   // An even load stays dark, however high it is.
-  const top = Math.max(...busy, (4 * HOT * sum(busy)) / Math.max(busy.length, 1), 1);
+  const top = Math.max(...busy, (2 * HOT * sum(busy)) / Math.max(busy.length, 1), 1);
   const context = canvas.getContext("2d") as CanvasRenderingContext2D;
   for (const [y, row] of rows.entries()) {
     for (const [x, value] of row.values.entries()) {
       context.fillStyle = value ? heatColour(Math.sqrt(value / top)) : "transparent";
-      context.fillRect(x, y, 1, 1);
+      context.fillRect(x - start, y, 1, 1);
     }
   }
   const rate = (events: number): string => `${count((events * 1000) / keys.step_ms)} events/s`;
@@ -52,7 +55,7 @@ function paint(space: "object" | "area", rows: Row[], keys: Keys): void {
   if (!canvas.matches(":hover")) detail.textContent = scale;
   canvas.onpointermove = ({ offsetX, offsetY }) => {
     const row = rows[Math.floor((offsetY / canvas.clientHeight) * rows.length)];
-    const x = Math.floor((offsetX / canvas.clientWidth) * keys.times.length);
+    const x = start + Math.floor((offsetX / canvas.clientWidth) * canvas.width);
     const time = keys.times[x];
     detail.textContent = row && time ? `${row.label}, ${utc(time)}: ${rate(row.values[x] ?? 0)}` : scale;
   };
@@ -78,20 +81,33 @@ function showTablets(keys: Keys, status: Status, load: Load): void {
   const loadOf = (shard: number): number =>
     sum(keys.objects.filter((range) => range.shard === shard).map((range) => recent(range[load])));
   const loads = status.tablets.map(({ shard }) => loadOf(shard));
-  const rows = status.tablets.map(({ shard, node, events, lag_ms }, index) => {
+  const rows = status.tablets.map(({ shard, node, replicas, events, lag_ms }, index) => {
     const share = (loads[index] ?? 0) / Math.max(sum(loads), 1);
     const meter = Object.assign(make("meter"), { max: Math.max(...loads, 1), value: loads[index] });
     return make(
       "tr",
-      ...[String(shard), node, count(events), `${count(lag_ms)} ms`, `${(100 * share).toFixed(1)}%`, meter].map(
-        (cell) => make("td", cell),
-      ),
+      ...[
+        String(shard),
+        [node, ...replicas].join(", "),
+        count(events),
+        `${count(lag_ms)} ms`,
+        `${(100 * share).toFixed(1)}%`,
+        meter,
+      ].map((cell) => make("td", cell)),
     );
   });
   byId("tablets").replaceChildren(
-    make("tr", ...["tablet", "node", "events", "lag", load].map((title) => make("th", title))),
+    make("tr", ...["tablet", "nodes", "events", "lag", load].map((title) => make("th", title))),
     ...rows,
   );
+}
+
+function showNodes({ nodes }: Status): void {
+  const describe = ({ address, problem, tablets, arriving }: Status["nodes"][number]): HTMLElement => {
+    const moves = arriving.length ? `; ${arriving.join(", ")} moving here` : "";
+    return make("li", `${address}: ${count(tablets.length, "tablet")}${moves}${problem ? `; ${problem}` : ""}`);
+  };
+  byId("nodes").replaceChildren(...nodes.map(describe));
 }
 
 async function refresh(): Promise<void> {
@@ -115,6 +131,7 @@ async function refresh(): Promise<void> {
   paint("object", objects, keys);
   paint("area", areas, keys);
   showTablets(keys, status, load);
+  showNodes(status);
   const spots = [...hotSpots(objects, "Hot object"), ...hotSpots(areas, "Hot area")];
   byId("hot-spots").classList.remove("failed");
   byId("hot-spots").replaceChildren(...(spots.length ? spots : [make("li", "No object or area stands out.")]));

@@ -37,7 +37,7 @@ async function startMap(): Promise<(status: Status) => Promise<void>> {
   });
   return async (status) => {
     fleet.noteStatus(status);
-    if (status.objects > 0 && !view.get("map") && view.get("tab") !== "keys") await openOnData(map);
+    if (status.objects > 0 && !view.get("map") && view.get("tab") !== "keys") await openOnData(map, status);
   };
 }
 

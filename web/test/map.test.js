@@ -149,7 +149,7 @@ test("on a phone, it asks for a token and then shows the demo fleet", async (t) 
     await page.fill("#token", token);
     await page.press("#token", "Enter");
   }
-  await shows("#shown", /1,\d{3} objects/);
+  await shows("#shown", /\d{3} objects in view/);
   await shows("#rate", /^[12],\d{3}$/);
   assert.ok(foreign.length > 0 && foreign.every((url) => url.startsWith("http://127.0.0.1:1/")));
   assert.ok(!page.url().includes("right"));

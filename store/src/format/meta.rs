@@ -135,7 +135,7 @@ fn fingerprint(kind: &str, id: &str) -> [u8; 16] {
 }
 
 impl Erasure {
-    pub(crate) fn new(kind: &str, id: &str, offsets: Vec<wire::Offset>) -> Self {
+    pub fn new(kind: &str, id: &str, offsets: Vec<wire::Offset>) -> Self {
         Self { object_hash: object_hash(kind, id), fingerprint: fingerprint(kind, id).into(), offsets }
     }
 

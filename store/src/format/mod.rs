@@ -5,5 +5,6 @@ pub mod column;
 pub mod directory;
 pub mod keys;
 pub mod meta;
+pub mod parcel;
 
 pub const VERSION: u32 = 1;

@@ -28,7 +28,7 @@ fn a_backup_is_whole_or_is_not_there() {
     let root = tempfile::tempdir().unwrap();
     let [dir, copy, restored] = ["store", "backup", "restored"].map(|name| root.path().join(name));
     let ((writer, events), mut archive) = (filled(&dir), Vec::new());
-    backup::write_archive(&dir, std::slice::from_ref(writer.tablet()), &mut archive).unwrap();
+    backup::write_archive(&dir, std::slice::from_ref(writer.tablet()), true, &mut archive).unwrap();
     // The last 1,536 bytes are the manifest's content and the archive's padding.
     for length in [0, 512, 700, archive.len() / 2, archive.len() - 2048, archive.len() - 1536 + 45] {
         assert!(backup::unpack(&archive[..length], &copy).is_err(), "{length} of {} bytes", archive.len());

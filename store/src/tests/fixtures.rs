@@ -41,7 +41,7 @@ fn write_fixture() {
     writer.apply(&batch(&log, 200)).unwrap();
     writer.erase("船", "a/1").unwrap();
     let file = File::create_new(path_of(VERSION)).unwrap();
-    backup::write_archive(dir.path(), std::slice::from_ref(writer.tablet()), file).unwrap();
+    backup::write_archive(dir.path(), std::slice::from_ref(writer.tablet()), true, file).unwrap();
 }
 
 #[test]

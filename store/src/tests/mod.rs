@@ -3,6 +3,7 @@
 mod backups;
 mod brute;
 mod fixtures;
+mod moving;
 mod opening;
 mod reads;
 mod removal;

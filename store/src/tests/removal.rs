@@ -97,7 +97,7 @@ fn live_through(seed: u64) -> u64 {
             }
             7 if !copy.exists() => {
                 let mut archive = Vec::new();
-                backup::write_archive(&dir, std::slice::from_ref(writer.tablet()), &mut archive).unwrap();
+                backup::write_archive(&dir, std::slice::from_ref(writer.tablet()), true, &mut archive).unwrap();
                 backup::unpack(&archive[..], &copy).unwrap();
             }
             // The disk is lost: the log brings back all since the backup, or since its start.

@@ -4,20 +4,21 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
-use rdkafka::producer::FutureRecord;
+use rdkafka::producer::{DeliveryFuture, FutureRecord};
 use serde_json::{Value, json};
 
 use super::{Broker, Pipeline};
 use crate::harness::*;
 
-const OBJECTS: u64 = 50;
+pub const OBJECTS: u64 = 50;
 const INGEST: &str = "--seal-every 400ms --sweep-every 2s";
 
 fn position(record: u64, object: u64) -> Value {
@@ -25,23 +26,45 @@ fn position(record: u64, object: u64) -> Value {
     event("car", &object.to_string(), place, 1_600_000_000_000 + record)
 }
 
-/// Each record has an event of every object, one repeat and one invalid event. Returns how many it sent.
-pub fn load(brokers: &str, stop: &AtomicBool) -> u64 {
-    let settings = [("enable.idempotence", "true"), ("linger.ms", "5"), ("reconnect.backoff.max.ms", "500")];
-    let (producer, mut deliveries) = (plain_producer(brokers, &settings), Vec::new());
-    while !stop.load(Ordering::Relaxed) && deliveries.len() < 100_000 {
-        let number = deliveries.len() as u64;
-        let events = (0..OBJECTS).chain([number % OBJECTS]).map(|object| position(number, object));
-        let value = Value::from_iter(events.chain([json!({})])).to_string();
-        let record = FutureRecord::<(), _>::to("positions").partition(number as i32 % 4).payload(&value);
-        deliveries.push(producer.send_result(record).map_err(|(error, _)| error).unwrap());
-        sleep(Duration::from_millis(8));
+#[derive(Default)]
+pub struct Load {
+    sent: AtomicU64,
+    /// For each record, a moment by which it and all before it had been acknowledged.
+    acknowledged: Mutex<Vec<Instant>>,
+}
+
+impl Load {
+    /// Each record has an event of every object, one repeat and one invalid event. All are acknowledged in the end.
+    pub fn run(&self, brokers: &str, stop: &AtomicBool) {
+        let settings = [("enable.idempotence", "true"), ("linger.ms", "5"), ("reconnect.backoff.max.ms", "500")];
+        let (producer, (deliveries, waiting)) =
+            (plain_producer(brokers, &settings), std::sync::mpsc::channel::<DeliveryFuture>());
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                for delivery in waiting {
+                    block_on(delivery).unwrap().map_err(|(error, _)| error).unwrap();
+                    self.acknowledged.lock().unwrap().push(Instant::now());
+                }
+            });
+            while !stop.load(Ordering::Relaxed) && self.sent() < 100_000 {
+                let number = self.sent.fetch_add(1, Ordering::Relaxed);
+                let events = (0..OBJECTS).chain([number % OBJECTS]).map(|object| position(number, object));
+                let value = Value::from_iter(events.chain([json!({})])).to_string();
+                let record = FutureRecord::<(), _>::to("positions").partition(number as i32 % 4).payload(&value);
+                deliveries.send(producer.send_result(record).map_err(|(error, _)| error).unwrap()).unwrap();
+                sleep(Duration::from_millis(8));
+            }
+            drop(deliveries);
+        });
     }
-    let records = deliveries.len() as u64;
-    for delivery in deliveries {
-        block_on(delivery).unwrap().map_err(|(error, _)| error).unwrap();
+
+    pub fn sent(&self) -> u64 {
+        self.sent.load(Ordering::Relaxed)
     }
-    records
+
+    pub fn acknowledged_by(&self, moment: Instant) -> u64 {
+        self.acknowledged.lock().unwrap().partition_point(|at| *at < moment) as u64
+    }
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -124,8 +147,9 @@ fn no_fault_loses_doubles_or_brings_back_an_event() {
     let mut pipeline = Pipeline::start(&broker, "", INGEST);
     let (api, brokers, stop, mut tally) =
         (pipeline.api.clone(), broker.address.clone(), AtomicBool::new(false), BTreeMap::new());
+    let load = Load::default();
     let records = std::thread::scope(|scope| {
-        let (loading, stop) = (scope.spawn(|| load(&brokers, &stop)), Stop(&stop));
+        let (loading, stop) = (scope.spawn(|| load.run(&brokers, &stop)), Stop(&stop));
         for (number, fault) in faults.into_iter().enumerate() {
             *tally.entry(fault).or_insert(0) += 1;
             sleep(Duration::from_millis(random.random_range(0..1500)));
@@ -157,7 +181,8 @@ fn no_fault_loses_doubles_or_brings_back_an_event() {
             }
         }
         drop(stop);
-        loading.join().unwrap()
+        loading.join().unwrap();
+        load.sent()
     });
     api.wait_until_ready();
     let audit = audit(&api, records);

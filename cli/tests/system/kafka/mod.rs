@@ -1,6 +1,7 @@
 //! Separate ingest and query processes on a real Apache Kafka.
 
 mod chaos;
+mod cluster;
 mod consistency;
 mod faults;
 mod producers;
@@ -55,6 +56,14 @@ impl Broker {
     fn restart(&mut self) {
         self.process.kill();
         self.process = Process::start(&mut self.command);
+    }
+
+    /// Removes every record, as retention would.
+    fn expire(&self, topic: &str) {
+        let mut all = rdkafka::TopicPartitionList::new();
+        all.add_partition_range(topic, 0, 3);
+        all.set_all_offsets(rdkafka::Offset::End).unwrap();
+        block_on(self.admin().delete_records(&all, &Default::default())).unwrap();
     }
 
     fn admin(&self) -> AdminClient<DefaultClientContext> {

@@ -39,13 +39,12 @@ impl Stack {
     fn native(&self, service: &str, text: &str) -> String {
         let mut text = text.replace("0.0.0.0", &self.address(service));
         for volume in self.services[service]["volumes"].as_array().into_iter().flatten() {
-            let target = volume["target"].as_str().unwrap();
-            if let Some((before, rest)) =
-                text.split_once(target).filter(|(before, _)| before.is_empty() || before.ends_with('='))
-            {
-                return format!("{before}{}/{service}{target}{rest}", self.dir.path().display());
+            let [source, target] = ["source", "target"].map(|end| volume[end].as_str().unwrap());
+            if let Some((before, rest)) = text.split_once(target).filter(|(before, _)| ["", "file://"].contains(before) || before.ends_with('=')) {
+                return format!("{before}{}/volumes/{source}{rest}", self.dir.path().display());
             }
         }
+        // In reverse, `query` would be found within `cluster-query`.
         for name in self.names() {
             for digit in ["1", "7", "9"] {
                 text = text.replace(&format!("{name}:{digit}"), &format!("{}:{digit}", self.address(name)));
@@ -154,4 +153,9 @@ fn the_compose_stack_runs_and_every_panel_has_data() {
     let loadgen = stack.running.get_mut("loadgen").unwrap();
     loadgen.terminate();
     assert!(loadgen.log().contains("0 lost, 0 duplicated, 0 unexpected"), "{}", loadgen.log());
+
+    ["node-1", "node-2", "node-3", "cluster-query"].into_iter().for_each(|name| stack.start(name));
+    assert_eq!(Api::at(&stack.address("cluster-query"), 7710).counts(), query.counts());
+    let scraped = || prometheus.get("/api/v1/query?query=count(hexwake_cluster_nodes==3)").json();
+    eventually("three nodes", || (scraped()["data"]["result"][0]["value"][1] == "3").then_some(()));
 }

@@ -1,0 +1,131 @@
+//! Nodes come and go under load, while every answer is checked. `HEXWAKE_TEST_ROUNDS` repeats the faults.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use rand::{Rng, SeedableRng};
+use serde_json::Value;
+
+use super::super::Broker;
+use super::super::chaos::{Audit, Load, OBJECTS, Stop, audit};
+use super::Cluster;
+use crate::harness::*;
+
+#[derive(Debug, Default)]
+struct Seen {
+    answers: u64,
+    refusals: u64,
+    /// The longest times without a 200, and without one that was less than a second stale.
+    longest_gap: Duration,
+    longest_stale: Duration,
+}
+
+/// Every 200 must have all that was acknowledged by its lag, and no more than was sent.
+fn watch(api: &Api, consistency: &str, load: &Load, stop: &AtomicBool) -> Seen {
+    let (mut seen, mut answered, mut fresh) = (Seen::default(), Instant::now(), Instant::now());
+    while !stop.load(Ordering::Relaxed) {
+        let (asked, reply) = (Instant::now(), api.get(&format!("/v1/cells?res=0&kind=car&consistency={consistency}")));
+        if reply.status == 200 {
+            let answer = reply.json();
+            let count: u64 =
+                answer["cells"].as_array().unwrap().iter().map(|cell| cell["count"].as_u64().unwrap()).sum();
+            let lag = Duration::from_millis(answer["meta"]["lag_ms"].as_u64().unwrap() + 2);
+            let least = load.acknowledged_by(if consistency == "strong" { asked } else { asked - lag });
+            assert!(
+                (least * OBJECTS..=load.sent() * OBJECTS).contains(&count),
+                "{count} events, of {least} records: {}",
+                answer["meta"]
+            );
+            seen.longest_gap = seen.longest_gap.max(std::mem::replace(&mut answered, Instant::now()).elapsed());
+            if lag < Duration::from_secs(1) {
+                seen.longest_stale = seen.longest_stale.max(std::mem::replace(&mut fresh, Instant::now()).elapsed());
+            }
+            seen.answers += 1;
+        } else {
+            reply.problem(503, "");
+            seen.refusals += 1;
+        }
+        sleep(Duration::from_millis(200));
+    }
+    seen
+}
+
+fn live_through(replicas: usize) {
+    let (broker, mut random) = (Broker::start(&[]), rand_pcg::Pcg64::seed_from_u64(replicas as u64));
+    let options = format!(
+        "--checkpoints file://DIR/archive --replicas {replicas} --shards 6 --seal-every 1s --checkpoint-every 3s"
+    );
+    let (mut cluster, stop, load) = (Cluster::new(&broker, "fleet", &options), AtomicBool::new(false), Load::default());
+    let rounds = std::env::var("HEXWAKE_TEST_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
+    (0..2).for_each(|node| cluster.start(node));
+    cluster.settle(2, replicas);
+    let apis = cluster.apis.clone();
+    let seen = std::thread::scope(|scope| {
+        let (loading, stopping) = (scope.spawn(|| load.run(&broker.address, &stop)), Stop(&stop));
+        let watchers = [
+            scope.spawn(|| watch(&apis[0], "eventual", &load, &stop)),
+            scope.spawn(|| watch(&apis[1], "strong", &load, &stop)),
+        ];
+        cluster.start(2);
+        for fault in ["leaves", "is killed", "is paused", "loses its disk"].into_iter().cycle().take(4 * rounds) {
+            let status = cluster.settle(3, replicas);
+            let is_busy = |node: &usize| {
+                status["tablets"].to_string().contains(&format!(r#""node":"127.0.0.1:{}""#, cluster.ports[*node]))
+            };
+            let node = std::iter::repeat_with(|| random.random_range(0..3)).find(is_busy).unwrap();
+            sleep(Duration::from_millis(random.random_range(0..1500)));
+            println!("node {node} {fault}");
+            match fault {
+                "leaves" => assert!(cluster.node(node).terminate().success()),
+                "is paused" => cluster.node(node).signal("STOP"),
+                _ => cluster.node(node).kill(),
+            }
+            if fault == "loses its disk" {
+                std::fs::remove_dir_all(cluster.data(node)).unwrap();
+            } else {
+                cluster.settle(2, replicas);
+            }
+            if fault == "is paused" { cluster.node(node).signal("CONT") } else { cluster.start(node) }
+        }
+        cluster.settle(3, replicas);
+        drop(stopping);
+        loading.join().unwrap();
+        watchers.map(|watcher| watcher.join().unwrap())
+    });
+    let audits = apis.each_ref().map(|api| audit(api, load.sent()));
+    println!(
+        "{replicas} replicas, {} events: {:?}\neventual {:?}\nstrong {:?}",
+        load.sent() * OBJECTS,
+        audits[0],
+        seen[0],
+        seen[1]
+    );
+    assert_eq!(audits, [Audit::default(), Audit::default()]);
+    assert!(seen.iter().all(|seen| seen.answers > 20));
+
+    // Each copy of each tablet has the same events, and the feed has been trimmed.
+    let gauges: f64 = (0..3)
+        .map(|node| {
+            let text = Api::new(cluster.ports[node] + 1).get("/metrics").text;
+            let lines = text.lines().filter(|line| line.starts_with("hexwake_tablet_events") && !line.ends_with("NaN"));
+            lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum::<f64>()
+        })
+        .sum();
+    assert_eq!(Value::from(gauges as u64), replicas as u64 * load.sent() * OBJECTS);
+    let (start, _) =
+        broker.admin().inner().fetch_watermarks("hexwake.fleet.tablets", 0, Duration::from_secs(10)).unwrap();
+    assert!(start > 0);
+}
+
+#[test]
+#[ignore = "starts Apache Kafka"]
+fn tablets_move_by_their_checkpoints_and_no_answer_is_short() {
+    live_through(1);
+}
+
+#[test]
+#[ignore = "starts Apache Kafka"]
+fn replicas_take_over_and_no_answer_is_short() {
+    live_through(2);
+}

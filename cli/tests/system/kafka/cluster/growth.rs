@@ -1,0 +1,134 @@
+//! One machine becomes a cluster with checkpoints in S3, and then one machine again.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use super::super::{Broker, Pipeline};
+use super::Cluster;
+use crate::harness::*;
+
+/// SeaweedFS, with one bucket. Returns the variables that lead to it.
+fn start_s3(dir: &std::path::Path) -> (Process, Vec<(&'static str, String)>) {
+    let ports = [(); 4].map(|()| free_ports());
+    let mut weed = Command::new("weed");
+    weed.args([
+        "server",
+        "-s3",
+        "-ip=127.0.0.1",
+        "-ip.bind=127.0.0.1",
+        "-master.volumeSizeLimitMB=64",
+        "-master.telemetry=false",
+        "-s3.port.iceberg=0",
+    ]);
+    for (part, port) in ["master", "volume", "filer", "s3"].into_iter().zip(ports) {
+        weed.args([format!("-{part}.port={port}"), format!("-{part}.port.grpc={}", port + 1)]);
+    }
+    let keys = [("AWS_ACCESS_KEY_ID", "test".to_owned()), ("AWS_SECRET_ACCESS_KEY", "not-a-secret".into())];
+    let (process, endpoint) = (
+        Process::start(weed.arg("-dir=.").current_dir(dir).envs(keys.clone())),
+        format!("http://127.0.0.1:{}", ports[3]),
+    );
+    let mut create = Command::new("curl");
+    create.args([
+        "-fsS",
+        "--noproxy",
+        "*",
+        "-XPUT",
+        "--aws-sigv4",
+        "aws:amz:us-east-1:s3",
+        "-u",
+        "test:not-a-secret",
+        &format!("{endpoint}/bucket"),
+    ]);
+    eventually("a bucket", || (run(&mut create).code == 0).then_some(()));
+    (process, [&keys[..], &[("AWS_ENDPOINT", endpoint), ("AWS_ALLOW_HTTP", "true".into())]].concat())
+}
+
+fn fleet(second: i64) -> Vec<Value> {
+    (0..100).map(|id| event("car", &id.to_string(), (f64::from(id) / 9.0, 2.0), second)).collect()
+}
+
+#[test]
+#[ignore = "starts Apache Kafka and SeaweedFS"]
+fn a_store_grows_into_a_cluster_and_back() {
+    let (broker, bucket) = (Broker::start(&[]), tempfile::tempdir().unwrap());
+    let (_s3, environment) = start_s3(bucket.path());
+    let mut alone = Pipeline::start(&broker, "", "--shards 5");
+    (1..=2).for_each(|second| drop(alone.api.write(&fleet(second))));
+    alone.api.erase("car/1");
+    assert!(alone.ingest.terminate().success());
+    // The cluster cannot get these from Kafka, and must get the next ones there.
+    broker.expire("positions");
+    alone.api.write(&fleet(3));
+
+    fs::write(bucket.path().join("rules.toml"), "[kinds.bus]\nmax_events = 1\n").unwrap();
+    let options = format!(
+        "--checkpoints s3://bucket/a/prefix --replicas 2 --checkpoint-every 2s --config {}/rules.toml",
+        bucket.path().display()
+    );
+    let mut cluster = Cluster { environment, ..Cluster::new(&broker, "grown", &options) };
+    fs::rename(&alone.data, cluster.data(0)).unwrap();
+    cluster.start(0);
+    cluster.settle(1, 1);
+    (1..3).for_each(|node| cluster.start(node));
+    cluster.settle(3, 2);
+    let [api, other] = cluster.apis.clone();
+    assert_eq!(api.post("/v1/sweep", "").json()["removed"], 2);
+    assert_eq!(other.counts(), [298, 0, 0]);
+    assert!(
+        cluster.metric(1, "hexwake_cluster_tablet_moves_total", "restored")
+            + cluster.metric(2, "hexwake_cluster_tablet_moves_total", "restored")
+            >= 5.0
+    );
+
+    for second in 4..=20 {
+        let token = api.write(&[fleet(second), vec![event("bus", "1", (0.0, 0.0), second)]].concat());
+        assert_eq!(other.get(&format!("/v1/events?kind=car&from={second}&after={token}")).ids().len(), 100);
+    }
+    let backup = cluster.dir.path().join("backup");
+    run(hexwake(&format!("backup --url {} --to", api.url)).arg(&backup)).ok();
+    api.erase("car/2");
+    assert_eq!(other.get("/v1/events?id=2").ids(), [""; 0]);
+    api.write(&fleet(21));
+    assert_eq!(api.post("/v1/sweep", "").json()["removed"], 20 + 16);
+    let cars = |api: &Api| api.all_events(json!({ "kind": "car", "consistency": "strong", "timeout": "1m" }));
+    let expected = cars(&api);
+    assert_eq!(
+        (expected.len(), other.get("/v1/keys").json()["objects"].as_array().unwrap().len()),
+        (2100 - 2 - 20, 5 * 32)
+    );
+
+    // A node that comes back with its disk restores nothing. Without any disk, the checkpoints have it all.
+    cluster.node(1).kill();
+    cluster.start(1);
+    cluster.settle(3, 2);
+    eventually("its metrics", || {
+        (cluster.metric(1, "hexwake_cluster_tablet_moves_total", "reopened") > 0.0).then_some(())
+    });
+    assert_eq!(cluster.metric(1, "hexwake_cluster_tablet_moves_total", "restored"), 0.0);
+    (0..3).for_each(|node| assert!(cluster.node(node).terminate().success()));
+    run(hexwake("ingest --listen 127.0.0.1:0 --metrics 127.0.0.1:0 --data").arg(cluster.data(1)))
+        .fails_with("--cluster grown");
+    fs::remove_dir_all(cluster.data(2)).unwrap();
+    cluster.start(2);
+    cluster.settle(1, 1);
+    assert_eq!(cars(&other), expected);
+
+    run(hexwake("reshard --shards 2 --from").arg(&backup).arg("--data").arg(&alone.data)).ok();
+    run(hexwake("restore --from").arg(&backup).arg("--data").arg(cluster.data(0).join("whole"))).ok();
+    alone.restart_ingest("");
+    alone.api.wait_until_ready();
+    assert_eq!(
+        (cars(&alone.api), alone.api.get("/v1/status").json()["tablets"].as_array().unwrap().len()),
+        (expected, 2)
+    );
+
+    // A store must not vanish into a cluster that exists without it.
+    fs::rename(cluster.data(0).join("whole"), cluster.dir.path().join("whole")).unwrap();
+    fs::remove_dir_all(cluster.data(1)).unwrap();
+    fs::rename(cluster.dir.path().join("whole"), cluster.data(1)).unwrap();
+    cluster.start(1);
+    eventually("a refusal", || cluster.node(1).log().contains("holds a store of its own").then_some(()));
+}

@@ -1,0 +1,225 @@
+//! Checkpoints in object storage.
+//!
+//! ```text
+//! CLUSTER/tablet-003/checkpoints/NUMBER          the list of its files
+//! CLUSTER/tablet-003/files/NUMBER-HASH           a file, by its content, and the checkpoint that first had it
+//! ```
+//!
+//! Checkpoint N + 1 is written only if none has that number, and takes files only from N or from its own uploads.
+//! So a writer that was paused for any length of time can neither replace a newer checkpoint nor remove its files.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use futures_util::TryStreamExt;
+use hexwake_model::wire::Offset;
+use object_store::aws::AmazonS3Builder;
+use object_store::buffered::BufWriter;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path as Key;
+use object_store::{ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
+use prost::Message;
+use tokio::io::AsyncWriteExt;
+use tokio::runtime::Handle;
+use xxhash_rust::xxh3::Xxh3Default;
+
+/// The one before the newest is there for when the newest is damaged, and for nodes that are a little behind.
+const KEPT: usize = 2;
+const CHUNK_BYTES: u64 = 8 << 20;
+
+type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+#[derive(Clone, PartialEq, Message)]
+struct Checkpoint {
+    /// It holds at least the parcels before this. Absent if it is from before the cluster.
+    #[prost(message, optional, tag = "1")]
+    feed: Option<Offset>,
+    #[prost(message, repeated, tag = "2")]
+    files: Vec<Entry>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Entry {
+    /// RocksDB's name for it, which another holder may give to other content.
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(string, tag = "2")]
+    object: String,
+}
+
+/// The hashes of a tablet's files, by inode, size and time of change.
+pub type Hashes = HashMap<(u64, u64, i64, i64), String>;
+
+#[derive(Debug, Clone)]
+pub struct Archive {
+    store: Arc<dyn ObjectStore>,
+    root: Key,
+    runtime: Handle,
+}
+
+fn number_of(object: &Key) -> Option<u64> {
+    object.filename()?.split('-').next()?.parse().ok()
+}
+
+fn hash_of(path: &Path) -> std::io::Result<String> {
+    let mut hasher = Xxh3Default::new();
+    std::io::copy(&mut File::open(path)?, &mut hasher)?;
+    Ok(format!("{:032x}", hasher.digest128()))
+}
+
+impl Archive {
+    /// `url` is `file:///DIR` or `s3://BUCKET/PREFIX`. Call it within the runtime that is to do the transfers.
+    pub fn new(url: &str, cluster: &str) -> Outcome<Self> {
+        let (store, prefix): (Arc<dyn ObjectStore>, _) = match url.split_once("://") {
+            Some(("file", dir)) if dir.starts_with('/') => {
+                fs::create_dir_all(dir)?;
+                (Arc::new(LocalFileSystem::new_with_prefix(dir)?.with_fsync(true)), "")
+            }
+            Some(("s3", place)) => {
+                let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
+                let retry = RetryConfig { max_retries: 3, ..RetryConfig::default() };
+                (Arc::new(AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry).build()?), prefix)
+            }
+            _ => return Err("use file:///DIRECTORY or s3://BUCKET/PREFIX".into()),
+        };
+        Ok(Self { store, root: Key::from(format!("{prefix}/{cluster}")), runtime: Handle::current() })
+    }
+
+    fn key(&self, shard: u32, rest: &str) -> Key {
+        Key::parse(format!("{}/tablet-{shard:03}/{rest}", self.root)).unwrap_or_default()
+    }
+
+    async fn list(&self, shard: u32, folder: &str) -> Outcome<Vec<(u64, Key)>> {
+        let objects: Vec<_> = self.store.list(Some(&self.key(shard, folder))).try_collect().await?;
+        let mut objects: Vec<_> =
+            objects.into_iter().filter_map(|object| Some((number_of(&object.location)?, object.location))).collect();
+        objects.sort_by(|a, b| b.cmp(a));
+        Ok(objects)
+    }
+
+    async fn get(&self, key: &Key) -> Outcome<Checkpoint> {
+        let checkpoint = Checkpoint::decode(self.store.get(key).await?.bytes().await?).ok();
+        Ok(checkpoint.filter(|checkpoint| !checkpoint.files.is_empty()).ok_or_else(|| format!("{key} is damaged"))?)
+    }
+
+    /// Adds the files in `dir` as the tablet's newest checkpoint, unless that has come further.
+    /// Returns the bytes that it uploaded.
+    pub(super) fn add(&self, shard: u32, dir: &Path, feed: Option<Offset>, hashes: &mut Hashes) -> Outcome<u64> {
+        self.runtime.block_on(async {
+            let (number, newest) = match self.list(shard, "checkpoints").await?.first() {
+                Some((number, key)) => (number + 1, self.get(key).await?),
+                None => (1, Checkpoint::default()),
+            };
+            match (newest.feed, feed) {
+                (Some(_), None) => {
+                    return Err("it has checkpoints of a cluster of this name already: choose another name".into());
+                }
+                (Some(theirs), Some(ours)) if theirs.log == ours.log && theirs.next > ours.next => return Ok(0),
+                _ => {}
+            }
+            let (known, mut files, mut uploaded) = (std::mem::take(hashes), Vec::new(), 0);
+            for file in fs::read_dir(dir)? {
+                let (file, path) = file.map(|file| (file.file_name(), file.path()))?;
+                let meta = path.metadata()?;
+                let identity = (meta.ino(), meta.len(), meta.mtime(), meta.mtime_nsec());
+                let hash = known.get(&identity).cloned().map_or_else(|| hash_of(&path), Ok)?;
+                if path.extension().is_some_and(|extension| extension == "sst") {
+                    hashes.insert(identity, hash.clone());
+                }
+                let object = match newest.files.iter().find(|entry| entry.object.ends_with(&hash)) {
+                    Some(entry) => entry.object.clone(),
+                    None => {
+                        let object = format!("{number}-{hash}");
+                        self.upload(&path, self.key(shard, &format!("files/{object}"))).await?;
+                        uploaded += meta.len();
+                        object
+                    }
+                };
+                files.push(Entry { name: file.to_string_lossy().into(), object });
+            }
+            let (key, list) =
+                (self.key(shard, &format!("checkpoints/{number}")), Checkpoint { feed, files }.encode_to_vec());
+            self.store.put_opts(&key, list.into(), PutMode::Create.into()).await?;
+            Ok(uploaded)
+        })
+    }
+
+    async fn upload(&self, path: &Path, key: Key) -> Outcome<()> {
+        let (mut writer, file) = (BufWriter::new(self.store.clone(), key).with_max_concurrency(2), File::open(path)?);
+        loop {
+            let mut chunk = Vec::new();
+            if (&file).take(CHUNK_BYTES).read_to_end(&mut chunk)? == 0 {
+                return Ok(writer.shutdown().await?);
+            }
+            writer.put(chunk.into()).await?;
+        }
+    }
+
+    /// Removes the old checkpoints. Returns the offset in the feed that those which are left all have.
+    pub(super) fn prune(&self, shard: u32) -> Outcome<Option<Offset>> {
+        self.runtime.block_on(async {
+            let mut kept = self.list(shard, "checkpoints").await?;
+            let old = kept.split_off(KEPT.min(kept.len()));
+            let (mut needed, mut oldest) = (HashSet::new(), None);
+            for (_, key) in &kept {
+                let checkpoint = self.get(key).await?;
+                needed.extend(checkpoint.files.into_iter().map(|entry| entry.object));
+                oldest = checkpoint.feed;
+            }
+            // A file with a higher number belongs to a checkpoint that is being written.
+            let spare = |(number, key): &(u64, Key)| {
+                kept.first().is_some_and(|newest| *number <= newest.0)
+                    && !needed.contains(key.filename().unwrap_or_default())
+            };
+            for (_, key) in old.into_iter().chain(self.list(shard, "files").await?.into_iter().filter(spare)) {
+                match self.store.delete(&key).await {
+                    Ok(()) | Err(object_store::Error::NotFound { .. }) => {}
+                    Err(error) => return Err(error.into()),
+                }
+            }
+            Ok(oldest.filter(|_| kept.len() == KEPT))
+        })
+    }
+
+    /// Makes `dir` from the newest checkpoint that is whole. Returns false if the tablet has none at all.
+    pub(super) fn restore(&self, shard: u32, dir: &Path) -> Outcome<bool> {
+        self.runtime.block_on(async {
+            let mut outcome = Ok(false);
+            for (_, key) in self.list(shard, "checkpoints").await?.iter().take(KEPT) {
+                match self.download(shard, key, dir).await {
+                    Ok(()) => return Ok(true),
+                    Err(error) => {
+                        tracing::warn!("cannot restore {key}: {error}");
+                        outcome = outcome.and(Err(error));
+                    }
+                }
+            }
+            outcome
+        })
+    }
+
+    async fn download(&self, shard: u32, key: &Key, dir: &Path) -> Outcome<()> {
+        let _ = fs::remove_dir_all(dir);
+        fs::create_dir(dir)?;
+        for Entry { name, object } in self.get(key).await?.files {
+            let path = dir.join(Path::new(&name).file_name().ok_or("a file has no name")?);
+            let mut chunks = self.store.get(&self.key(shard, &format!("files/{object}"))).await?.into_stream();
+            let mut file = File::create(&path)?;
+            while let Some(chunk) = chunks.try_next().await? {
+                file.write_all(&chunk)?;
+            }
+            file.sync_all()?;
+            if !object.ends_with(&hash_of(&path)?) {
+                return Err(format!("its file {object} is damaged").into());
+            }
+        }
+        Ok(File::open(dir)?.sync_all()?)
+    }
+}
+
+#[cfg(test)]
+mod tests;

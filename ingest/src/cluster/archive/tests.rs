@@ -1,0 +1,81 @@
+use super::*;
+
+struct Fixture {
+    archive: Archive,
+    dir: tempfile::TempDir,
+    _runtime: tokio::runtime::Runtime,
+}
+
+impl Fixture {
+    fn new() -> Self {
+        let (runtime, dir) = (tokio::runtime::Runtime::new().unwrap(), tempfile::tempdir().unwrap());
+        let archive =
+            runtime.block_on(async { Archive::new(&format!("file://{}", dir.path().display()), "c").unwrap() });
+        Self { archive, dir, _runtime: runtime }
+    }
+
+    /// One file is always the same, and the other has the same name for any content.
+    fn add(&self, next: i64, content: &str) -> Outcome<u64> {
+        let stage = tempfile::tempdir().unwrap();
+        fs::write(stage.path().join("1.sst"), "the same").unwrap();
+        fs::write(stage.path().join("2.sst"), content).unwrap();
+        self.archive.add(0, stage.path(), Some(Offset { next, ..Offset::default() }), &mut Hashes::new())
+    }
+
+    fn restored(&self) -> Outcome<String> {
+        let to = self.dir.path().join("restored");
+        assert!(self.archive.restore(0, &to)?);
+        assert_eq!(fs::read_to_string(to.join("1.sst"))?, "the same");
+        Ok(fs::read_to_string(to.join("2.sst"))?)
+    }
+
+    fn files(&self) -> Vec<std::path::PathBuf> {
+        let mut files: Vec<_> = fs::read_dir(self.dir.path().join("c/tablet-000/files"))
+            .unwrap()
+            .map(|file| file.unwrap().path())
+            .collect();
+        files.sort();
+        files
+    }
+}
+
+#[test]
+fn checkpoints_are_incremental_never_go_back_and_the_old_ones_are_removed() {
+    let it = Fixture::new();
+    assert!(!it.archive.restore(0, &it.dir.path().join("none")).unwrap());
+    assert_eq!((it.add(10, "a").unwrap(), it.archive.prune(0).unwrap()), (9, None));
+    assert_eq!(
+        [(20, "bb"), (30, "ccc"), (25, "stale")].map(|(next, content)| it.add(next, content).unwrap()),
+        [2, 3, 0]
+    );
+    assert_eq!((it.archive.prune(0).unwrap().unwrap().next, it.files().len()), (20, 3));
+    assert_eq!(it.restored().unwrap(), "ccc");
+
+    fs::write(&it.files()[2], "cXc").unwrap();
+    assert_eq!(it.restored().unwrap(), "bb");
+    fs::remove_file(&it.files()[1]).unwrap();
+    assert!(it.restored().unwrap_err().to_string().contains("is damaged"));
+}
+
+#[test]
+fn writers_that_all_believe_they_own_the_tablet_leave_its_newest_checkpoint_whole() {
+    let it = Fixture::new();
+    let lost_races: usize = std::thread::scope(|scope| {
+        let it = &it;
+        let write = move |writer: i64| {
+            let take = |next: i64| it.add(next, &((next + writer) % 3).to_string()).and_then(|_| it.archive.prune(0));
+            (0..40).filter(|next| take(*next).is_err()).count()
+        };
+        [0, 1, 2]
+            .map(|writer| scope.spawn(move || write(writer)))
+            .into_iter()
+            .map(|writer| writer.join().unwrap())
+            .sum()
+    });
+    assert!(lost_races < 120);
+    it.archive.runtime.block_on(async {
+        for (_, key) in it.archive.list(0, "checkpoints").await.unwrap().iter().take(KEPT) {
+            it.archive.download(0, key, &it.dir.path().join("restored")).await.unwrap();
+        }
+    });
+}

@@ -1,0 +1,191 @@
+//! Reads this node's share of the input, and sends each tablet its part through the feed.
+//!
+//! It commits only what the feed has acknowledged for every tablet. After a rebalance or a failed send it starts
+//! again from the group's commits, and the tablets drop what they get twice.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use futures_util::future::{JoinAll, join_all};
+use hexwake_kafka::{Context, Membership, Reader, Share};
+use hexwake_model::{Offsets, Partition};
+use hexwake_store::{Parcel, Span};
+use prost::Message;
+use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord};
+
+use super::{Node, feed_producer, persist};
+use crate::fault::{Failure, Fault};
+use crate::intake::{self, Intake};
+use crate::rejections::Rejections;
+use crate::router::Router;
+
+/// The least time between two rounds of parcels, for each node. A parcel costs much more than an event, and so
+/// the cluster as a whole sends no more of them when it grows.
+const PAUSE_PER_NODE: Duration = Duration::from_millis(60);
+const MAX_PAUSE: Duration = Duration::from_millis(240);
+const ROUND_BYTES: usize = 4 << 20;
+const MAX_ROUNDS_IN_FLIGHT: usize = 8;
+const GROUP_INTERVAL: Duration = Duration::from_millis(100);
+const COMMIT_INTERVAL: Duration = Duration::from_millis(500);
+
+struct Forwarder<'a> {
+    node: &'a Node,
+    membership: &'a Membership,
+    intake: &'a mut Intake,
+    producer: &'a FutureProducer<Context>,
+    /// For each partition, an empty span from where the next one starts.
+    spans: Vec<Span>,
+    in_flight: VecDeque<(Offsets, JoinAll<DeliveryFuture>)>,
+    acknowledged: Offsets,
+}
+
+enum Ended {
+    Stopped,
+    Rebalanced(Share),
+    Failed(String),
+}
+
+pub fn run(node: &Node, rejections: Arc<Rejections>) -> Result<(), Fault> {
+    let (config, progress) = (&node.config, &node.holdings.progress);
+    let topics: Vec<_> = config.topics.iter().map(|topic| topic.name.as_str()).collect();
+    let membership =
+        Membership::join(&config.kafka, &node.cluster.name.routers_group(), &node.cluster.address, &topics)?;
+    let router = Router::new(node.layout, ROUND_BYTES);
+    let mut intake = Intake::new(config.clone(), Reader::new(&config.kafka, &[])?, router, rejections.clone());
+    let (mut share, mut producer) = (Share::new(), feed_producer(config)?);
+    loop {
+        let start = || {
+            membership.poll().into_iter().for_each(|newer| share = newer);
+            begin(node, &membership, &mut intake, &share)
+        };
+        let Some(spans) = persist(|| node.is_running(), |why| progress.note_trouble(why), start)? else { break };
+        let (in_flight, acknowledged) = Default::default();
+        let forwarder = Forwarder {
+            node,
+            membership: &membership,
+            intake: &mut intake,
+            producer: &producer,
+            spans,
+            in_flight,
+            acknowledged,
+        };
+        match forwarder.forward()? {
+            Ended::Stopped => break,
+            Ended::Rebalanced(newer) => share = newer,
+            Ended::Failed(why) => {
+                tracing::warn!("{why}; going back to the last commit");
+                // Some failures are final for an idempotent producer.
+                producer = feed_producer(config)?;
+            }
+        }
+    }
+    rejections.flush();
+    Ok(())
+}
+
+/// Starts reading the share from the group's commits, and returns where each partition's first span starts.
+fn begin(node: &Node, membership: &Membership, intake: &mut Intake, share: &Share) -> Result<Vec<Span>, Failure> {
+    intake.reset()?;
+    intake.router.know_kinds(&node.holdings.tablets());
+    let mut spans = Vec::new();
+    for (topic, name) in node.config.topics.iter().map(|topic| &topic.name).enumerate() {
+        let ours: Vec<_> = share.iter().filter(|(given, _)| given == name).map(|(_, index)| *index).collect();
+        let Some(count) = ours.iter().max().map(|last| last + 1) else { continue };
+        let commits = ours.iter().map(|index| membership.committed(name, *index)).collect::<Result<Vec<_>, _>>()?;
+        let (log, starts, ends) =
+            (node.inspector.log_id(name)?, node.inspector.starts(name, count)?, node.inspector.ends(name, count)?);
+        for (index, committed) in ours.into_iter().zip(commits) {
+            let (partition, start) = (Partition { log: log.0, index }, starts[index as usize]);
+            let from = committed.unwrap_or_else(|| node.begin.get(partition).unwrap_or(0).max(start));
+            if from > ends[index as usize] {
+                return Err(Failure::Fault(intake::truncated(name, index, from)));
+            } else if from < start {
+                intake::skip_expired(&node.config, &node.holdings.progress, name, index, from..start)?;
+            }
+            intake.read_from(topic, partition, from.max(start))?;
+            spans.push(Span::new(partition, from, from, committed.is_none()));
+        }
+    }
+    Ok(spans)
+}
+
+impl Forwarder<'_> {
+    fn forward(mut self) -> Result<Ended, Fault> {
+        let [mut sent, mut polled, mut committed] = [Instant::now(); 3];
+        let (mut unsent, mut first_record_ms, mut pause) = (!self.spans.is_empty(), None, PAUSE_PER_NODE);
+        while self.node.is_running() {
+            if polled.elapsed() > GROUP_INTERVAL {
+                if let Some(share) = self.membership.poll() {
+                    return Ok(Ended::Rebalanced(share));
+                }
+                (polled, pause) =
+                    (Instant::now(), MAX_PAUSE.min(PAUSE_PER_NODE * self.node.members.lock().len() as u32));
+            }
+            if let Err(why) = self.settle() {
+                return Ok(Ended::Failed(why));
+            }
+            if committed.elapsed() > COMMIT_INTERVAL {
+                self.commit();
+                committed = Instant::now();
+            }
+            if self.in_flight.len() >= MAX_ROUNDS_IN_FLIGHT {
+                std::thread::sleep(Duration::from_millis(5));
+                continue;
+            }
+            let (moved, first_ms) = self.intake.fill(&self.node.holdings.progress);
+            (unsent, first_record_ms) = (unsent || moved, first_record_ms.or(first_ms));
+            if self.intake.is_out_of_range() {
+                return Ok(Ended::Failed("an offset is no longer in its partition".into()));
+            }
+            if unsent && (self.intake.router.is_full() || sent.elapsed() >= pause) {
+                if let Err(why) = self.send(first_record_ms.take()) {
+                    return Ok(Ended::Failed(why));
+                }
+                (unsent, sent) = (false, Instant::now());
+            }
+        }
+        self.commit();
+        Ok(Ended::Stopped)
+    }
+
+    /// Every tablet gets a parcel, since an empty one carries progress.
+    fn send(&mut self, first_record_ms: Option<i64>) -> Result<(), String> {
+        let (reaches, topic, mut deliveries) =
+            (self.intake.positions(), self.node.cluster.name.feed_topic(), Vec::new());
+        self.spans.iter_mut().for_each(|span| span.to = reaches.get(span.source()).unwrap_or(span.from));
+        let news: Vec<_> = self.spans.iter().filter(|span| span.first || span.to > span.from).cloned().collect();
+        for (shard, batch) in (0..).zip(self.intake.router.take()) {
+            let parcel = Parcel::pack(&batch, news.clone(), first_record_ms).encode_to_vec();
+            let delivery =
+                self.producer.send_result(FutureRecord::<(), _>::to(&topic).partition(shard).payload(&parcel));
+            deliveries.push(delivery.map_err(|(error, _)| format!("cannot write to {topic:?}: {error}"))?);
+        }
+        self.spans.iter_mut().for_each(|span| (span.from, span.first) = (span.to, false));
+        self.in_flight.push_back((reaches, join_all(deliveries)));
+        Ok(())
+    }
+
+    fn settle(&mut self) -> Result<(), String> {
+        while let Some((reaches, round)) = self.in_flight.front_mut()
+            && let Some(deliveries) = round.now_or_never()
+        {
+            for delivery in deliveries {
+                let failed = |error: &dyn std::fmt::Display| format!("Kafka did not take a parcel: {error}");
+                delivery.map_err(|error| failed(&error))?.map_err(|(error, _)| failed(&error))?;
+            }
+            self.acknowledged.extend(reaches.iter());
+            self.in_flight.pop_front();
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self) {
+        let acknowledged = std::mem::take(&mut self.acknowledged);
+        let partitions = self.intake.partitions();
+        self.membership.commit(
+            partitions.filter_map(|(topic, partition)| Some((topic, partition.index, acknowledged.get(partition)?))),
+        );
+    }
+}

@@ -1,0 +1,62 @@
+//! Reads a small compacted topic from its start.
+
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::{Message, Offset, TopicPartitionList};
+
+use crate::{Connection, Context, Error, Result};
+
+const MAX_SILENCE: Duration = Duration::from_secs(10);
+
+pub struct Tail {
+    consumer: BaseConsumer<Context>,
+    connection: Connection,
+    topic: String,
+}
+
+impl Tail {
+    /// Shows `take` the value of every record that there is. It blocks.
+    pub fn read_all(
+        connection: &Connection,
+        topic: &str,
+        partitions: i32,
+        mut take: impl FnMut(&[u8]),
+    ) -> Result<Self> {
+        let required = [("enable.auto.commit", "false"), ("enable.partition.eof", "true")];
+        let defaults = [("group.id", "hexwake"), ("fetch.wait.max.ms", "100"), ("auto.offset.reset", "earliest")];
+        let consumer = connection.client(Context::default(), &defaults, &required)?;
+        let tail = Self { consumer, connection: connection.clone(), topic: topic.into() };
+        let mut all = TopicPartitionList::new();
+        all.add_partition_range(topic, 0, partitions - 1);
+        all.set_all_offsets(Offset::Beginning)
+            .and_then(|()| tail.consumer.assign(&all))
+            .map_err(|error| tail.failed(error))?;
+
+        let (mut unfinished, mut heard) = (Vec::from_iter(0..partitions), Instant::now());
+        while !unfinished.is_empty() {
+            match tail.consumer.poll(Duration::from_millis(100)) {
+                Some(Ok(record)) => {
+                    record.payload().map(&mut take);
+                    heard = Instant::now();
+                }
+                Some(Err(KafkaError::PartitionEOF(index))) => unfinished.retain(|other| *other != index),
+                Some(Err(error)) => return Err(tail.failed(error)),
+                None if heard.elapsed() > MAX_SILENCE => return Err(tail.failed("it timed out")),
+                None => {}
+            }
+        }
+        Ok(tail)
+    }
+
+    /// Shows `take` some of the records that have come since. It does not block.
+    pub fn read_more(&self, take: impl FnMut(&[u8])) {
+        let records: Vec<_> = std::iter::from_fn(|| self.consumer.poll(Duration::ZERO)).take(1000).flatten().collect();
+        records.iter().filter_map(Message::payload).for_each(take);
+    }
+
+    fn failed(&self, error: impl std::fmt::Display) -> Error {
+        self.consumer.context().explain(&self.connection, format!("cannot read {:?}: {error}", self.topic))
+    }
+}

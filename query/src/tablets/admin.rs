@@ -1,0 +1,124 @@
+//! The calls that are not reads, each made to the nodes that it concerns.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{join_all, try_join_all};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use hexwake_model::object_hash;
+use hexwake_model::wire::{BackupRequest, Chunk, EraseRequest, Nothing, ReadRequest, TabletHeat};
+use tokio::time::Instant;
+use tonic::Response;
+
+use super::node::{Node, within};
+use super::{STATUS_TIMEOUT, Survey, Tablets};
+use crate::problem::{Problem, Result};
+
+impl Survey {
+    fn holder(&self, shard: u32) -> Result<Arc<Node>> {
+        let missing = || {
+            Problem::unavailable(format!("nothing was done, because tablet {shard} is missing: {}", self.why_missing()))
+        };
+        Ok(self.holders(shard).first().ok_or_else(missing)?.0.clone())
+    }
+
+    /// Each node with the shards that it answers for.
+    fn shares(&self, shards: impl Iterator<Item = u32>) -> Result<Vec<(Arc<Node>, Vec<u32>)>> {
+        let mut shares = BTreeMap::new();
+        for shard in shards {
+            let node = self.holder(shard)?;
+            shares.entry(node.address.clone()).or_insert((node, Vec::new())).1.push(shard);
+        }
+        Ok(shares.into_values().collect())
+    }
+}
+
+impl Tablets {
+    async fn look(&self) -> Result<Survey> {
+        self.survey(Instant::now() + 5 * STATUS_TIMEOUT).await
+    }
+
+    pub async fn erase(&self, request: EraseRequest) -> Result<()> {
+        let (survey, timeout_ms) = (self.look().await?, request.timeout_ms);
+        let shard = survey.layout.shard_of(object_hash(&request.kind, &request.id));
+        // The timeout is for catching up. The tablet's write and Kafka's come after it.
+        let (node, timeout) = (survey.holder(shard)?, Duration::from_millis(timeout_ms));
+        within(Instant::now() + 3 * timeout, node.client().erase(request))
+            .await
+            .map_err(|status| node.problem(&status))?;
+        if self.cluster.is_some() {
+            // It is in the feed now, and each node that could answer a read must have come past it.
+            let barrier = ReadRequest {
+                layout: Some(survey.layout),
+                shards: vec![shard],
+                strong: true,
+                timeout_ms,
+                ..ReadRequest::default()
+            };
+            let late = |why| {
+                Problem::unavailable(format!(
+                    "the erasure is safe in Kafka, but a node may still show the object: {why}"
+                ))
+            };
+            let pass = async |node: &Arc<Node>| {
+                let stopped = node.heard.borrow().as_ref().is_ok_and(|status| status.not_ready.is_some());
+                match within(Instant::now() + timeout + STATUS_TIMEOUT, node.client().read(barrier.clone())).await {
+                    Err(status) if status.code() == tonic::Code::Aborted && !stopped => {
+                        Err(late(node.explain(&status)))
+                    }
+                    _ => Ok(()),
+                }
+            };
+            let holders: Vec<_> =
+                self.last_survey(survey.layout).holders(shard).into_iter().map(|(node, _)| node.clone()).collect();
+            try_join_all(holders.iter().map(pass)).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn heat(&self) -> Result<Vec<TabletHeat>> {
+        let survey = self.look().await?;
+        let ask = async |(node, shards): (Arc<Node>, Vec<u32>)| {
+            let reply = within(Instant::now() + 5 * STATUS_TIMEOUT, node.client().heat(Nothing {})).await;
+            let tablets = reply.map_err(|status| node.problem(&status))?.tablets;
+            Ok::<_, Problem>(Vec::from_iter(tablets.into_iter().filter(|tablet| shards.contains(&tablet.shard))))
+        };
+        let shares = survey.shares(survey.tablets().iter().map(|tablet| tablet.shard))?;
+        let mut tablets = try_join_all(shares.into_iter().map(ask)).await?.concat();
+        tablets.sort_by_key(|tablet| tablet.shard);
+        Ok(tablets)
+    }
+
+    /// Every copy of a tablet is swept, and one of them is counted.
+    pub async fn sweep(&self) -> Result<u64> {
+        let (survey, mut removed) = (self.look().await?, BTreeMap::new());
+        survey.shares(0..survey.layout.shards)?;
+        let nodes: Vec<_> =
+            survey.nodes.iter().filter(|(_, heard)| heard.is_ok()).map(|(node, _)| node.clone()).collect();
+        let sweep =
+            async |node: Arc<Node>| node.client().sweep(Nothing {}).await.map_err(|status| node.problem(&status));
+        for reply in join_all(nodes.into_iter().map(sweep)).await {
+            for (shard, events) in reply?.into_inner().removed {
+                removed.insert(shard, removed.get(&shard).map_or(events, |other: &u64| events.max(*other)));
+            }
+        }
+        Ok(removed.values().sum())
+    }
+
+    /// The nodes' parts of one archive, one after another.
+    pub async fn backup(&self) -> Result<impl Stream<Item = tonic::Result<Chunk>> + use<>> {
+        let survey = self.look().await?;
+        let mut shares = survey.shares(0..survey.layout.shards)?;
+        let ((node, shards), others) = (shares.remove(0), shares.len());
+        let first = node
+            .client()
+            .backup(BackupRequest { shards, last: others == 0 })
+            .await
+            .map_err(|status| node.problem(&status))?;
+        let rest = stream::iter((1..).zip(shares)).then(move |(number, (node, shards))| async move {
+            node.client().backup(BackupRequest { shards, last: number == others }).await.map(Response::into_inner)
+        });
+        Ok(first.into_inner().chain(rest.try_flatten()))
+    }
+}

@@ -1,0 +1,98 @@
+//! The gRPC client of one process that holds tablets.
+
+use std::error::Error as _;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hexwake_model::wire::tablets_client::TabletsClient;
+use hexwake_model::wire::{MAX_MESSAGE_BYTES, Nothing, SECRET_KEY, StatusReply, TabletStatus};
+use hyper_util::rt::TokioIo;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Request, Response, Status};
+
+use super::STATUS_TIMEOUT;
+use crate::problem::Problem;
+use crate::{Error, IngestLink};
+
+/// What a node last said of itself, or why it did not answer.
+pub type Heard = Result<Arc<StatusReply>, String>;
+
+#[derive(Clone)]
+pub struct ShowSecret(Option<AsciiMetadataValue>);
+
+impl Interceptor for ShowSecret {
+    fn call(&mut self, mut request: Request<()>) -> tonic::Result<Request<()>> {
+        self.0.clone().map(|secret| request.metadata_mut().insert(SECRET_KEY, secret));
+        Ok(request)
+    }
+}
+
+pub struct Node {
+    pub address: String,
+    pub heard: watch::Sender<Heard>,
+    client: TabletsClient<InterceptedService<Channel, ShowSecret>>,
+}
+
+impl Node {
+    pub fn new(address: &str, ingest: &IngestLink) -> Result<Arc<Self>, Error> {
+        let invalid = || Error::Address(address.into());
+        let endpoint = Endpoint::from_shared(format!("http://{address}")).map_err(|_| invalid())?;
+        let (host, port) =
+            endpoint.uri().host().map(String::from).zip(endpoint.uri().port_u16()).ok_or_else(invalid)?;
+        let connector = ingest.connector.clone();
+        let connect = tower::service_fn(move |_| {
+            let (connector, host) = (connector.clone(), host.clone());
+            async move { connector.connect(&host, port).await.map(TokioIo::new) }
+        });
+        // Pings find a peer that vanished without closing its connection.
+        let endpoint = endpoint.connect_timeout(STATUS_TIMEOUT).http2_keep_alive_interval(Duration::from_secs(5));
+        let secret =
+            ShowSecret(ingest.secret.as_ref().map(|secret| secret.expose().parse().expect("a secret is ASCII")));
+        let client = TabletsClient::with_interceptor(endpoint.connect_with_connector_lazy(connect), secret);
+        let client = client.max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let heard = watch::Sender::new(Err(format!("ingest at {address} has not been asked yet")));
+        Ok(Arc::new(Self { address: address.into(), heard, client }))
+    }
+
+    pub fn client(&self) -> TabletsClient<InterceptedService<Channel, ShowSecret>> {
+        self.client.clone()
+    }
+
+    pub fn explain(&self, status: &Status) -> String {
+        if matches!(status.code(), Code::Aborted | Code::NotFound) {
+            return status.message().into();
+        }
+        let root = std::iter::successors(status.source(), |error| (*error).source()).last();
+        format!(
+            "ingest at {} does not answer: {}",
+            self.address,
+            root.map_or(status.message().into(), ToString::to_string)
+        )
+    }
+
+    pub fn problem(&self, status: &Status) -> Problem {
+        Problem::unavailable(self.explain(status))
+    }
+
+    pub async fn ask_status(&self, deadline: Instant) -> Heard {
+        let heard = within(deadline, self.client().status(Nothing {}))
+            .await
+            .map(Arc::new)
+            .map_err(|status| self.explain(&status));
+        self.heard.send_modify(|last| last.clone_from(&heard));
+        heard
+    }
+}
+
+pub fn tablet_in(status: &StatusReply, shard: u32) -> Option<&TabletStatus> {
+    status.tablets.iter().find(|tablet| tablet.shard == shard)
+}
+
+pub async fn within<T>(deadline: Instant, call: impl Future<Output = tonic::Result<Response<T>>>) -> tonic::Result<T> {
+    Ok(timeout_at(deadline, call).await.map_err(|_| Status::deadline_exceeded("the time is up"))??.into_inner())
+}

@@ -1,0 +1,81 @@
+//! What the nodes say of themselves, and so which one answers for each tablet.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use hexwake_kafka::cluster::rank;
+use hexwake_model::Layout;
+use hexwake_model::wire::{StatusReply, TabletStatus};
+
+use super::node::{Heard, Node, tablet_in};
+
+/// Below this, a tablet's reads stay with the same node, so that one answer is seldom older than the last.
+const STALE_MS: u64 = 1500;
+
+pub struct Survey {
+    pub layout: Layout,
+    pub(crate) nodes: Vec<(Arc<Node>, Heard)>,
+}
+
+impl Survey {
+    pub fn answers(&self) -> impl Iterator<Item = &StatusReply> {
+        self.nodes.iter().filter_map(|(_, heard)| heard.as_deref().ok())
+    }
+
+    /// The nodes that have the tablet, the best first.
+    pub(super) fn candidates(&self, shard: u32) -> Vec<(&Arc<Node>, &TabletStatus)> {
+        let held = self.nodes.iter().filter_map(|(node, heard)| Some((node, heard.as_deref().ok()?)));
+        let mut held: Vec<_> =
+            held.filter_map(|(node, status)| Some((node, status, tablet_in(status, shard)?))).collect();
+        held.sort_by_key(|(node, status, tablet)| {
+            (tablet.replaying, status.not_ready.is_some(), tablet.lag_ms / STALE_MS > 0, rank(&node.address, shard))
+        });
+        held.into_iter().map(|(node, _, tablet)| (node, tablet)).collect()
+    }
+
+    /// Those of them that can answer for it now.
+    pub(crate) fn holders(&self, shard: u32) -> Vec<(&Arc<Node>, &TabletStatus)> {
+        self.candidates(shard).into_iter().filter(|(_, tablet)| !tablet.replaying).collect()
+    }
+
+    /// Each once, by shard.
+    pub fn tablets(&self) -> Vec<&TabletStatus> {
+        (0..self.layout.shards).filter_map(|shard| Some(self.holders(shard).first()?.1)).collect()
+    }
+
+    pub fn missing(&self) -> Vec<u32> {
+        (0..self.layout.shards).filter(|shard| self.holders(*shard).is_empty()).collect()
+    }
+
+    pub fn kinds(&self) -> BTreeSet<String> {
+        self.answers().flat_map(|status| status.kinds.clone()).collect()
+    }
+
+    pub fn lost_records(&self) -> u64 {
+        self.answers().map(|status| status.lost_records).sum()
+    }
+
+    pub(super) fn why_missing(&self) -> String {
+        let trouble = self.nodes.iter().find_map(|(_, heard)| {
+            heard.as_ref().map_or_else(|why| Some(why.clone()), |status| status.problem.clone())
+        });
+        trouble.unwrap_or("they are moving between nodes".into())
+    }
+
+    fn absence(&self) -> Option<String> {
+        Some(self.missing())
+            .filter(|missing| !missing.is_empty())
+            .map(|missing| format!("tablets {missing:?} are missing: {}", self.why_missing()))
+    }
+
+    pub fn problem(&self) -> Option<String> {
+        self.absence().or_else(|| self.answers().find_map(|status| status.problem.clone()))
+    }
+
+    pub fn not_ready(&self) -> Option<String> {
+        let is_used = |status: &&StatusReply| {
+            self.tablets().iter().any(|used| status.tablets.iter().any(|own| std::ptr::eq(own, *used)))
+        };
+        self.absence().or_else(|| self.answers().filter(is_used).find_map(|status| status.not_ready.clone()))
+    }
+}

@@ -1,0 +1,63 @@
+//! Copies a store that is not running into a new one with another layout.
+
+use std::path::Path;
+
+use hexwake_model::wire::read_request::Question;
+use hexwake_model::wire::{EventKey, EventsQuestion, Filter};
+use hexwake_model::{Event, Offsets, Partition, object_hash};
+
+use crate::open::{Store, open_read_only};
+use crate::{Batch, Cancel, Limit, Options, Read, Result, Tablet, Writer, backup};
+
+const PAGE: Limit = Limit { rows: 20_000, attrs_bytes: 16 << 20 };
+/// For all new tablets together.
+const HEAD_BYTES: usize = 256 << 20;
+/// The copied events are in no log.
+const NOWHERE: Partition = Partition { log: 0, index: -1 };
+
+fn page(tablet: &Tablet, after: Option<EventKey>) -> Result<Vec<Event>> {
+    let filter = Filter { from_ms: i64::MIN, to_ms: i64::MAX, ..Filter::default() };
+    let read = Read::new(filter, Question::Events(EventsQuestion { after, descending: false }), PAGE, 0)?;
+    Ok(tablet.read(&read, &Cancel::default())?.events)
+}
+
+/// What `options` leave open stays as it is. Returns the number of events, and tells `progress` of each page.
+pub fn reshard(from: &Path, to: &Path, options: &Options, mut progress: impl FnMut(u64, u64)) -> Result<u64> {
+    let sources = open_read_only(from)?.collect::<Result<Vec<_>>>()?;
+    let layout = crate::open::layout_with(sources[0].tablet().layout(), options)?;
+    let counts: Vec<_> = sources.iter().map(|source| source.tablet().counts()).collect();
+    let (total, mut copied) = (counts.iter().map(|counts| counts.events).sum(), 0);
+    backup::fill(to, || {
+        let store = Store::unlocked(to, layout, options);
+        let mut writers = (0..layout.shards).map(|shard| store.tablet(shard, true)).collect::<Result<Vec<_>>>()?;
+        let mut cursors: Vec<(&Writer, Option<EventKey>)> = sources.iter().map(|source| (source, None)).collect();
+        // The tablets are read side by side in time order, which fills the new rows as ingest would.
+        while let Some(oldest) = (0..cursors.len()).min_by_key(|index| cursors[*index].1.as_ref().map(|key| key.ts_ms))
+        {
+            let (source, after) = cursors.swap_remove(oldest);
+            let events = page(source.tablet(), after)?;
+            cursors.extend(events.last().map(|last| (source, Some(last.key()))));
+            let mut batches: Vec<_> = writers.iter().map(|_| Batch::default()).collect();
+            for event in &events {
+                let hash = object_hash(&event.kind, &event.id);
+                batches[layout.shard_of(hash) as usize].push(event.view(), hash, NOWHERE, 0);
+            }
+            for (writer, batch) in writers.iter_mut().zip(&batches) {
+                copied += writer.apply(batch)?.events;
+                if writer.head_bytes() > HEAD_BYTES / batches.len() {
+                    writer.freeze(None)?.write()?;
+                }
+            }
+            progress(copied, total);
+        }
+        let mut last = Batch::default();
+        last.reaches = Offsets::slowest(sources.iter().map(Writer::applied));
+        let mut totals = writers[0].tablet().counts.lock();
+        totals.repeats = counts.iter().map(|counts| counts.repeats).sum();
+        totals.rejected = counts.iter().map(|counts| counts.rejected).sum();
+        drop(totals);
+        writers.into_iter().try_for_each(|mut writer| writer.apply(&last).and_then(|_| writer.close(None)))?;
+        Ok(layout)
+    })?;
+    Ok(copied)
+}
