@@ -9,7 +9,8 @@ use ::metrics::counter;
 use crossbeam_channel::Sender;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
-use hexwake_model::wire::{BackupRequest, Chunk};
+use hexwake_kafka::LogId;
+use hexwake_model::wire::{BackupRequest, Chunk, Offset};
 use hexwake_store::{Erasure, backup};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tonic::Status;
@@ -50,12 +51,8 @@ impl Admin {
             let erasure = match &self.config.cluster {
                 None => self.holdings.run(shard, |done| Errand::Erase { kind, id, done }).await?,
                 Some(cluster) => {
-                    let applied =
-                        Some(self.holdings.progress.applied(shard)).filter(|_| self.holdings.progress.is_ready(shard));
-                    let erasure = Erasure::new(&kind, &id, applied.ok_or(moved(shard))?.to_wire());
-                    let sent = self.recorder.send_through_feed(&cluster.name.feed_topic(), shard, &erasure).await;
-                    sent.map(|()| erasure)
-                        .map_err(|error| format!("the object may not be erased, so send this again: {error}"))?
+                    let erased = self.erase_through_feed(cluster.name.feed_topic(), shard, Erasure::new(&kind, &id));
+                    erased.await.map_err(|why| format!("the object may not be erased, so send this again: {why}"))?
                 }
             };
             self.recorder.record(&erasure).await.map_err(|error| {
@@ -67,6 +64,25 @@ impl Admin {
             Ok::<_, String>(())
         };
         tokio::spawn(erase).await.expect("it does not panic").map_err(Status::aborted)
+    }
+
+    /// Returns once this node's copy of the tablet has applied it.
+    async fn erase_through_feed(&self, topic: String, shard: u32, erasure: Erasure) -> Result<Erasure, String> {
+        let mut erased = self.holdings.progress.erased.subscribe();
+        let offset =
+            self.recorder.send_through_feed(&topic, shard, &erasure).await.map_err(|error| error.to_string())?;
+        let is_ours = |applied: &Erasure| {
+            let is_past = |at: &Offset| LogId(at.log).is_named(&topic) && at.next > offset;
+            applied.fingerprint == erasure.fingerprint && applied.offsets.iter().any(is_past)
+        };
+        let applied = async {
+            loop {
+                if let Some(applied) = erased.recv().await.ok().filter(is_ours) {
+                    break applied;
+                }
+            }
+        };
+        tokio::time::timeout(2 * CATCH_UP, applied).await.map_err(|_| self.holdings.progress.delay())
     }
 
     async fn try_to_catch_up(&self) {

@@ -104,12 +104,12 @@ impl Recorder {
         tokio::task::spawn_blocking(ensure).await.expect("it does not panic")
     }
 
-    /// In a cluster, an erasure takes its place among a tablet's parcels.
-    pub async fn send_through_feed(&self, topic: &str, shard: u32, erasure: &Erasure) -> hexwake_kafka::Result<()> {
+    /// In a cluster, an erasure takes its place among a tablet's parcels. Returns its offset.
+    pub async fn send_through_feed(&self, topic: &str, shard: u32, erasure: &Erasure) -> hexwake_kafka::Result<i64> {
         let parcel = Parcel { erasure: Some(erasure.clone()), ..Parcel::default() }.encode_to_vec();
         let record = FutureRecord::<(), _>::to(topic).partition(shard as i32).payload(&parcel);
         let delivery = self.producer.send(record, DELIVERY_TIMEOUT).await;
-        delivery.map(drop).map_err(|(error, _)| self.context.explain(&self.config.kafka, error))
+        delivery.map(|delivery| delivery.offset).map_err(|(error, _)| self.context.explain(&self.config.kafka, error))
     }
 
     pub async fn record(&self, erasure: &Erasure) -> hexwake_kafka::Result<()> {

@@ -14,9 +14,9 @@ use crossbeam_channel::{Receiver, Sender};
 use hexwake_kafka::LogId;
 use hexwake_model::time::now_ms;
 use hexwake_model::{Offsets, Partition};
-use hexwake_store::Writer;
+use hexwake_store::{Erasure, Writer};
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{broadcast, watch};
 
 use crate::fault::Fault;
 use crate::metrics;
@@ -100,6 +100,8 @@ impl State {
 
 pub struct Progress {
     state: Mutex<State>,
+    /// The erasures that came through a feed, with the offsets at which they took effect.
+    pub erased: broadcast::Sender<Erasure>,
     changed: watch::Sender<()>,
     want_probe: Sender<()>,
 }
@@ -120,7 +122,15 @@ impl Progress {
             lost_records: 0,
         };
         let (want_probe, probe_wanted) = crossbeam_channel::bounded(1);
-        (Arc::new(Self { state: Mutex::new(state), changed: watch::Sender::new(()), want_probe }), probe_wanted)
+        (
+            Arc::new(Self {
+                state: Mutex::new(state),
+                erased: broadcast::Sender::new(1024),
+                changed: watch::Sender::new(()),
+                want_probe,
+            }),
+            probe_wanted,
+        )
     }
 
     pub fn add(&self, writer: &Writer) {

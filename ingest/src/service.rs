@@ -178,8 +178,7 @@ impl Tablets for Service {
         let timeout = Duration::from_millis(request.timeout_ms.min(u32::MAX.into()));
         let deadline = (started + timeout).into();
         // A tablet that has just moved here may be minutes behind the one that answered before.
-        let waits = request.strong || request.after.is_some();
-        let readable = |shard: &u32| self.config.cluster.is_none() || waits || self.progress.is_ready(*shard);
+        let readable = |shard: &u32| self.config.cluster.is_none() || request.strong || self.progress.is_ready(*shard);
         let (mut tablets, mut absent) = (Vec::new(), Vec::new());
         for shard in &request.shards {
             match self.holdings.get(*shard).filter(|_| readable(shard)) {

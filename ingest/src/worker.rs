@@ -98,7 +98,9 @@ pub fn run(
             // What is queued already shares one sync of the journal.
             for work in first.into_iter().chain(queue.try_iter().take(8)) {
                 let counts = writer.apply(&work.batch)?;
-                work.erasure.map(|erasure| writer.apply_erasure(erasure)).transpose()?;
+                if let Some(erasure) = work.erasure {
+                    let _ = progress.erased.send(writer.apply_erasure(erasure)?);
+                }
                 events.increment(counts.events);
                 repeats.increment(counts.repeats);
                 if let Some(sent_ms) = work.first_record_ms.filter(|_| counts.events > 0) {

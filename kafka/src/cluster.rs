@@ -35,9 +35,9 @@ impl ClusterName {
         format!("hexwake.{self}.control")
     }
 
-    /// The group that shares out the input partitions.
-    pub fn routers_group(&self) -> String {
-        format!("hexwake.{self}.routers")
+    /// The group that shares out the input partitions. Its commits say what a feed has, so each feed has its own.
+    pub fn routers_group(&self, feed: crate::LogId) -> String {
+        format!("hexwake.{self}.routers.{:010x}", feed.0 << 24 >> 24)
     }
 
     /// The group whose members hold the tablets. Each has its address as its client id.

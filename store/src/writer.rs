@@ -155,15 +155,15 @@ impl Writer {
 
     /// Hides all that has been applied of an object, durably. Whoever may replay the log must keep the result.
     pub fn erase(&mut self, kind: &str, id: &str) -> Result<Erasure> {
-        let erasure = Erasure::new(kind, id, if self.journaling { Vec::new() } else { self.applied.to_wire() });
-        self.apply_erasure(erasure.clone()).map(|()| erasure)
+        self.apply_erasure(Erasure::new(kind, id))
     }
 
-    /// Hides all that has been applied of the erasure's object, durably.
-    pub fn apply_erasure(&mut self, erasure: Erasure) -> Result<()> {
+    /// The same, for an object that is known by its hashes.
+    pub fn apply_erasure(&mut self, mut erasure: Erasure) -> Result<Erasure> {
+        erasure.offsets = if self.journaling { Vec::new() } else { self.applied.to_wire() };
         self.enforce(erasure.clone());
-        self.unsynced.erasure = Some(erasure);
-        self.sync()
+        self.unsynced.erasure = Some(erasure.clone());
+        self.sync().map(|()| erasure)
     }
 
     /// Takes up an erasure from the past. It must be told of all of them before its first batch.

@@ -13,9 +13,10 @@ use hexwake_kafka::{Context, Membership, Reader, Share};
 use hexwake_model::{Offsets, Partition};
 use hexwake_store::{Parcel, Span};
 use prost::Message;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord};
 
-use super::{Node, feed_producer, persist};
+use super::{Node, RETRY_PAUSE, feed_producer, persist};
 use crate::fault::{Failure, Fault};
 use crate::intake::{self, Intake};
 use crate::rejections::Rejections;
@@ -51,7 +52,7 @@ pub fn run(node: &Node, rejections: Arc<Rejections>) -> Result<(), Fault> {
     let (config, progress) = (&node.config, &node.holdings.progress);
     let topics: Vec<_> = config.topics.iter().map(|topic| topic.name.as_str()).collect();
     let membership =
-        Membership::join(&config.kafka, &node.cluster.name.routers_group(), &node.cluster.address, &topics)?;
+        Membership::join(&config.kafka, &node.cluster.name.routers_group(node.feed), &node.cluster.address, &topics)?;
     let router = Router::new(node.layout, ROUND_BYTES);
     let mut intake = Intake::new(config.clone(), Reader::new(&config.kafka, &[])?, router, rejections.clone());
     let (mut share, mut producer) = (Share::new(), feed_producer(config)?);
@@ -76,6 +77,7 @@ pub fn run(node: &Node, rejections: Arc<Rejections>) -> Result<(), Fault> {
             Ended::Rebalanced(newer) => share = newer,
             Ended::Failed(why) => {
                 tracing::warn!("{why}; going back to the last commit");
+                std::thread::sleep(RETRY_PAUSE);
                 // Some failures are final for an idempotent producer.
                 producer = feed_producer(config)?;
             }
@@ -98,14 +100,15 @@ fn begin(node: &Node, membership: &Membership, intake: &mut Intake, share: &Shar
             (node.inspector.log_id(name)?, node.inspector.starts(name, count)?, node.inspector.ends(name, count)?);
         for (index, committed) in ours.into_iter().zip(commits) {
             let (partition, start) = (Partition { log: log.0, index }, starts[index as usize]);
-            let from = committed.unwrap_or_else(|| node.begin.get(partition).unwrap_or(0).max(start));
+            let from = committed.or(node.begin.get(partition)).unwrap_or(start);
             if from > ends[index as usize] {
                 return Err(Failure::Fault(intake::truncated(name, index, from)));
             } else if from < start {
                 intake::skip_expired(&node.config, &node.holdings.progress, name, index, from..start)?;
             }
             intake.read_from(topic, partition, from.max(start))?;
-            spans.push(Span::new(partition, from, from, committed.is_none()));
+            let first = committed.is_none();
+            spans.push(Span { skips: first && node.config.skip_missing, ..Span::new(partition, from, from, first) });
         }
     }
     Ok(spans)
@@ -123,8 +126,8 @@ impl Forwarder<'_> {
                 (polled, pause) =
                     (Instant::now(), MAX_PAUSE.min(PAUSE_PER_NODE * self.node.members.lock().len() as u32));
             }
-            if let Err(why) = self.settle() {
-                return Ok(Ended::Failed(why));
+            if let Err(error) = self.settle() {
+                return self.failed(&error);
             }
             if committed.elapsed() > COMMIT_INTERVAL {
                 self.commit();
@@ -140,8 +143,8 @@ impl Forwarder<'_> {
                 return Ok(Ended::Failed("an offset is no longer in its partition".into()));
             }
             if unsent && (self.intake.router.is_full() || sent.elapsed() >= pause) {
-                if let Err(why) = self.send(first_record_ms.take()) {
-                    return Ok(Ended::Failed(why));
+                if let Err(error) = self.send(first_record_ms.take()) {
+                    return self.failed(&error);
                 }
                 (unsent, sent) = (false, Instant::now());
             }
@@ -150,8 +153,19 @@ impl Forwarder<'_> {
         Ok(Ended::Stopped)
     }
 
+    fn failed(&self, error: &KafkaError) -> Result<Ended, Fault> {
+        use RDKafkaErrorCode::{ClusterAuthorizationFailed, MessageSizeTooLarge, TopicAuthorizationFailed};
+        let detail = format!("cannot write to {:?}: {error}", self.node.cluster.name.feed_topic());
+        match error.rdkafka_error_code() {
+            Some(ClusterAuthorizationFailed | MessageSizeTooLarge | TopicAuthorizationFailed) => {
+                Err(Fault { cause: "kafka", detail })
+            }
+            _ => Ok(Ended::Failed(detail)),
+        }
+    }
+
     /// Every tablet gets a parcel, since an empty one carries progress.
-    fn send(&mut self, first_record_ms: Option<i64>) -> Result<(), String> {
+    fn send(&mut self, first_record_ms: Option<i64>) -> KafkaResult<()> {
         let (reaches, topic, mut deliveries) =
             (self.intake.positions(), self.node.cluster.name.feed_topic(), Vec::new());
         self.spans.iter_mut().for_each(|span| span.to = reaches.get(span.source()).unwrap_or(span.from));
@@ -160,20 +174,19 @@ impl Forwarder<'_> {
             let parcel = Parcel::pack(&batch, news.clone(), first_record_ms).encode_to_vec();
             let delivery =
                 self.producer.send_result(FutureRecord::<(), _>::to(&topic).partition(shard).payload(&parcel));
-            deliveries.push(delivery.map_err(|(error, _)| format!("cannot write to {topic:?}: {error}"))?);
+            deliveries.push(delivery.map_err(|(error, _)| error)?);
         }
-        self.spans.iter_mut().for_each(|span| (span.from, span.first) = (span.to, false));
+        self.spans.iter_mut().for_each(|span| (span.from, span.first, span.skips) = (span.to, false, false));
         self.in_flight.push_back((reaches, join_all(deliveries)));
         Ok(())
     }
 
-    fn settle(&mut self) -> Result<(), String> {
+    fn settle(&mut self) -> KafkaResult<()> {
         while let Some((reaches, round)) = self.in_flight.front_mut()
             && let Some(deliveries) = round.now_or_never()
         {
             for delivery in deliveries {
-                let failed = |error: &dyn std::fmt::Display| format!("Kafka did not take a parcel: {error}");
-                delivery.map_err(|error| failed(&error))?.map_err(|(error, _)| failed(&error))?;
+                delivery.map_err(|_| KafkaError::Canceled)?.map_err(|(error, _)| error)?;
             }
             self.acknowledged.extend(reaches.iter());
             self.in_flight.pop_front();

@@ -1,8 +1,10 @@
 //! Holds one tablet for a while: gets it from the disk or from a checkpoint, and feeds its worker.
 
-use std::fs;
+use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use ::metrics::counter;
 use crossbeam_channel::Sender;
@@ -24,6 +26,9 @@ const READER: [(&str, &str); 4] = [
     ("queued.max.messages.kbytes", "4096"),
     ("receive.message.max.bytes", "100000000"),
 ];
+
+/// A forwarder goes back within seconds of a failed send.
+const MAX_GAP_TIME: Duration = Duration::from_secs(600);
 
 /// Returns once the tablet is closed, which is after `release` or when it must be restored anew.
 pub fn keep(node: &Node, shard: u32, release: &CancellationToken) -> Result<(), Fault> {
@@ -55,11 +60,36 @@ pub fn keep(node: &Node, shard: u32, release: &CancellationToken) -> Result<(), 
     Ok(())
 }
 
-/// A crash must not leave half a tablet under its name.
-pub fn discard(node: &Node, shard: u32) -> std::io::Result<()> {
-    let (path, spare) = (node.store.path_of(shard), node.store.path_of(shard).with_extension("tmp"));
-    let _ = fs::remove_dir_all(&spare);
-    if path.exists() { fs::rename(path, &spare).and_then(|()| fs::remove_dir_all(spare)) } else { Ok(()) }
+/// Where a tablet is restored, and where it is removed, so that a crash never leaves half of one under its name.
+fn side_paths(node: &Node, shard: u32) -> [PathBuf; 2] {
+    ["new", "old"].map(|extension| node.store.path_of(shard).with_extension(extension))
+}
+
+pub fn has_files(node: &Node, shard: u32) -> bool {
+    node.store.path_of(shard).exists() || side_paths(node, shard).iter().any(|path| path.exists())
+}
+
+/// Removes this node's copy, and puts the restored one in its place if `restored`.
+pub fn replace(node: &Node, shard: u32, restored: bool) -> io::Result<()> {
+    let (path, [new, old]) = (node.store.path_of(shard), side_paths(node, shard));
+    let remove = |dir: &PathBuf| if dir.exists() { fs::remove_dir_all(dir) } else { Ok(()) };
+    remove(&old)?;
+    if path.exists() {
+        fs::rename(&path, &old)?;
+    }
+    if restored { fs::rename(new, path) } else { remove(&new) }.and(remove(&old))
+}
+
+/// Returns false if the tablet has no checkpoint. The node's own copy stays until there is another.
+fn restore(node: &Node, shard: u32) -> Result<bool, Box<dyn std::error::Error + Send + Sync>> {
+    let [new, _] = side_paths(node, shard);
+    fs::create_dir_all(&new)?;
+    let own = fs::read_dir(node.store.path_of(shard)).into_iter().flatten().flatten();
+    for table in own.filter(|file| file.path().extension().is_some_and(|extension| extension == "sst")) {
+        // It may spare a download.
+        let _ = fs::hard_link(table.path(), new.join(table.file_name()));
+    }
+    node.cluster.archive.restore(shard, &new)
 }
 
 fn load(node: &Node, shard: u32) -> Result<Writer, Failure> {
@@ -83,16 +113,13 @@ fn load(node: &Node, shard: u32) -> Result<Writer, Failure> {
     let (mut writer, how) = match own {
         Some(writer) => (writer, "reopened"),
         None => {
-            let spare = store.path_of(shard).with_extension("tmp");
-            discard(node, shard).map_err(|error| passing(&error))?;
-            let restored = node.cluster.archive.restore(shard, &spare).map_err(|error| passing(&error))?;
-            if restored {
-                fs::rename(spare, store.path_of(shard)).map_err(|error| passing(&error))?;
-            } else if node.seeded || start > 0 {
+            let restored = restore(node, shard).map_err(|error| passing(&error))?;
+            if !restored && (node.seeded || start > 0) {
                 return Err(passing(
                     &"it has no checkpoint, and Kafka no longer has its start: give every node the same --checkpoints",
                 ));
             }
+            replace(node, shard, restored).map_err(|error| passing(&error))?;
             let writer = Some(store.tablet(shard, !restored)?).filter(can_go_on);
             let writer = writer.ok_or_else(|| {
                 passing(&"its checkpoint is older than what Kafka has: give every node the same --checkpoints")
@@ -120,8 +147,8 @@ fn check_log(node: &Node, applied: &Offsets, log: LogId, name: &str) -> Result<(
 
 /// Whether to apply a span.
 fn admit(node: &Node, span: &Span, applied: &Offsets) -> Result<bool, Fault> {
-    if !span.first {
-        return Ok(span.follows(applied));
+    if !span.first || span.skips {
+        return Ok(span.first || span.follows(applied));
     }
     let named = node.config.topics.iter().find(|topic| LogId(span.log).is_named(&topic.name));
     let name = named.map_or("another node's", |topic| &topic.name);
@@ -143,6 +170,7 @@ fn follow(
     let (feed, topic) = (node.feed_of(shard), node.cluster.name.feed_topic());
     let failed = |error| Fault { cause: "kafka", detail: format!("cannot read {topic:?}: {error}") };
     reader.read_from(&topic, feed.index, applied.get(feed).unwrap_or(0)).map_err(failed)?;
+    let mut refused = HashMap::new();
     while wanted() {
         let record = match reader.poll(Duration::from_millis(100)) {
             Some(Polled::Record(record)) => record,
@@ -171,6 +199,15 @@ fn follow(
         for span in &parcel.spans {
             if admit(node, span, &applied)? {
                 span.unpack(&mut batch).ok_or_else(foreign)?;
+                refused.remove(&span.source());
+            } else if refused.entry(span.source()).or_insert_with(Instant::now).elapsed() > MAX_GAP_TIME {
+                let detail = format!(
+                    "tablet {shard} never got the records before offset {} of partition {}, so the offsets of the group {} were moved: stop the nodes, and delete that group",
+                    span.from,
+                    span.partition,
+                    node.cluster.name.routers_group(node.feed)
+                );
+                return Err(Fault { cause: "kafka", detail });
             }
         }
         batch.reaches.advance(feed, record.offset() + 1);

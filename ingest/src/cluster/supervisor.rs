@@ -64,8 +64,8 @@ pub fn run(node: &Arc<Node>, mut control: Control) -> Result<(), Fault> {
                     tenures.insert(shard, Tenure { release, keeper });
                 }
                 Some(tenure) if spare => tenure.release.cancel(),
-                None if spare && on_disk => {
-                    keeper::discard(node, shard).map_err(|error| Fault {
+                None if spare && keeper::has_files(node, shard) => {
+                    keeper::replace(node, shard, false).map_err(|error| Fault {
                         cause: "storage",
                         detail: format!("cannot remove tablet {shard}: {error}"),
                     })?;

@@ -6,6 +6,7 @@ mod scatter;
 mod survey;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -65,8 +66,11 @@ impl Tablets {
 
     fn note_members(&self, members: &[String]) {
         let mut nodes = self.nodes.lock();
-        // A node that has left through a fault can still say why, and answer for what it has.
+        // A node that has left through a fault can still say why. It answers reads only if no member is left.
         nodes.retain(|node| members.contains(&node.address) || node.heard.borrow().is_ok());
+        for node in nodes.iter().filter(|_| !members.is_empty()) {
+            node.replaced.store(!members.contains(&node.address), Ordering::Relaxed);
+        }
         for address in members {
             if nodes.iter().all(|node| node.address != *address)
                 && let Ok(node) = Node::new(address, &self.link)

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use hexwake_kafka::cluster::rank;
 use hexwake_model::Layout;
@@ -24,11 +25,17 @@ impl Survey {
 
     /// The nodes that have the tablet, the best first.
     pub(super) fn candidates(&self, shard: u32) -> Vec<(&Arc<Node>, &TabletStatus)> {
-        let held = self.nodes.iter().filter_map(|(node, heard)| Some((node, heard.as_deref().ok()?)));
+        let members = self.nodes.iter().filter(|(node, _)| !node.replaced.load(Ordering::Relaxed));
+        let held = members.filter_map(|(node, heard)| Some((node, heard.as_deref().ok()?)));
         let mut held: Vec<_> =
             held.filter_map(|(node, status)| Some((node, status, tablet_in(status, shard)?))).collect();
         held.sort_by_key(|(node, status, tablet)| {
-            (tablet.replaying, status.not_ready.is_some(), tablet.lag_ms / STALE_MS > 0, rank(&node.address, shard))
+            (
+                tablet.replaying,
+                status.not_ready.is_some(),
+                (tablet.lag_ms / STALE_MS).checked_ilog(8),
+                rank(&node.address, shard),
+            )
         });
         held.into_iter().map(|(node, _, tablet)| (node, tablet)).collect()
     }

@@ -135,8 +135,9 @@ fn fingerprint(kind: &str, id: &str) -> [u8; 16] {
 }
 
 impl Erasure {
-    pub fn new(kind: &str, id: &str, offsets: Vec<wire::Offset>) -> Self {
-        Self { object_hash: object_hash(kind, id), fingerprint: fingerprint(kind, id).into(), offsets }
+    /// It gets its offsets when a tablet applies it.
+    pub fn new(kind: &str, id: &str) -> Self {
+        Self { object_hash: object_hash(kind, id), fingerprint: fingerprint(kind, id).into(), offsets: Vec::new() }
     }
 
     pub(crate) fn is_of(&self, kind: &str, id: &str) -> bool {

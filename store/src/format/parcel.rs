@@ -45,4 +45,7 @@ pub struct Span {
     /// The offset of each invalid event.
     #[prost(int64, repeated, tag = "12")]
     pub rejected: Vec<i64>,
+    /// With `first`: the operator has allowed that records before it are missing.
+    #[prost(bool, tag = "13")]
+    pub skips: bool,
 }

@@ -40,7 +40,9 @@ impl Stack {
         let mut text = text.replace("0.0.0.0", &self.address(service));
         for volume in self.services[service]["volumes"].as_array().into_iter().flatten() {
             let [source, target] = ["source", "target"].map(|end| volume[end].as_str().unwrap());
-            if let Some((before, rest)) = text.split_once(target).filter(|(before, _)| ["", "file://"].contains(before) || before.ends_with('=')) {
+            if let Some((before, rest)) =
+                text.split_once(target).filter(|(before, _)| ["", "file://"].contains(before) || before.ends_with('='))
+            {
                 return format!("{before}{}/volumes/{source}{rest}", self.dir.path().display());
             }
         }

@@ -101,9 +101,15 @@ impl Archive {
         Ok(objects)
     }
 
+    /// A damaged one has no files.
+    async fn get_any(&self, key: &Key) -> Outcome<Checkpoint> {
+        Ok(Checkpoint::decode(self.store.get(key).await?.bytes().await?).unwrap_or_default())
+    }
+
     async fn get(&self, key: &Key) -> Outcome<Checkpoint> {
-        let checkpoint = Checkpoint::decode(self.store.get(key).await?.bytes().await?).ok();
-        Ok(checkpoint.filter(|checkpoint| !checkpoint.files.is_empty()).ok_or_else(|| format!("{key} is damaged"))?)
+        Ok(Some(self.get_any(key).await?)
+            .filter(|checkpoint| !checkpoint.files.is_empty())
+            .ok_or_else(|| format!("{key} is damaged"))?)
     }
 
     /// Adds the files in `dir` as the tablet's newest checkpoint, unless that has come further.
@@ -111,7 +117,7 @@ impl Archive {
     pub(super) fn add(&self, shard: u32, dir: &Path, feed: Option<Offset>, hashes: &mut Hashes) -> Outcome<u64> {
         self.runtime.block_on(async {
             let (number, newest) = match self.list(shard, "checkpoints").await?.first() {
-                Some((number, key)) => (number + 1, self.get(key).await?),
+                Some((number, key)) => (number + 1, self.get_any(key).await?),
                 None => (1, Checkpoint::default()),
             };
             match (newest.feed, feed) {
@@ -121,6 +127,10 @@ impl Archive {
                 (Some(theirs), Some(ours)) if theirs.log == ours.log && theirs.next > ours.next => return Ok(0),
                 _ => {}
             }
+            // A file that has gone from the storage must not be handed down from checkpoint to checkpoint.
+            let stored: Vec<_> = self.store.list(Some(&self.key(shard, "files"))).try_collect().await?;
+            let sizes: HashMap<_, _> =
+                stored.iter().filter_map(|file| Some((file.location.filename()?, file.size))).collect();
             let (known, mut files, mut uploaded) = (std::mem::take(hashes), Vec::new(), 0);
             for file in fs::read_dir(dir)? {
                 let (file, path) = file.map(|file| (file.file_name(), file.path()))?;
@@ -130,7 +140,9 @@ impl Archive {
                 if path.extension().is_some_and(|extension| extension == "sst") {
                     hashes.insert(identity, hash.clone());
                 }
-                let object = match newest.files.iter().find(|entry| entry.object.ends_with(&hash)) {
+                let is_same =
+                    |entry: &&Entry| entry.object.ends_with(&hash) && sizes.get(&*entry.object) == Some(&meta.len());
+                let object = match newest.files.iter().find(is_same) {
                     Some(entry) => entry.object.clone(),
                     None => {
                         let object = format!("{number}-{hash}");
@@ -185,7 +197,9 @@ impl Archive {
         })
     }
 
-    /// Makes `dir` from the newest checkpoint that is whole. Returns false if the tablet has none at all.
+    /// Makes `dir` the newest checkpoint that is whole. Returns false if the tablet has none at all.
+    ///
+    /// It keeps the right files that are there already, so that a slow restore can outrun new checkpoints.
     pub(super) fn restore(&self, shard: u32, dir: &Path) -> Outcome<bool> {
         self.runtime.block_on(async {
             let mut outcome = Ok(false);
@@ -203,10 +217,21 @@ impl Archive {
     }
 
     async fn download(&self, shard: u32, key: &Key, dir: &Path) -> Outcome<()> {
-        let _ = fs::remove_dir_all(dir);
-        fs::create_dir(dir)?;
-        for Entry { name, object } in self.get(key).await?.files {
+        let files = self.get(key).await?.files;
+        fs::create_dir_all(dir)?;
+        for file in fs::read_dir(dir)? {
+            let file = file?;
+            let entry = files.iter().find(|entry| *entry.name == file.file_name());
+            if !entry.is_some_and(|entry| hash_of(&file.path()).is_ok_and(|hash| entry.object.ends_with(&hash))) {
+                fs::remove_file(file.path())?;
+            }
+        }
+        for Entry { name, object } in files {
             let path = dir.join(Path::new(&name).file_name().ok_or("a file has no name")?);
+            if path.exists() {
+                File::open(path)?.sync_all()?;
+                continue;
+            }
             let mut chunks = self.store.get(&self.key(shard, &format!("files/{object}"))).await?.into_stream();
             let mut file = File::create(&path)?;
             while let Some(chunk) = chunks.try_next().await? {

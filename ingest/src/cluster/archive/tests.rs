@@ -55,6 +55,12 @@ fn checkpoints_are_incremental_never_go_back_and_the_old_ones_are_removed() {
     assert_eq!(it.restored().unwrap(), "bb");
     fs::remove_file(&it.files()[1]).unwrap();
     assert!(it.restored().unwrap_err().to_string().contains("is damaged"));
+
+    // The next checkpoint depends on nothing that is damaged or gone.
+    fs::remove_file(&it.files()[0]).unwrap();
+    assert_eq!(it.add(40, "ccc").unwrap(), 8);
+    fs::write(it.dir.path().join("c/tablet-000/checkpoints/4"), "?").unwrap();
+    assert_eq!((it.add(50, "dddd").unwrap(), it.restored().unwrap()), (12, "dddd".into()));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use rand::{Rng, SeedableRng};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::super::Broker;
 use super::super::chaos::{Audit, Load, OBJECTS, Stop, audit};
@@ -24,8 +24,10 @@ struct Seen {
 /// Every 200 must have all that was acknowledged by its lag, and no more than was sent.
 fn watch(api: &Api, consistency: &str, load: &Load, stop: &AtomicBool) -> Seen {
     let (mut seen, mut answered, mut fresh) = (Seen::default(), Instant::now(), Instant::now());
+    let ids = Value::from_iter((0..OBJECTS).map(|object| object.to_string()));
+    let count = json!({ "res": 0, "kind": "car", "id": ids, "consistency": consistency });
     while !stop.load(Ordering::Relaxed) {
-        let (asked, reply) = (Instant::now(), api.get(&format!("/v1/cells?res=0&kind=car&consistency={consistency}")));
+        let (asked, reply) = (Instant::now(), api.post("/v1/cells", &count));
         if reply.status == 200 {
             let answer = reply.json();
             let count: u64 =
