@@ -1,4 +1,4 @@
-.PHONY: build demo test test-kafka test-web lint setup
+.PHONY: bench build demo test test-kafka test-web lint setup
 
 build: setup
 	cargo build --release --locked
@@ -29,6 +29,11 @@ lint: setup web/node_modules
 	cargo fmt --all --check
 	rustfmt --check --edition 2024 fuzz/fuzz_targets/*.rs
 	cargo clippy --workspace --all-targets --locked -- -D warnings
+
+# Hexwake beside ClickHouse, PostGIS and Redis. BENCH takes the options of bench/run.py.
+bench: build
+	scripts/setup peers
+	target/python/bin/python bench/run.py $(BENCH)
 
 setup:
 	@scripts/setup

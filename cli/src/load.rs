@@ -22,9 +22,9 @@ struct Target {
     topic: String,
     #[command(flatten)]
     server: Server,
-    /// The size of the fleet. Its ids start with sim/
-    #[arg(long, value_name = "N", default_value_t = 300_000, value_parser = value_parser!(u32).range(1..100_000_000))]
-    objects: u32,
+    /// The size of the fleet. Its ids start with sim/ [default: 300,000, or as the scenario says]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..100_000_000))]
+    objects: Option<u32>,
 }
 
 #[derive(Args)]
@@ -34,6 +34,9 @@ pub struct Loadgen {
     /// Events a second
     #[arg(long, value_name = "N", default_value_t = 10_000)]
     rate: u64,
+    /// Search for the highest rate at which the SLO holds, from --rate on, in trials of --duration
+    #[arg(long)]
+    find_max: bool,
     /// How long to send
     #[arg(long, default_value = "30s", value_parser = parse_duration)]
     duration: Duration,
@@ -74,7 +77,8 @@ impl Loadgen {
         if let Some(address) = &self.metrics {
             tokio::spawn(axum::serve(telemetry::listen(address).await?, telemetry::start_metrics()?).into_future());
         }
-        let (kafka, topic, objects) = (target.kafka.connection(settings)?, target.topic, target.objects);
+        let (kafka, topic, objects) =
+            (target.kafka.connection(settings)?, target.topic, target.objects.unwrap_or(self.scenario.objects()));
         let config = hexwake_loadgen::Config {
             kafka,
             topic,
@@ -87,7 +91,12 @@ impl Loadgen {
             queries_per_second: self.queries,
             slo,
         };
-        let report = hexwake_loadgen::run(config, target.server.client()?, stop_signal()?).await?;
+        let (client, stop) = (target.server.client()?, stop_signal()?);
+        let report = if self.find_max {
+            hexwake_loadgen::find_max(config, client, stop).await?
+        } else {
+            hexwake_loadgen::run(config, client, stop).await?
+        };
         file.map(|file| serde_json::to_writer_pretty(file, &report)).transpose()?;
         page.map(|mut page| page.write_all(report.html().as_bytes())).transpose()?;
         println!("{report}");
@@ -107,6 +116,7 @@ pub struct BenchReads {
 impl BenchReads {
     pub async fn run(self, settings: &Settings) -> anyhow::Result<()> {
         let Target { kafka, topic, server, objects } = self.target;
+        let objects = objects.unwrap_or(Scenario::City.objects());
         hexwake_loadgen::bench_reads(&kafka.connection(settings)?, &topic, &server.client()?, objects, self.minutes)
             .await
     }

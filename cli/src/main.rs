@@ -2,6 +2,7 @@
 
 mod access;
 mod backup;
+mod bench;
 mod cluster;
 mod export;
 mod find;
@@ -64,6 +65,12 @@ enum Command {
     /// Time reads of an empty store after filling it. For scripts/bench; not a stable interface
     #[command(hide = true)]
     BenchReads(load::BenchReads),
+    /// Print a seeded history as JSON Lines. For the benchmarks
+    #[command(hide = true)]
+    BenchEvents(bench::Events),
+    /// Store JSON Lines from the input, without Kafka. For the benchmarks
+    #[command(hide = true)]
+    BenchLoad(bench::Load),
 }
 
 /// Returns whether the command succeeded.
@@ -86,6 +93,8 @@ async fn run() -> anyhow::Result<bool> {
         Command::Reshard(reshard) => reshard.run()?,
         Command::Loadgen(loadgen) => return loadgen.run(&settings).await,
         Command::BenchReads(bench) => bench.run(&settings).await?,
+        Command::BenchEvents(events) => events.run()?,
+        Command::BenchLoad(load) => load.run()?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Settings::default().apply(Cli::command()), "hexwake", &mut script);

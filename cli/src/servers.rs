@@ -21,6 +21,7 @@ use crate::retention::{MaxAge, parse_max_age, retention};
 use crate::settings::Settings;
 use crate::{telemetry, topics};
 
+pub const DEFAULT_HEAD_MIB: u32 = 192;
 const MIN_SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 const GRPC_ADDRESS: &str = "127.0.0.1:7701";
@@ -45,7 +46,7 @@ struct Storage {
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration)]
     seal_every: Duration,
     /// Seal sooner if the heads together reach this size. Up to twice as much is in use during seals
-    #[arg(long, value_name = "MIB", default_value_t = 192, value_parser = clap::value_parser!(u32).range(1..=65_536))]
+    #[arg(long, value_name = "MIB", default_value_t = DEFAULT_HEAD_MIB, value_parser = clap::value_parser!(u32).range(1..=65_536))]
     head_mib: u32,
     /// The size of RocksDB's block cache
     #[arg(long, value_name = "MIB", default_value_t = 64)]

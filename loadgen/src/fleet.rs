@@ -1,13 +1,14 @@
 //! A seeded fleet. Objects follow a street grid, stop now and then, and stay near their city.
 
 use std::fmt::Write;
+use std::ops::Range;
 
 use hexwake_model::geo::EARTH_RADIUS_M;
 use hexwake_model::{EventRef, Point};
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
-use crate::Scenario;
+use crate::scenario::{JAPAN_TIMES, Scenario};
 
 /// Tokyo, London, New York, São Paulo, Nairobi and Sydney.
 pub const CITIES: [(f64, f64); 6] = [
@@ -77,8 +78,30 @@ struct Mover {
     wanted_speed: f32,
 }
 
+impl Mover {
+    /// Writes its attributes in canonical form. Speed and heading have their noise too.
+    fn describe(&self, object: u32, random: &mut impl Rng, out: &mut String) {
+        let heading =
+            (self.heading[0].atan2(self.heading[1]).to_degrees() + random.random_range(358.0..362.0)) as u32 % 360;
+        let tenths = (self.speed * random.random_range(9.7..10.3)) as u32;
+        let status =
+            if self.wanted_speed == 0.0 { "stopped" } else { ["free", "on a job", "returning"][object as usize % 3] };
+        let mut digits = itoa::Buffer::new();
+        for (before, number) in [
+            (r#"{"driver":"Driver "#, object.wrapping_mul(2_654_435_761) % 1_000_000),
+            (r#"","heading":"#, heading),
+            (r#","route":"R"#, object % 401),
+            (r#"","speed":"#, tenths / 10),
+            (".", tenths % 10),
+        ] {
+            out.extend([before, digits.format(number)]);
+        }
+        out.extend([r#","status":""#, status, r#""}"#]);
+    }
+}
+
 pub struct Fleet {
-    pub prefix: &'static str,
+    pub prefix: String,
     random: Pcg64Mcg,
     cities: Vec<City>,
     movers: Vec<Mover>,
@@ -90,11 +113,13 @@ pub struct Fleet {
     /// Of the last report.
     attrs: String,
     reports: u64,
+    /// How many reports there will be.
+    total: u64,
 }
 
 impl Fleet {
     /// Each object reports in turn, so that the fleet sends `rate` events a second.
-    pub fn new(seed: u64, prefix: &'static str, objects: u32, rate: u64, cities: &[(f64, f64)]) -> Self {
+    pub fn new(seed: u64, prefix: &str, objects: u32, rate: u64, cities: &[(f64, f64)]) -> Self {
         let mut random = Pcg64Mcg::seed_from_u64(seed);
         let mover = |object: u32| {
             let (home_m, speed) = (scatter(&mut random), KINDS[object as usize % KINDS.len()].1);
@@ -102,7 +127,7 @@ impl Fleet {
         };
         let (movers, period_s) = ((0..objects).map(mover).collect(), objects as f32 / rate as f32);
         Self {
-            prefix,
+            prefix: prefix.into(),
             random,
             cities: cities.iter().copied().map(City::new).collect(),
             movers,
@@ -113,11 +138,18 @@ impl Fleet {
             scenario: Scenario::City,
             attrs: String::new(),
             reports: 0,
+            total: 1,
         }
     }
 
-    pub fn playing(self, scenario: Scenario) -> Self {
-        Self { scenario, ..self }
+    pub fn playing(self, scenario: Scenario, total: u64) -> Self {
+        Self { scenario, total, ..self }
+    }
+
+    /// The times of the events that are due within `due_ms`.
+    pub fn times(&self, due_ms: Range<i64>) -> Range<i64> {
+        let earliest = due_ms.start - MAX_CLOCK_NOISE_MS - self.scenario.max_delay_ms();
+        if self.scenario == Scenario::Japan { JAPAN_TIMES } else { earliest..due_ms.end }
     }
 
     pub fn object_of(&self, number: u64) -> u32 {
@@ -157,8 +189,18 @@ impl Fleet {
         mover.at_m = [0, 1].map(|axis| mover.at_m[axis] + mover.heading[axis] * mover.speed * period_s.min(60.0));
 
         let measured_m = mover.at_m.map(|metres| metres + POSITION_NOISE_M * (2.0 * random.random::<f32>() - 1.0));
-        let ts_ms = due_ms - random.random_range(0..=self.clock_noise_ms);
+        let mut ts_ms = due_ms - random.random_range(0..=self.clock_noise_ms);
+        if self.scenario == Scenario::Late && random.random_ratio(1, 10) {
+            ts_ms -= (60e3 * (self.scenario.max_delay_ms() as f64 / 60e3).powf(random.random())) as i64;
+        } else if self.scenario == Scenario::Japan {
+            ts_ms = JAPAN_TIMES.start
+                + ((JAPAN_TIMES.end - JAPAN_TIMES.start) as f64 * (self.reports as f64 / self.total as f64)) as i64;
+        }
         let point = match self.scenario {
+            Scenario::Japan => Point {
+                lat_e7: random.random_range(260_430_000..=453_122_000),
+                lon_e7: random.random_range(1_273_811_000..=1_454_858_000),
+            },
             Scenario::Stadium if object.is_multiple_of(2) => {
                 self.cities[0].point(measured_m.map(|metres| metres % STADIUM_M))
             }
@@ -169,6 +211,8 @@ impl Fleet {
         if self.scenario == Scenario::Chatty && object == Scenario::CHATTY_OBJECT {
             // It reports many times in a millisecond, and no two of its events may be equal.
             write!(self.attrs, r#"{{"n":{}}}"#, self.reports).expect("a string takes any write");
+        } else if self.scenario == Scenario::Rich {
+            mover.describe(object, random, &mut self.attrs);
         }
         let (kind, id) = self.name(object);
         EventRef { kind, id, ts_ms, point, attrs: &self.attrs }

@@ -9,6 +9,7 @@ mod produce;
 mod reads;
 mod report;
 mod scenario;
+mod search;
 mod timeline;
 mod watch;
 
@@ -20,9 +21,10 @@ use anyhow::{Context, ensure};
 use hexwake_client::Client;
 use hexwake_kafka::{Connection, Inspector};
 use indicatif::{ProgressBar, ProgressStyle};
-pub use reads::bench_reads;
+pub use reads::{bench_reads, write_history};
 pub use report::Report;
 pub use scenario::Scenario;
+pub use search::find_max;
 use tokio_util::sync::CancellationToken;
 
 use crate::audit::Sample;
@@ -60,7 +62,11 @@ pub async fn run(config: Config, client: Client, stop: CancellationToken) -> any
     client.catch_up(Duration::from_secs(60)).await.context("the store is not ready for a load")?;
     let before = client.status().await?;
 
-    let mut fleet = Fleet::new(config.seed, "sim/", config.objects, config.rate, &CITIES).playing(config.scenario);
+    // The audit knows a load's events by their times, or else by ids of their own.
+    let reaches_back = matches!(config.scenario, Scenario::Late | Scenario::Japan);
+    let prefix = if reaches_back { format!("sim/{}/", hexwake_model::time::now_ms() / 1000) } else { "sim/".into() };
+    let mut fleet =
+        Fleet::new(config.seed, &prefix, config.objects, config.rate, &CITIES).playing(config.scenario, total);
     metrics::describe(config.rate);
     // A batch holds 5 ms of events, so that filling it costs little freshness.
     let encoding =

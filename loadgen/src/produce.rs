@@ -18,7 +18,7 @@ use rdkafka::producer::{BaseRecord, DeliveryResult, Producer as _, ProducerConte
 use rdkafka::types::RDKafkaErrorCode;
 use tokio_util::sync::CancellationToken;
 
-use crate::fleet::{Fleet, MAX_CLOCK_NOISE_MS};
+use crate::fleet::Fleet;
 use crate::timeline::Timeline;
 
 const TICK: Duration = Duration::from_millis(2);
@@ -181,7 +181,7 @@ impl Producer {
 
         let failed = std::mem::take(&mut *self.counts().failed.lock());
         let acknowledged = number - failed.len() as u64;
-        let times = schedule.start_ms - MAX_CLOCK_NOISE_MS..schedule.due_ms(number) + 1;
+        let times = fleet.times(schedule.start_ms..schedule.due_ms(number) + 1);
         Ok(Sent { acknowledged, failed, times, rate: acknowledged as f64 / seconds, timeline })
     }
 
@@ -201,7 +201,7 @@ impl Producer {
 }
 
 /// By hand, since the generator shares the machine with what it measures. A fleet's names need no escapes.
-fn write_json(event: EventRef<'_>, out: &mut Vec<u8>, end: &str) {
+pub fn write_json(event: EventRef<'_>, out: &mut Vec<u8>, end: &str) {
     let mut digits = itoa::Buffer::new();
     ["{\"kind\":\"", event.kind, "\",\"id\":\"", event.id, "\",\"ts\":", digits.format(event.ts_ms)]
         .iter()

@@ -13,10 +13,10 @@ use rand_pcg::Pcg64Mcg;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use crate::PATIENCE;
 use crate::fleet::{CITIES, City, Fleet, MAX_CLOCK_NOISE_MS};
 use crate::latency::Latencies;
-use crate::produce::{Encoding, Producer, Schedule};
+use crate::produce::{Encoding, Producer, Schedule, write_json};
+use crate::{PATIENCE, Scenario};
 
 const MINUTE_MS: i64 = 60_000;
 /// Noon on 1 January 2026.
@@ -67,6 +67,27 @@ fn request<'a>(read: usize, fleet: &'a Fleet, random: &mut Pcg64Mcg) -> (Vec<&'a
             (vec!["cells"], json!({ "res": 8, "bbox": bbox, "from": from, "limit": 100_000 }))
         }
     }
+}
+
+/// Writes JSON Lines of a fleet that reports once a second, or once a minute if it is sparse.
+pub fn write_history(
+    scenario: Scenario,
+    objects: u32,
+    events: u64,
+    mut out: impl std::io::Write,
+) -> std::io::Result<()> {
+    let rate = (u64::from(objects) / if scenario == Scenario::Sparse { 60 } else { 1 }).max(1);
+    let (mut fleet, mut line) = (Fleet::new(1, "sim/", objects, rate, &CITIES).playing(scenario, events), Vec::new());
+    for number in 0..events {
+        line.clear();
+        write_json(
+            fleet.report(fleet.object_of(number), LAST_MINUTE_MS + (number * 1000 / rate) as i64),
+            &mut line,
+            "\n",
+        );
+        out.write_all(&line)?;
+    }
+    out.flush()
 }
 
 /// Prints a Markdown table. The store must be empty.

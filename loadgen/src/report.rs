@@ -47,6 +47,17 @@ pub struct Series {
 }
 
 impl Report {
+    pub(crate) fn found_wrong_events(&self) -> bool {
+        self.lost + self.duplicated + self.unexpected > 0
+    }
+
+    pub(crate) fn verdict(&self) -> String {
+        match self.passed {
+            true => format!("PASS       the SLO of {} ms holds at p99", self.slo_ms),
+            false => format!("FAIL       {}", self.misses.join("; ")),
+        }
+    }
+
     pub(crate) fn new(config: &Config, sent: &Sent, audit: &Audit, watch: &Watch) -> Self {
         let (freshness, queries, slo_ms) =
             (watch.freshness.lock(), watch.queries.lock(), config.slo.as_secs_f64() * 1e3);
@@ -104,7 +115,7 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { sent, rate, stored, lost, duplicated, unexpected, compared, slo_ms, .. } = self;
+        let Self { sent, rate, stored, lost, duplicated, unexpected, compared, .. } = self;
         writeln!(f, "sent       {sent} events, {rate} a second")?;
         writeln!(
             f,
@@ -118,9 +129,6 @@ impl fmt::Display for Report {
                 "{name:<10} p50 {p50:.1} ms, p99 {p99:.1} ms, p99.9 {p999:.1} ms, max {max:.1} ms ({samples} samples)"
             )?;
         }
-        match self.passed {
-            true => write!(f, "PASS       the SLO of {slo_ms} ms holds at p99"),
-            false => write!(f, "FAIL       {}", self.misses.join("; ")),
-        }
+        f.write_str(&self.verdict())
     }
 }

@@ -1,6 +1,6 @@
 //! The fleets that a load can have.
 
-/// Each has five kinds of objects that follow street grids around six cities.
+/// Each has five kinds of objects. In all but the last, they follow street grids around six cities.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Scenario {
@@ -11,11 +11,36 @@ pub enum Scenario {
     Stadium,
     /// One object sends a tenth of all events
     Chatty,
+    /// Five million objects, each of which seldom reports
+    Sparse,
+    /// Each event has a speed, a heading and three texts
+    Rich,
+    /// A tenth of the events are a minute to three days late
+    Late,
+    /// A million objects, anywhere in a box around Japan, with times that span March 2020
+    Japan,
 }
+
+/// March 2020.
+pub const JAPAN_TIMES: std::ops::Range<i64> = 1_583_020_800_000..1_585_699_200_000;
 
 impl Scenario {
     /// The audit's sample starts at object 0, and would hold all of this one's events.
     pub(crate) const CHATTY_OBJECT: u32 = 1;
+
+    /// The usual size of the fleet.
+    pub fn objects(self) -> u32 {
+        match self {
+            Self::Sparse => 5_000_000,
+            Self::Japan => 1_000_000,
+            _ => 300_000,
+        }
+    }
+
+    /// How far before its due time an event's own can be.
+    pub(crate) fn max_delay_ms(self) -> i64 {
+        if self == Self::Late { 3 * 86_400_000 } else { 0 }
+    }
 
     /// Whose turn it is to send the event with this number.
     pub(crate) fn object_of(self, number: u64, objects: u32) -> u32 {

@@ -6,7 +6,8 @@ use std::ops::{Range, RangeInclusive};
 use hexwake_model::{EventRef, Point};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::format::block::{Row, Texts};
+use crate::format::attrs::Attrs;
+use crate::format::block::Row;
 
 /// The events of one kind in one cell, as they arrived.
 pub struct Slot {
@@ -25,7 +26,7 @@ struct Place {
 #[derive(Default)]
 pub struct Head {
     pub slots: Vec<Slot>,
-    pub texts: Texts,
+    pub attrs: Attrs,
     pub span: Option<RangeInclusive<i64>>,
     by_cell: BTreeMap<(u64, u16), u32>,
     /// For each object, its events that were on time. Their times rise strictly.
@@ -53,7 +54,7 @@ fn push_counted<T>(items: &mut Vec<T>, item: T) -> usize {
 impl Head {
     /// Roughly the memory that sealing would free.
     pub fn bytes(&self) -> usize {
-        self.index_bytes + self.texts.bytes()
+        self.index_bytes + self.attrs.bytes()
     }
 
     /// `on_time` says that the event is newer than all others of its object.
@@ -74,7 +75,7 @@ impl Head {
         let Slot { span, rows, .. } = &mut self.slots[slot as usize];
         let place = Place { slot, row: rows.len() as u32 };
         self.index_bytes +=
-            push_counted(rows, Row { ts_ms, point: event.point, object, attrs: self.texts.add(event.attrs) });
+            push_counted(rows, Row { ts_ms, point: event.point, object, attrs: self.attrs.add(event.attrs) });
         widen(span, ts_ms);
         widen(self.span.get_or_insert(ts_ms..=ts_ms), ts_ms);
         if on_time {
@@ -112,7 +113,7 @@ impl Head {
         let late = self.late.range((key.0, key.1, key.2, Place::default())..);
         let late = late.take_while(|other| (other.0, other.1, other.2) == key).map(|other| self.row(other.3));
         let mut alike = self.on_time(object, event.ts_ms..event.ts_ms + 1).chain(late);
-        alike.any(|row| row.point == event.point && self.texts.get(row.attrs) == event.attrs)
+        alike.any(|row| row.point == event.point && self.attrs.get(row.attrs) == event.attrs)
     }
 
     /// The numbers of the slots whose cells are in `cells`.

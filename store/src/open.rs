@@ -231,6 +231,7 @@ fn load(
         }),
         write_heat: Mutex::default(),
         read_heat: Mutex::default(),
+        spare_locator: Mutex::default(),
         _lock: lock,
     };
     if create {

@@ -31,7 +31,7 @@ impl Visitor for Lookup<'_> {
     fn visit(&mut self, block: &Block) -> Result<()> {
         for row in block.rows.iter().filter(|row| self.times.contains(&row.ts_ms)) {
             if let Some(attrs) = self.wanted.get_mut(&(row.ts_ms, row.point)) {
-                attrs.remove(block.texts.get(row.attrs));
+                attrs.remove(&*block.attrs.get(row.attrs));
             }
         }
         Ok(())

@@ -9,7 +9,8 @@ use hexwake_model::time::ALL_TIME;
 use parking_lot::RwLock;
 use rocksdb::WriteBatch;
 
-use crate::format::block::{self, FULL_ATTRS_BYTES, MAX_EVENTS, MAX_SPAN_MS, Row, Texts};
+use crate::format::attrs::Attrs;
+use crate::format::block::{self, FULL_ATTRS_BYTES, MAX_EVENTS, MAX_SPAN_MS, Row};
 use crate::format::directory::{self, Entry};
 use crate::format::keys::{Keys, Meta, RowKey, Series};
 use crate::head::Head;
@@ -92,7 +93,7 @@ impl Packer {
             if *slot.span.end() >= self.stretch_end(*slot.span.start()) {
                 rows.sort_unstable_by_key(|row| row.ts_ms);
             }
-            self.series(Series::Area { kind, cell }, &mut rows, &head.texts, |span, part| {
+            self.series(Series::Area { kind, cell }, &mut rows, &head.attrs, |span, part| {
                 entries.push(Entry { start_ms: *span.start(), end_ms: *span.end(), kind, cell, part });
             });
         }
@@ -106,7 +107,7 @@ impl Packer {
             // The key names the object, and 0 is the shortest number to store.
             rows.extend(head.track(object, ALL_TIME).map(|row| Row { object: 0, ..row }));
             rows.sort_unstable_by_key(|row| row.ts_ms);
-            self.series(Series::Track { object }, &mut rows, &head.texts, |_, _| {});
+            self.series(Series::Track { object }, &mut rows, &head.attrs, |_, _| {});
         }
     }
 
@@ -136,7 +137,7 @@ impl Packer {
         &mut self,
         series: Series,
         mut rows: &mut [Row],
-        texts: &Texts,
+        attrs: &Attrs,
         mut written: impl FnMut(RangeInclusive<i64>, u16),
     ) {
         while let Some(first) = rows.first() {
@@ -147,10 +148,10 @@ impl Packer {
             stretch.sort_unstable_by_key(|row| (row.object, row.ts_ms));
             let mut rest = &*stretch;
             for part in 0..=u16::MAX {
-                let mut bytes = 0;
+                let (mut bytes, mut template) = (0, None);
                 let fits = |row: &&Row| {
                     let room = bytes < FULL_ATTRS_BYTES;
-                    bytes += texts.get(row.attrs).len();
+                    bytes += attrs.weight(row.attrs, &mut template);
                     room
                 };
                 let count = rest.iter().take(MAX_EVENTS).take_while(fits).count();
@@ -158,7 +159,7 @@ impl Packer {
                     break;
                 }
                 let start_ms = rest[..count].iter().fold(i64::MAX, |min, row| min.min(row.ts_ms));
-                let span = start_ms..=block::encode(start_ms, &rest[..count], texts, &mut self.value);
+                let span = start_ms..=block::encode(start_ms, &rest[..count], attrs, &mut self.value);
                 if let Series::Area { .. } = series {
                     *self.added.events.entry(self.keys.period_of(start_ms)).or_default() += count as u64;
                 }

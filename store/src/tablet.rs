@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use hexwake_model::Layout;
+use hexwake_model::geo::Locator;
 use parking_lot::{Mutex, ReentrantMutex, RwLock};
 use prost::Message;
 use rocksdb::{DB, WriteBatch, WriteOptions, properties};
@@ -66,6 +67,8 @@ pub struct Tablet {
     pub(crate) counts: Mutex<Counts>,
     pub(crate) write_heat: Mutex<Heat>,
     pub(crate) read_heat: Mutex<Heat>,
+    /// From the last count. The next one is likely to be of the same cells.
+    pub(crate) spare_locator: Mutex<Option<Locator>>,
     /// The store stays locked while any of its tablets is open.
     pub(crate) _lock: Arc<Option<File>>,
 }

@@ -78,7 +78,7 @@ fn check(tablet: &Tablet) -> Result<u64> {
                 Series::Track { object } => (&mut period.track_events, object),
                 _ => (&mut period.area_events, object),
             };
-            tally.add((object, ts_ms, point, block.texts.get(attrs), seal));
+            tally.add((object, ts_ms, point, block.attrs.get(attrs), seal));
             let known = objects.numbers().contains(&object).then(|| objects.live(object)).flatten();
             ensure(known.is_some() || retired.contains(&object), "an event is of an unknown object")?;
             ensure(known.is_none_or(|known| known.ts_ms >= ts_ms), "an event is newer than its object's newest")?;

@@ -175,8 +175,8 @@ fn loadgen_passes_a_sound_store_and_fails_a_missed_slo_or_a_loss() {
             serde_json::from_slice::<Value>(&std::fs::read(dev.dir.path().join("r.json")).unwrap()).unwrap(),
         )
     };
-    for format in ["json", "protobuf"] {
-        let (_, report) = load(&format!("--format {format} --slo 1m"));
+    for (format, scenario) in [("json", "rich"), ("protobuf", "rich"), ("json", "late"), ("protobuf", "japan")] {
+        let (_, report) = load(&format!("--format {format} --scenario {scenario} --slo 1m"));
         assert_eq!(
             ["sent", "stored", "compared", "lost", "duplicated", "unexpected"].map(|name| report[name].clone()),
             [1000, 1000, 1000, 0, 0, 0],

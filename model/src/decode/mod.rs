@@ -77,7 +77,7 @@ impl Decoder {
     /// Reports each event of a record, valid or not, in order.
     pub fn record(
         &mut self,
-        record: &[u8],
+        mut record: &[u8],
         context: RecordContext<'_>,
         mut report: impl FnMut(Result<EventRef<'_>, Invalid>),
     ) {
@@ -89,9 +89,15 @@ impl Decoder {
             return protobuf::each_event(record, &mut self.attrs, report);
         }
         if self.mapping.is_plain()
-            && let Some(event) = plain::decode(record)
+            && let Ok(mut rest) = str::from_utf8(record)
         {
-            return report(Ok(event));
+            while let Some(event) = plain::decode(&mut rest, &mut self.attrs) {
+                report(Ok(event));
+                if rest.is_empty() {
+                    return;
+                }
+            }
+            record = rest.as_bytes();
         }
         let gtfs = self.gtfs;
         let mut decode = |fields: Result<Fields<'_>, Invalid>| match fields {

@@ -1,7 +1,8 @@
-//! The fast path: one event of exactly the five plain fields, spelled without escapes or exponents.
+//! The fast path: the five plain fields and flat attributes, spelled without escapes or exponents.
 //!
 //! It only ever accepts. Whatever it does not, valid or not, goes to the general decoder.
 
+use super::value::MAX_ATTRS_BYTES;
 use crate::time::{TimeFormat, checked_ms, scale_unix};
 use crate::{EventRef, Point, check_id, check_kind};
 
@@ -57,6 +58,40 @@ impl<'a> Scanner<'a> {
         (e7 <= limit * SCALES[0]).then_some((sign * e7) as i32)
     }
 
+    /// The JSON of a string, a number, `true`, `false` or `null`.
+    fn scalar(&mut self) -> Option<&'a str> {
+        let start = self.at;
+        match self.peek()? {
+            b'"' => self.string().map(|_| ())?,
+            b't' | b'f' | b'n' => {
+                self.at += ["true", "false", "null"].iter().find(|word| self.text[start..].starts_with(**word))?.len()
+            }
+            _ => {
+                self.eat(b'-');
+                self.whole(usize::MAX)?;
+                if self.eat(b'.') {
+                    self.digits(usize::MAX)?;
+                }
+            }
+        }
+        Some(&self.text[start..self.at])
+    }
+
+    /// An object that is not empty. `member` takes the value of each name.
+    #[inline]
+    fn object(&mut self, mut member: impl FnMut(&'a str, &mut Self) -> Option<()>) -> Option<()> {
+        self.expect(b'{')?;
+        loop {
+            let name = self.string()?;
+            self.expect(b':')?;
+            member(name, self)?;
+            if self.eat(b'}') {
+                return Some(());
+            }
+            self.expect(b',')?;
+        }
+    }
+
     fn time(&mut self) -> Option<i64> {
         if self.peek() == Some(b'"') {
             return TimeFormat::default().parse(self.string()?).ok();
@@ -65,24 +100,68 @@ impl<'a> Scanner<'a> {
     }
 }
 
-pub(super) fn decode(record: &[u8]) -> Option<EventRef<'_>> {
-    let mut json = Scanner { text: str::from_utf8(record.trim_ascii_end()).ok()?, at: 0 };
-    let (mut kind, mut id, mut lat_e7, mut lon_e7, mut ts_ms) = (None, None, None, None, None);
-    // Five members must set all five, which also rules out one that is given twice.
-    for opener in *b"{,,,," {
-        json.expect(opener)?;
-        let name = json.string()?;
-        json.expect(b':')?;
-        match name {
-            "kind" => kind = Some(json.string()?),
-            "id" => id = Some(json.string()?),
-            "lat" => lat_e7 = Some(json.degrees(90)?),
-            "lon" => lon_e7 = Some(json.degrees(180)?),
-            "ts" => ts_ms = Some(json.time()?),
-            _ => return None,
+/// More attributes than this go to the general decoder.
+const MAX_ATTRS: usize = 24;
+
+/// The names and the values' JSON.
+#[derive(Default)]
+struct Attributes<'a> {
+    members: [(&'a str, &'a str); MAX_ATTRS],
+    count: usize,
+}
+
+impl<'a> Attributes<'a> {
+    fn take(&mut self, name: &'a str, json: &mut Scanner<'a>) -> Option<()> {
+        *self.members.get_mut(self.count)? = (name, json.scalar()?);
+        self.count += 1;
+        Some(())
+    }
+
+    /// In canonical form.
+    fn write(&mut self, out: &mut String) -> Option<()> {
+        let members = &mut self.members[..self.count];
+        members.sort_unstable_by_key(|(name, _)| *name);
+        for (index, (name, value)) in members.iter().enumerate() {
+            out.extend([if index == 0 { "{\"" } else { ",\"" }, name, "\":", value]);
         }
+        out.push('}');
+        (members.windows(2).all(|pair| pair[0].0 != pair[1].0) && out.len() < MAX_ATTRS_BYTES).then_some(())
+    }
+}
+
+/// Replaces `out` with a flat object's canonical form.
+pub(super) fn attrs(object: &str, out: &mut String) -> Option<()> {
+    let (mut json, mut attrs) = (Scanner { text: object, at: 0 }, Attributes::default());
+    json.object(|name, json| attrs.take(name, json))?;
+    out.clear();
+    attrs.write(out).filter(|()| json.at == object.len())
+}
+
+/// Reads the first line of `text`, and leaves the rest.
+pub(super) fn decode<'a, 't: 'a>(text: &mut &'t str, out: &'a mut String) -> Option<EventRef<'a>> {
+    fn once<T>(slot: &mut Option<T>, value: Option<T>) -> Option<()> {
+        slot.replace(value?).is_none().then_some(())
+    }
+    let (mut json, mut attrs) = (Scanner { text, at: 0 }, Attributes::default());
+    let (mut kind, mut id, mut lat_e7, mut lon_e7, mut ts_ms, mut nested) = (None, None, None, None, None, None);
+    json.object(|name, json| match name {
+        "kind" => once(&mut kind, json.string()),
+        "id" => once(&mut id, json.string()),
+        "lat" => once(&mut lat_e7, json.degrees(90)),
+        "lon" => once(&mut lon_e7, json.degrees(180)),
+        "ts" => once(&mut ts_ms, json.time()),
+        "attrs" => once(&mut nested, json.object(|name, json| attrs.take(name, json))),
+        _ => attrs.take(name, json),
+    })?;
+    out.clear();
+    if attrs.count > 0 {
+        attrs.write(out)?;
     }
     let event =
-        EventRef { kind: kind?, id: id?, ts_ms: ts_ms?, point: Point { lat_e7: lat_e7?, lon_e7: lon_e7? }, attrs: "" };
-    (&json.text[json.at..] == "}" && check_kind(event.kind).is_ok() && check_id(event.id).is_ok()).then_some(event)
+        EventRef { kind: kind?, id: id?, ts_ms: ts_ms?, point: Point { lat_e7: lat_e7?, lon_e7: lon_e7? }, attrs: out };
+    let rest = &text[json.at..];
+    let ends_line = rest.is_empty() || rest.starts_with('\n') || rest.starts_with("\r\n");
+    *text =
+        (ends_line && check_kind(event.kind).is_ok() && check_id(event.id).is_ok()).then(|| rest.trim_ascii_start())?;
+    Some(event)
 }

@@ -63,7 +63,7 @@ fn decode<'a>(mut bytes: &'a [u8], attrs: &'a mut String) -> Result<EventRef<'a>
         lat.zip(lon).ok_or_else(|| Cause::Position.because("lat or lon is not set: an event needs both"))?;
     let ts_ms = checked_ms(ts_ms.ok_or_else(|| Cause::Time.because("ts_ms is not set: an event needs its time"))?)?;
     attrs.clear();
-    if !json.is_empty() {
+    if !json.is_empty() && super::plain::attrs(json, attrs).is_none() {
         let not_object = |error| Cause::Attributes.because(format!("attrs_json is not a JSON object: {error}"));
         Fields(vec![("attrs".into(), Value::Object(serde_json::from_str(json).map_err(not_object)?))])
             .write_attrs(attrs)?;

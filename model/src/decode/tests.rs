@@ -220,9 +220,11 @@ fn damaged_records_give_valid_events_or_refusals() {
 fn what_the_fast_path_accepts_the_general_decoder_reads_alike() {
     let mut random = Pcg64::seed_from_u64(12);
     let spaced = r#"{"ts": "2020-03-28T13:23:32Z", "lon": -0.0000001, "lat": 90, "id": "é/1", "kind": "a"}"#;
+    let rich =
+        r#"{"time":-0.50,"kind":"a","id":"1","n":null,"lat":1,"attrs":{"n1":true,"id":"x"},"lon":2,"ts":3,"":10}"#;
     let mut accepted = 0;
-    for round in 0..200_000 {
-        let mut record = [PLAIN, spaced][round % 2].as_bytes().to_vec();
+    for round in 0..300_000 {
+        let mut record = [PLAIN, spaced, rich][round % 3].as_bytes().to_vec();
         for _ in 0..random.random_range(0..4) {
             let (at, alphabet) = (random.random_range(0..record.len()), b"0000123456789-.e\"\\ \n\x0c,}");
             let byte = alphabet[random.random_range(0..alphabet.len())];
@@ -232,12 +234,13 @@ fn what_the_fast_path_accepts_the_general_decoder_reads_alike() {
                 _ => drop(record.remove(at)),
             }
         }
-        if let Some(event) = plain::decode(&record) {
+        let (mut rest, mut attrs) = (str::from_utf8(&record).unwrap_or_default(), String::new());
+        if let Some(event) = plain::decode(&mut rest, &mut attrs).filter(|_| rest.is_empty()) {
             // A mapping turns the fast path off.
             let general = Mapping { lat: Some("lat".into()), ..Mapping::default() };
             assert_eq!(decode_with(general, &record, RecordContext::default()), [Ok(event.to_event())]);
             accepted += 1;
         }
     }
-    assert!(accepted > 55_000, "{accepted}");
+    assert!(accepted > 85_000, "{accepted}");
 }

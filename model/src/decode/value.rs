@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 
 use crate::{Cause, Invalid, quoted};
 
-const MAX_ATTRS_BYTES: usize = 64 << 10;
+pub(super) const MAX_ATTRS_BYTES: usize = 64 << 10;
 const MAX_DEPTH: usize = 32;
 
 #[derive(Debug, Clone)]

@@ -105,6 +105,10 @@ impl Locator {
         }
     }
 
+    pub fn resolution(&self) -> Resolution {
+        self.resolution
+    }
+
     #[inline]
     pub fn cell(&mut self, point: Point) -> CellIndex {
         match self.interiors.get(self.recent as usize) {

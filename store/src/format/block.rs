@@ -6,16 +6,16 @@
 //! span_ms | events | runs                                        varints
 //! object step | length | time - start | latitude | longitude    a column each, one value per run
 //! time step | latitude step | longitude step                    a column each, one value per later event
-//! code per event, then the texts                                 only if any event has attributes
+//! attributes                                                     only if any event has some; see `attrs`
 //! ```
 //!
-//! The code is 0 for no attributes, 1 for the same as the event before, or else their length plus 1.
 //! The start time is in the row's key.
 
 use std::ops::RangeInclusive;
 
 use hexwake_model::Point;
 
+use super::attrs::Attrs;
 use super::column::{Reader, put_column, put_varint};
 use crate::{Error, Result};
 
@@ -25,7 +25,7 @@ pub const FULL_ATTRS_BYTES: usize = 64 << 10;
 /// Bounds how far before a time range a scan must start to see every block that reaches into it.
 pub const MAX_SPAN_MS: i64 = 64_000;
 
-/// An event inside a tablet. Its attributes are a number in some [`Texts`].
+/// An event inside a tablet. Its attributes are a number in some [`Attrs`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Row {
     pub ts_ms: i64,
@@ -34,44 +34,13 @@ pub struct Row {
     pub attrs: u32,
 }
 
-/// Many strings in one allocation. Number 0 is the empty one.
-#[derive(Debug, Default)]
-pub struct Texts {
-    text: String,
-    ends: Vec<u32>,
-}
-
-impl Texts {
-    pub fn add(&mut self, text: &str) -> u32 {
-        if text.is_empty() {
-            return 0;
-        }
-        self.text.push_str(text);
-        self.ends.push(u32::try_from(self.text.len()).expect("a head is sealed long before 4 GiB"));
-        self.ends.len() as u32
-    }
-
-    #[inline]
-    pub fn get(&self, number: u32) -> &str {
-        match number as usize {
-            0 => "",
-            1 => &self.text[..self.ends[0] as usize],
-            number => &self.text[self.ends[number - 2] as usize..self.ends[number - 1] as usize],
-        }
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.text.len() + 4 * self.ends.len()
-    }
-}
-
 /// The times that a block or a directory page covers, without decoding it.
 pub fn span_of(start_ms: i64, value: &[u8]) -> Result<RangeInclusive<i64>> {
     Ok(start_ms..=start_ms + Reader(value).count(2 * MAX_SPAN_MS as usize)? as i64)
 }
 
 /// Appends the block of `rows`, which are not empty and not before `start_ms`, and returns their last time.
-pub fn encode(start_ms: i64, rows: &[Row], texts: &Texts, out: &mut Vec<u8>) -> i64 {
+pub fn encode(start_ms: i64, rows: &[Row], attrs: &Attrs, out: &mut Vec<u8>) -> i64 {
     let end_ms = rows.iter().fold(start_ms, |max, row| max.max(row.ts_ms));
     let runs: Vec<&[Row]> = rows.chunk_by(|a, b| a.object == b.object).collect();
     for number in [end_ms.abs_diff(start_ms), rows.len() as u64, runs.len() as u64] {
@@ -93,21 +62,7 @@ pub fn encode(start_ms: i64, rows: &[Row], texts: &Texts, out: &mut Vec<u8>) -> 
     put_column(out, steps().map(|pair| pair[1].point.lon_e7.wrapping_sub(pair[0].point.lon_e7).into()));
 
     if rows.iter().any(|row| row.attrs != 0) {
-        let mut fresh = Vec::new();
-        let mut previous = "";
-        put_column(
-            out,
-            rows.iter().map(|row| match texts.get(row.attrs) {
-                "" => 0,
-                text if text == previous => 1,
-                text => {
-                    previous = text;
-                    fresh.extend_from_slice(text.as_bytes());
-                    text.len() as i64 + 1
-                }
-            }),
-        );
-        out.append(&mut fresh);
+        attrs.encode(rows, out);
     }
     end_ms
 }
@@ -116,23 +71,26 @@ pub fn encode(start_ms: i64, rows: &[Row], texts: &Texts, out: &mut Vec<u8>) -> 
 #[derive(Debug, Default)]
 pub struct Block {
     pub(crate) rows: Vec<Row>,
-    pub(crate) texts: Texts,
+    pub(crate) attrs: Attrs,
     columns: [Vec<i64>; 8],
 }
 
 impl Block {
     pub(crate) fn clear(&mut self) {
         self.rows.clear();
-        self.texts.text.clear();
-        self.texts.ends.clear();
+        self.attrs.clear();
     }
 
-    pub(crate) fn push(&mut self, row: Row, texts: &Texts) {
-        self.rows.push(Row { attrs: self.texts.add(texts.get(row.attrs)), ..row });
+    pub(crate) fn push(&mut self, row: Row, attrs: &Attrs) {
+        self.rows.push(Row { attrs: self.attrs.copy(attrs, row.attrs), ..row });
     }
 
     /// Replaces the content with that of a row's value.
     pub fn decode(&mut self, start_ms: i64, value: &[u8]) -> Result<()> {
+        self.decode_as(start_ms, value, true)
+    }
+
+    pub(crate) fn decode_as(&mut self, start_ms: i64, value: &[u8], with_attrs: bool) -> Result<()> {
         self.clear();
         let mut reader = Reader(value);
         reader.varint()?;
@@ -165,16 +123,8 @@ impl Block {
             }));
         }
 
-        if !reader.0.is_empty() {
-            let codes = objects;
-            reader.column_into(events, codes)?;
-            let mut previous = 0;
-            for (row, &code) in self.rows.iter_mut().zip(codes.iter()).filter(|(_, code)| **code != 0) {
-                if code != 1 {
-                    previous = self.texts.add(reader.text(code.wrapping_sub(1) as usize)?);
-                }
-                row.attrs = previous;
-            }
+        if with_attrs && !reader.0.is_empty() {
+            self.attrs.decode(&mut reader, &mut self.rows)?;
         }
         Ok(())
     }
@@ -189,14 +139,14 @@ mod tests {
 
     #[test]
     fn the_bytes_are_pinned() {
-        let mut texts = Texts::default();
-        let attrs = texts.add("{}");
+        let mut texts = Attrs::default();
+        let [first, second] = [r#"{"a":1.5}"#, r#"{"a":1.7}"#].map(|json| texts.add(json));
         let row = |object, ts_ms, lat_e7, attrs| Row { ts_ms, point: Point { lat_e7, lon_e7: -3 }, object, attrs };
         let mut value = Vec::new();
         let end_ms =
-            encode(1000, &[row(5, 1002, 10, attrs), row(5, 1009, 8, attrs), row(7, 1000, 13, 0)], &texts, &mut value);
+            encode(1000, &[row(5, 1002, 10, first), row(5, 1009, 8, second), row(7, 1000, 13, 0)], &texts, &mut value);
         assert_eq!(end_ms, 1009);
-        let columns: [&[u8]; 11] = [
+        let columns: [&[u8]; 15] = [
             &[9, 3, 2],
             &[4, 2, 0b00_11],
             &[2, 1, 0b0_1],
@@ -206,8 +156,12 @@ mod tests {
             &[14],
             &[3],
             &[0],
-            &[0, 2, 0b00_01_11],
-            b"{}",
+            &[0, 2, 0b00_01_10],
+            &[14],
+            b"{\"a\":\x01}",
+            &[30],
+            &[4],
+            &[2, 0],
         ];
         assert_eq!(value, columns.concat());
     }
@@ -217,10 +171,18 @@ mod tests {
         let mut random = Pcg64::seed_from_u64(4);
         let mut block = Block::default();
         for _ in 0..500 {
-            let mut texts = Texts::default();
-            let choices = [0, texts.add(r#"{"a":"é"}"#), texts.add(r#"{"b":1}"#)];
+            let mut texts = Attrs::default();
+            let choices = [
+                "",
+                r#"{"a":"é"}"#,
+                r#"{"b":1}"#,
+                r#"{"b":-999999999999999}"#,
+                r#"{"b":0.25,"c":[7,8]}"#,
+                r#"{"b":3.0,"c":[9,-1]}"#,
+            ]
+            .map(|json| texts.add(json));
             let (reach, objects, kinds_of_attrs) =
-                (1 << random.random_range(0..31), random.random_range(1..50_u32), random.random_range(1..=3));
+                (1 << random.random_range(0..31), random.random_range(1..50_u32), random.random_range(1..=6));
             let mut rows: Vec<Row> = (0..random.random_range(1..300))
                 .map(|_| Row {
                     ts_ms: random.random_range(-MAX_SPAN_MS..=0),
@@ -235,16 +197,16 @@ mod tests {
             assert_eq!(span_of(*span.start(), &value).unwrap(), span);
 
             block.decode(*span.start(), &value).unwrap();
-            let spelled = |rows: &[Row], texts: &Texts| -> Vec<_> {
-                rows.iter().map(|row| (row.ts_ms, row.point, row.object, texts.get(row.attrs).to_owned())).collect()
+            let spelled = |rows: &[Row], texts: &Attrs| -> Vec<_> {
+                rows.iter().map(|row| (row.ts_ms, row.point, row.object, texts.get(row.attrs).into_owned())).collect()
             };
-            assert_eq!(spelled(&block.rows, &block.texts), spelled(&rows, &texts));
+            assert_eq!(spelled(&block.rows, &block.attrs), spelled(&rows, &texts));
 
             assert!(block.decode(0, &value[..5]).is_err());
             for _ in 0..20 {
                 let at = random.random_range(0..value.len());
                 value[at] = random.random();
-                assert!(block.decode(0, &value).is_err() || block.rows.len() <= MAX_EVENTS);
+                assert!(block.decode(0, &value).is_err() || spelled(&block.rows, &block.attrs).len() <= MAX_EVENTS);
             }
         }
     }

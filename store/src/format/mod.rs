@@ -1,5 +1,6 @@
 //! The bytes on disk. A change here needs a new [`VERSION`] and a migration.
 
+pub mod attrs;
 pub mod block;
 pub mod column;
 pub mod directory;

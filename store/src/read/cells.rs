@@ -9,6 +9,7 @@ use foldhash::{HashMap, HashSet};
 use h3o::Resolution;
 use hexwake_model::geo::Locator;
 use hexwake_model::wire::{Answer, CellCount, CellsQuestion, Count};
+use parking_lot::Mutex;
 
 use super::latest::{self, Sink};
 use super::scan::Order;
@@ -71,7 +72,7 @@ impl Counter<'_> {
         }
     }
 
-    fn finish(mut self) -> Answer {
+    fn finish(mut self, spare: &Mutex<Option<Locator>>) -> Answer {
         self.trim();
         let mut counts: Vec<_> = self.counts.iter().collect();
         counts.sort_unstable();
@@ -79,7 +80,9 @@ impl Counter<'_> {
             let (ts_ms, cell) = self.directed(*key);
             CellCount { ts_ms, cell, count: *count }
         });
-        Answer { cells: cells.collect(), more: self.beyond.is_some(), ..Answer::default() }
+        let answer = Answer { cells: cells.collect(), more: self.beyond.is_some(), ..Answer::default() };
+        *spare.lock() = Some(self.locator);
+        answer
     }
 }
 
@@ -97,6 +100,8 @@ struct History<'a, 'm> {
 }
 
 impl Visitor for History<'_, '_> {
+    const NEEDS_ATTRS: bool = false;
+
     /// With steps, only the times from the cursor's step to that of the last key that fits.
     fn times(&self) -> Range<i64> {
         let (question, times) = (self.counter.question, &self.times);
@@ -139,16 +144,18 @@ pub fn read(
     let resolution =
         u8::try_from(question.resolution).ok().and_then(|resolution| Resolution::try_from(resolution).ok());
     let resolution = resolution.filter(|_| question.step_ms.is_none_or(|step_ms| step_ms > 0));
+    let resolution = resolution.ok_or_else(|| Error::BadRead("the resolution or the step is not valid".into()))?;
+    let spare = &scanner.tablet.spare_locator;
     let locator =
-        Locator::new(resolution.ok_or_else(|| Error::BadRead("the resolution or the step is not valid".into()))?);
+        spare.lock().take_if(|locator| locator.resolution() == resolution).unwrap_or_else(|| Locator::new(resolution));
     let mut counter =
         Counter { question, limit, locator, counts: HashMap::default(), distinct: HashSet::default(), beyond: None };
     if question.count() == Count::Latest {
         latest::each(scanner, selection, question.at_ms, &mut counter)?;
-        return Ok(counter.finish());
+        return Ok(counter.finish(spare));
     }
     let order = question.step_ms.map(|_| if question.descending { Order::Newest } else { Order::Oldest });
     let mut history = History { counter, matcher: &mut selection.matcher, times: selection.scope.times.clone() };
     selection.scope.scan(scanner, order, &mut history)?;
-    Ok(history.counter.finish())
+    Ok(history.counter.finish(spare))
 }

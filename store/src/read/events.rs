@@ -33,7 +33,7 @@ impl Visitor for Page<'_, '_> {
         let mut locked = None;
         for row in block.rows.iter().filter(|row| times.contains(&row.ts_ms) && self.matcher.matches(row)) {
             let (objects, attrs) =
-                (locked.get_or_insert_with(|| self.tablet.objects.read()), block.texts.get(row.attrs));
+                (locked.get_or_insert_with(|| self.tablet.objects.read()), &*block.attrs.get(row.attrs));
             let seen = self.question.after.as_ref().filter(|after| after.ts_ms == row.ts_ms).is_some_and(|after| {
                 let order = objects.event(*row, attrs).sort_key().cmp(&after.sort_key());
                 if self.question.descending { order.is_ge() } else { order.is_le() }

@@ -103,6 +103,8 @@ struct Visitors<'a, 'm> {
 }
 
 impl Visitor for Visitors<'_, '_> {
+    const NEEDS_ATTRS: bool = false;
+
     fn times(&self) -> Range<i64> {
         self.times.clone()
     }
@@ -130,16 +132,15 @@ impl Visitor for Last<'_> {
 
     fn visit(&mut self, block: &Block) -> Result<()> {
         let objects = self.tablet.objects.read();
-        let rows = block
-            .rows
-            .iter()
-            .filter(|row| self.times.contains(&row.ts_ms))
-            .map(|row| (*row, block.texts.get(row.attrs)));
-        let so_far = self.found.iter().map(|(row, attrs)| (*row, attrs.as_str()));
-        if let Some((row, attrs)) = rows.chain(so_far).max_by_key(|(row, attrs)| objects.event(*row, attrs).sort_key())
-        {
-            self.times.start = row.ts_ms;
-            self.found = Some((row, attrs.to_owned()));
+        let last_ms = block.rows.iter().map(|row| row.ts_ms).filter(|ts_ms| self.times.contains(ts_ms)).max();
+        for row in block.rows.iter().filter(|row| Some(row.ts_ms) == last_ms) {
+            let attrs = block.attrs.get(row.attrs);
+            let is_later = |(found, text): &(Row, String)| {
+                objects.event(*row, &attrs).sort_key() > objects.event(*found, text).sort_key()
+            };
+            if self.found.as_ref().is_none_or(is_later) {
+                (self.times.start, self.found) = (row.ts_ms, Some((*row, attrs.into_owned())));
+            }
         }
         Ok(())
     }

@@ -9,7 +9,8 @@ use hexwake_model::geo::Locator;
 use rocksdb::{DBRawIterator, WriteBatch};
 
 use super::verdict::Verdict;
-use crate::format::block::{self, Block, Row, Texts};
+use crate::format::attrs::Attrs;
+use crate::format::block::{self, Block, Row};
 use crate::format::directory::{self, Entry};
 use crate::format::keys::{Keys, RowKey, Series};
 use crate::{Error, Result, Tablet};
@@ -124,7 +125,7 @@ impl<'a> Rewrite<'a> {
         let mut removed = std::mem::take(&mut self.removed);
         removed.rows.sort_unstable_by_key(|row| (row.object, row.ts_ms, row.point));
         for events in removed.rows.chunk_by(|a, b| a.object == b.object) {
-            self.track(events, &removed.texts, page.seal)?;
+            self.track(events, &removed.attrs, page.seal)?;
         }
         self.removed = removed;
         Ok(())
@@ -136,9 +137,9 @@ impl<'a> Rewrite<'a> {
         self.rows.seek(self.tablet.keys.row(key));
         let row = row_under(&self.rows, self.tablet.keys)?.filter(|(found, _)| *found == key);
         self.block.decode(key.start_ms, row.ok_or(directory::MISSING_ROW)?.1)?;
-        let (Block { rows, texts, .. }, before) = (&mut self.block, self.removed.rows.len());
-        for row in rows.extract_if(.., |row| verdict.removes(entry.kind, row, texts.get(row.attrs))) {
-            self.removed.push(row, texts);
+        let (Block { rows, attrs, .. }, before) = (&mut self.block, self.removed.rows.len());
+        for row in rows.extract_if(.., |row| verdict.removes(entry.kind, row, attrs)) {
+            self.removed.push(row, attrs);
         }
         if self.removed.rows.len() == before {
             return Ok(Some(entry));
@@ -147,7 +148,7 @@ impl<'a> Rewrite<'a> {
     }
 
     /// Removes `events`, which are of one object and one seal, and in order.
-    fn track(&mut self, events: &[Row], texts: &Texts, seal: u32) -> Result<()> {
+    fn track(&mut self, events: &[Row], attrs: &Attrs, seal: u32) -> Result<()> {
         let (keys, series) = (self.tablet.keys, Series::Track { object: events[0].object });
         let period = keys.times_of(keys.period_of(events[0].ts_ms));
         let starts = period.start.max(events[0].ts_ms - block::MAX_SPAN_MS)..=events[events.len() - 1].ts_ms;
@@ -159,11 +160,11 @@ impl<'a> Rewrite<'a> {
             let (key, value) = row.ok_or(Error::corrupt("an event of an area row is in no track row"))?;
             if key.seal == seal {
                 self.block.decode(key.start_ms, value)?;
-                let (Block { rows, texts: stored, .. }, at) = (&mut self.block, |row: &Row| (row.ts_ms, row.point));
+                let (Block { rows, attrs: stored, .. }, at) = (&mut self.block, |row: &Row| (row.ts_ms, row.point));
                 let listed = |row: &mut Row| {
                     let from = &events[events.partition_point(|event| at(event) < at(row))..];
                     let mut alike = from.iter().take_while(|event| at(event) == at(row));
-                    alike.any(|event| texts.get(event.attrs) == stored.get(row.attrs))
+                    alike.any(|event| attrs.get(event.attrs) == stored.get(row.attrs))
                 };
                 let found = rows.extract_if(.., listed).count();
                 if found > 0 {
@@ -181,8 +182,8 @@ impl<'a> Rewrite<'a> {
 
     /// Returns the time of the last event, if any is left.
     fn replace_block(&mut self, key: RowKey) -> Option<i64> {
-        let (Block { rows, texts, .. }, mut value) = (&self.block, Vec::new());
-        let end_ms = (!rows.is_empty()).then(|| block::encode(key.start_ms, rows, texts, &mut value));
+        let (Block { rows, attrs, .. }, mut value) = (&self.block, Vec::new());
+        let end_ms = (!rows.is_empty()).then(|| block::encode(key.start_ms, rows, attrs, &mut value));
         self.replace(key, value);
         end_ms
     }

@@ -9,6 +9,7 @@ use hexwake_model::time::ALL_TIME;
 use hexwake_model::{Point, attrs_hash};
 
 use super::Sweep;
+use crate::format::attrs::Attrs;
 use crate::format::block::{Block, Row};
 use crate::numbers::Numbers;
 use crate::read::{Order, Scanner, Source, Visitor};
@@ -76,10 +77,10 @@ impl<'a> Verdict<'a> {
         (0..self.kinds.len() as u16).map(|kind| self.some_before_ms(kind)).max().unwrap_or(i64::MIN)
     }
 
-    pub fn removes(&self, kind: u16, row: &Row, attrs: &str) -> bool {
+    pub fn removes(&self, kind: u16, row: &Row, attrs: &Attrs) -> bool {
         let kind = &self.kinds[usize::from(kind)];
         let old = row.ts_ms < kind.old_before_ms;
-        let surplus = || self.surplus.get(&row.object).is_some_and(|first| place(row, attrs) <= *first);
+        let surplus = || self.surplus.get(&row.object).is_some_and(|first| place(row, &attrs.get(row.attrs)) <= *first);
         self.is_retired.contains(row.object) || if kind.rule.intersection { old && surplus() } else { old || surplus() }
     }
 }
@@ -104,7 +105,7 @@ impl Visitor for Newest {
 
     fn visit(&mut self, block: &Block) -> Result<()> {
         for row in &block.rows {
-            self.places.push(Reverse(place(row, block.texts.get(row.attrs))));
+            self.places.push(Reverse(place(row, &block.attrs.get(row.attrs))));
             if self.places.len() > self.wanted {
                 self.places.pop();
             }

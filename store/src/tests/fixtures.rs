@@ -24,7 +24,7 @@ fn log() -> Vec<Event> {
         ts_ms: i64::from(number / 60 - 1) * 3_600_000 + i64::from(number % 60) * 900,
         lat_e7: 356_812_000 + number * 3001 * (number % 3 - 1),
         lon_e7: 1_397_671_000 - number * 1999,
-        attrs: if number % 3 == 0 { format!(r#"{{"speed":{}}}"#, number % 7) } else { String::new() },
+        attrs: if number % 3 == 0 { format!(r#"{{"n":"é","speed":{}.5}}"#, number % 7) } else { String::new() },
     };
     (0..240).chain(0..10).map(event).collect()
 }

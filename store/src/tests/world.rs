@@ -56,7 +56,10 @@ impl World {
         self.now_ms += *[0, 0, 1, 40, 900].choose(&mut self.random).unwrap()
             + if self.random.random_ratio(1, 1500) { HOUR_MS } else { 0 };
         let Point { lat_e7, lon_e7 } = self.point();
-        let attrs = ["", "", r#"{"a":1}"#, r#"{"a":2}"#].choose(&mut self.random).unwrap().to_string();
+        let attrs = ["", "", r#"{"a":1}"#, r#"{"a":2}"#, r#"{"a":-0.50,"b":"x"}"#]
+            .choose(&mut self.random)
+            .unwrap()
+            .to_string();
         let kind = KINDS.choose(&mut self.random).unwrap().to_string();
         let fresh = Event { kind, id: self.id(), ts_ms: self.now_ms, lat_e7, lon_e7, attrs };
         let recent = &earlier[earlier.len().saturating_sub(*[20, 100_000].choose(&mut self.random).unwrap())..];

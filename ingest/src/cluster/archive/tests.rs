@@ -52,6 +52,8 @@ fn checkpoints_are_incremental_never_go_back_and_the_old_ones_are_removed() {
     assert_eq!(it.restored().unwrap(), "ccc");
 
     fs::write(&it.files()[2], "cXc").unwrap();
+    assert_eq!(it.restored().unwrap(), "ccc", "a file that is there already is not fetched");
+    fs::remove_dir_all(it.dir.path().join("restored")).unwrap();
     assert_eq!(it.restored().unwrap(), "bb");
     fs::remove_file(&it.files()[1]).unwrap();
     assert!(it.restored().unwrap_err().to_string().contains("is damaged"));

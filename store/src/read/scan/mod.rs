@@ -15,12 +15,15 @@ use parking_lot::RwLock;
 use rocksdb::DBRawIterator;
 
 use super::Cancel;
-use crate::format::block::{Block, MAX_EVENTS};
+use crate::format::block::{Block, MAX_EVENTS, Row};
 use crate::head::Head;
 use crate::tablet::View;
 use crate::{Result, Tablet};
 
 pub trait Visitor {
+    /// If not, it may be shown events without them.
+    const NEEDS_ATTRS: bool = true;
+
     /// The times that can still change the answer.
     fn times(&self) -> Range<i64>;
 
@@ -125,12 +128,12 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    fn head_area(
+    fn head_area<V: Visitor>(
         &mut self,
         head: &RwLock<Head>,
         area: Area<'_>,
         order: Order,
-        visitor: &mut impl Visitor,
+        visitor: &mut V,
     ) -> Result<()> {
         let mut queue: BinaryHeap<_> = {
             let (head, times) = (head.read(), visitor.times());
@@ -151,7 +154,7 @@ impl<'a> Scanner<'a> {
                 let rows = &locked.slots[number as usize].rows[start..count.min(start + MAX_EVENTS)];
                 self.scanned += rows.len() as u64;
                 for row in rows.iter().filter(|row| times.contains(&row.ts_ms) && bounds.contains(row.point)) {
-                    self.block.push(*row, &locked.texts);
+                    self.block.push(Row { attrs: if V::NEEDS_ATTRS { row.attrs } else { 0 }, ..*row }, &locked.attrs);
                 }
                 drop(locked);
                 self.offer(visitor)?;
@@ -165,7 +168,7 @@ impl<'a> Scanner<'a> {
             self.cancel.check()?;
             self.block.clear();
             let locked = head.read();
-            locked.track(object, visitor.times()).for_each(|row| self.block.push(row, &locked.texts));
+            locked.track(object, visitor.times()).for_each(|row| self.block.push(row, &locked.attrs));
             drop(locked);
             self.scanned += self.block.rows.len() as u64;
             self.offer(visitor)?;

@@ -263,8 +263,12 @@ impl<'a> Scanner<'a> {
     }
 
     /// Decodes the row under the iterator for the visitor.
-    fn show(&mut self, key: RowKey, visitor: &mut impl Visitor) -> Result<()> {
-        self.block.decode(key.start_ms, self.rows.as_ref().and_then(DBRawIterator::value).unwrap_or_default())?;
+    fn show<V: Visitor>(&mut self, key: RowKey, visitor: &mut V) -> Result<()> {
+        self.block.decode_as(
+            key.start_ms,
+            self.rows.as_ref().and_then(DBRawIterator::value).unwrap_or_default(),
+            V::NEEDS_ATTRS,
+        )?;
         if let Series::Track { object } = key.series {
             self.block.rows.iter_mut().for_each(|row| row.object = object);
         }

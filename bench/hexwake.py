@@ -1,0 +1,83 @@
+"""Hexwake with its default settings, asked over HTTP."""
+
+import json
+import os
+import resource
+import socket
+import subprocess
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from server import Server, free_port
+from workload import RADIUS_M, Loaded, Question, Row, System, size_of
+
+BINARY = str(Path(os.environ.get("HEXWAKE_BINARY", "target/release/hexwake")).resolve())
+
+
+def rows(body: bytes) -> list[Row]:
+    def row(event: dict[str, Any]) -> Row:
+        ts_ms = round(datetime.fromisoformat(event["ts"]).timestamp() * 1000)
+        return event["id"], ts_ms, round(event["lat"] * 1e7), round(event["lon"] * 1e7)
+
+    return [row(event) for event in json.loads(body)["events"]]
+
+
+class Hexwake(System):
+    name = "Hexwake"
+
+    def __init__(self, work: Path) -> None:
+        self.work = work
+        self.server: Server | None = None
+
+    def load(self, events: Path, rich: bool) -> Loaded:
+        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        with events.open() as lines:
+            subprocess.run([BINARY, "bench-load", "--data", self.work / "data"], stdin=lines, check=True)
+        loaded = Loaded(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, size_of(self.work / "data"))
+        self.serve()
+        return loaded
+
+    def serve(self) -> None:
+        port = free_port()
+        self.server = Server([BINARY, "dev", "--data", "data", "--listen", f"127.0.0.1:{port}"], self.work / "log")
+
+        def connect() -> None:
+            self.connection = socket.create_connection(("127.0.0.1", port)).makefile("rwb")
+            self.get("/readyz")
+
+        self.server.wait_for(connect, OSError)
+
+    def close(self) -> None:
+        if self.server:
+            self.server.stop()
+
+    def get(self, path: str) -> bytes:
+        """By hand, since `http.client` takes longer over the headers than the server does over a small read."""
+        self.connection.write(f"GET {path} HTTP/1.1\r\n\r\n".encode())
+        self.connection.flush()
+        head = list(iter(lambda: self.connection.readline().rstrip(), b""))
+        length = next(int(line.split()[1]) for line in head if line.startswith(b"content-length:"))
+        body = self.connection.read(length)
+        if b" 200 " not in head[0]:
+            raise OSError(body.decode())
+        return body
+
+    def radius(self, question: Question) -> Callable[[], list[Row]]:
+        circle = f"lat={question.lat}&lon={question.lon}&radius={RADIUS_M}"
+        body = self.get(f"/v1/events?kind={question.kind}&{circle}&limit=100000")
+        return lambda: rows(body)
+
+    def track(self, question: Question) -> Callable[[], list[Row]]:
+        name = question.id.replace("/", "%2F")
+        body = self.get(f"/v1/objects/{question.kind}/{name}/track?consistency=eventual")
+        return lambda: rows(body)
+
+    def heat_map(self, question: Question) -> Callable[[], dict[int, int]]:
+        body = self.get(f"/v1/cells?res=8&limit=100000&bbox={','.join(map(str, question.city))}")
+        return lambda: {int(cell["cell"], 16): cell["count"] for cell in json.loads(body)["cells"]}
+
+    def nearest(self, question: Question) -> Callable[[], list[str]]:
+        body = self.get(f"/v1/latest?lat={question.lat}&lon={question.lon}&nearest=10")
+        return lambda: [row[0] for row in rows(body)]

@@ -1,0 +1,83 @@
+"""The questions that every system is asked, and what a system must offer."""
+
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+CITIES = [
+    (35.6812, 139.7671),
+    (51.5072, -0.1276),
+    (40.7549, -73.984),
+    (-23.5505, -46.6333),
+    (-1.2864, 36.8172),
+    (-33.8688, 151.2093),
+]
+KINDS = ["car", "truck", "motorcycle", "taxi", "pedestrian"]
+EARTH_RADIUS_M = 6_371_008.8
+RADIUS_M = 1000
+
+# An id, a time in milliseconds, and a latitude and longitude in 1e-7 degrees.
+Row = tuple[str, int, int, int]
+# West, south, east and north.
+Box = tuple[float, float, float, float]
+
+
+@dataclass(frozen=True)
+class Question:
+    """Each read uses the parts that it needs."""
+
+    kind: str
+    id: str
+    lat: float
+    lon: float
+    city: Box
+
+
+def questions(count: int, objects: int) -> list[Question]:
+    rng = random.Random(1)
+    asked = []
+    for turn in range(count):
+        (lat, lon), number = CITIES[turn % len(CITIES)], rng.randrange(objects)
+        place = round(rng.gauss(lat, 0.06), 6), round(rng.gauss(lon, 0.07), 6)
+        box = (round(lon - 0.5, 4), round(lat - 0.5, 4), round(lon + 0.5, 4), round(lat + 0.5, 4))
+        asked.append(Question(KINDS[number % len(KINDS)], f"sim/{number:08}", *place, box))
+    return asked
+
+
+@dataclass(frozen=True)
+class Loaded:
+    cpu_s: float
+    disk_bytes: int | None
+
+
+def size_of(directory: Path) -> int:
+    return sum(file.stat().st_size for file in directory.rglob("*") if file.is_file())
+
+
+class System(ABC):
+    """A read is timed until its answer's bytes have arrived. It returns the function that parses them.
+
+    A system that cannot answer a read returns None.
+    """
+
+    name: str
+
+    @abstractmethod
+    def load(self, events: Path, rich: bool) -> Loaded: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def radius(self, question: Question) -> Callable[[], list[Row]] | None:
+        return None
+
+    def track(self, question: Question) -> Callable[[], list[Row]] | None:
+        return None
+
+    def heat_map(self, question: Question) -> Callable[[], dict[int, int]] | None:
+        return None
+
+    def nearest(self, question: Question) -> Callable[[], list[str]] | None:
+        return None
