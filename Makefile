@@ -9,11 +9,11 @@ demo: build
 test: setup
 	cargo test --workspace --locked
 
-# The tests that start Apache Kafka. They run one at a time, since each starts a JVM.
+# The tests that start Apache Kafka. Only two run at a time, since each starts a JVM.
 test-kafka: setup
 	scripts/kafka --fetch >/dev/null
 	tools=$$(scripts/setup checks) && PATH="$$PATH:$$tools" \
-	cargo test --workspace --locked --test system -- --ignored --test-threads 1 kafka::
+	cargo test --workspace --locked --test system -- --ignored --test-threads 2 kafka::
 
 # The map, in headless Chromium.
 test-web: setup web/node_modules

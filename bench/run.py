@@ -27,7 +27,7 @@ SYSTEMS: dict[str, Callable[[Path], System]] = {
 # The method, its label, and how many questions it is timed on.
 READS = [
     ("radius", "1 km radius, ms", 120),
-    ("track", "track, ms", 600),
+    ("track", "track, ms", 300),
     ("heat_map", "heat map, ms", 12),
     ("nearest", "nearest 10, ms", 300),
 ]

@@ -123,7 +123,11 @@ impl Inspector {
 
     /// The client ids in a consumer group, in order and each once.
     pub fn members(&self, group: &str) -> Result<Vec<String>> {
-        let members = self.outcome(describe::members(self.client.client(), group, TIMEOUT))?;
+        // This asks every broker. DescribeConsumerGroups would ask one, but in librdkafka 2.16 it aborts the process
+        // when a connection is not ready.
+        let groups = self.outcome(self.client.fetch_group_list(Some(group), TIMEOUT))?;
+        let members =
+            groups.groups().iter().flat_map(|group| group.members()).map(|member| member.client_id().to_owned());
         Ok(std::collections::BTreeSet::from_iter(members).into_iter().collect())
     }
 

@@ -2,7 +2,7 @@
 
 pub mod cluster;
 mod connection;
-#[allow(unsafe_code, reason = "rdkafka has no wrapper for these two requests")]
+#[allow(unsafe_code, reason = "rdkafka has no wrapper for DescribeTopics")]
 mod describe;
 mod inspector;
 mod log_id;

@@ -127,7 +127,8 @@ pub fn object_hash(kind: &str, id: &str) -> u64 {
 pub fn check_kind(kind: &str) -> Result<(), Invalid> {
     // Many scripts need combining marks to spell a word, which `is_alphanumeric` alone would refuse.
     let allowed = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-' | '.') || unicode_ident::is_xid_continue(c);
-    if !kind.is_empty() && kind.chars().all(allowed) && kind.chars().count() <= MAX_KIND_LETTERS {
+    let usual = kind.len() <= MAX_KIND_LETTERS && kind.bytes().all(|byte| byte.is_ascii_lowercase());
+    if !kind.is_empty() && (usual || kind.chars().all(allowed) && kind.chars().count() <= MAX_KIND_LETTERS) {
         return Ok(());
     }
     Err(Cause::Kind.because(format!(

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Range, RangeInclusive};
 
 use hexwake_model::{EventRef, Point};
+use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::format::attrs::Attrs;
@@ -29,8 +30,9 @@ pub struct Head {
     pub attrs: Attrs,
     pub span: Option<RangeInclusive<i64>>,
     by_cell: BTreeMap<(u64, u16), u32>,
-    /// For each object, its events that were on time. Their times rise strictly.
-    trails: Vec<Vec<Place>>,
+    /// For each object, its events that were on time. Their times rise strictly. In a fleet that seldom reports,
+    /// most have one, which needs no allocation.
+    trails: Vec<SmallVec<[Place; 1]>>,
     /// The other events, by object, time and a hash of their content.
     late: BTreeSet<(u32, i64, u32, Place)>,
     index_bytes: usize,
@@ -60,7 +62,7 @@ impl Head {
     /// `on_time` says that the event is newer than all others of its object.
     pub fn push(&mut self, event: EventRef<'_>, object: u32, kind: u16, cell: u64, on_time: bool) {
         if self.trails.len() <= object as usize {
-            self.trails.resize_with(object as usize + 1, Vec::new);
+            self.trails.resize_with(object as usize + 1, SmallVec::new);
         }
         let trail = &mut self.trails[object as usize];
         let ts_ms = event.ts_ms;
@@ -79,7 +81,9 @@ impl Head {
         widen(span, ts_ms);
         widen(self.span.get_or_insert(ts_ms..=ts_ms), ts_ms);
         if on_time {
-            self.index_bytes += push_counted(trail, place);
+            let before = trail.capacity();
+            trail.push(place);
+            self.index_bytes += (trail.capacity() - before) * size_of::<Place>();
         } else {
             self.index_bytes += 40;
             self.late.insert((object, ts_ms, content_hash(event.point, event.attrs), place));
@@ -91,7 +95,7 @@ impl Head {
     }
 
     fn on_time(&self, object: u32, times: Range<i64>) -> impl Iterator<Item = Row> {
-        let trail = self.trails.get(object as usize).map_or(&[][..], Vec::as_slice);
+        let trail = self.trails.get(object as usize).map_or(&[][..], SmallVec::as_slice);
         let first = trail.partition_point(|place| self.row(*place).ts_ms < times.start);
         trail[first..].iter().map(|place| self.row(*place)).take_while(move |row| row.ts_ms < times.end)
     }

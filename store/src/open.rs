@@ -178,6 +178,8 @@ fn engine_options(options: &Options, layout: Layout) -> rocksdb::Options {
     let mut engine = rocksdb::Options::default();
     engine.set_block_based_table_factory(&table);
     engine.set_compression_type(DBCompressionType::Lz4);
+    // Most data ends up here, and is written here seldom.
+    engine.set_bottommost_compression_type(DBCompressionType::Zstd);
     engine.set_write_buffer_size(((32 << 20) / layout.shards as usize).max(1 << 20));
     engine.set_max_open_files((512 / layout.shards as i32).max(32));
     engine.set_keep_log_file_num(2);

@@ -2,9 +2,28 @@
 //!
 //! It only ever accepts. Whatever it does not, valid or not, goes to the general decoder.
 
+use smallvec::SmallVec;
+
 use super::value::MAX_ATTRS_BYTES;
 use crate::time::{TimeFormat, checked_ms, scale_unix};
 use crate::{EventRef, Point, check_id, check_kind};
+
+/// The bytes before the first quote, backslash or control character. It looks at eight at a time.
+#[inline]
+fn plain_length(bytes: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::MAX / 255;
+    let (words, rest) = bytes.as_chunks();
+    for (index, word) in words.iter().map(|word| u64::from_le_bytes(*word)).enumerate() {
+        // The top bit of each byte that is below `limit`. Only the lowest is certain, and only that is used.
+        let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word & (ONES << 7);
+        let found =
+            below(word, b' ') | below(word ^ (ONES * u64::from(b'"')), 1) | below(word ^ (ONES * u64::from(b'\\')), 1);
+        if found != 0 {
+            return Some(8 * index + found.trailing_zeros() as usize / 8);
+        }
+    }
+    Some(8 * words.len() + rest.iter().position(|byte| matches!(byte, b'"' | b'\\' | ..b' '))?)
+}
 
 struct Scanner<'a> {
     text: &'a str,
@@ -30,7 +49,7 @@ impl<'a> Scanner<'a> {
     fn string(&mut self) -> Option<&'a str> {
         self.eat(b'"').then_some(())?;
         let start = self.at;
-        self.at += self.text.as_bytes()[start..].iter().position(|byte| matches!(byte, b'"' | b'\\' | ..b' '))?;
+        self.at += plain_length(&self.text.as_bytes()[start..])?;
         self.eat(b'"').then(|| &self.text[start..self.at - 1])
     }
 
@@ -101,25 +120,23 @@ impl<'a> Scanner<'a> {
 }
 
 /// More attributes than this go to the general decoder.
-const MAX_ATTRS: usize = 24;
+const MAX_ATTRS: usize = 64;
 
 /// The names and the values' JSON.
 #[derive(Default)]
 struct Attributes<'a> {
-    members: [(&'a str, &'a str); MAX_ATTRS],
-    count: usize,
+    members: SmallVec<[(&'a str, &'a str); 12]>,
 }
 
 impl<'a> Attributes<'a> {
     fn take(&mut self, name: &'a str, json: &mut Scanner<'a>) -> Option<()> {
-        *self.members.get_mut(self.count)? = (name, json.scalar()?);
-        self.count += 1;
-        Some(())
+        self.members.push((name, json.scalar()?));
+        (self.members.len() <= MAX_ATTRS).then_some(())
     }
 
     /// In canonical form.
     fn write(&mut self, out: &mut String) -> Option<()> {
-        let members = &mut self.members[..self.count];
+        let members = &mut self.members[..];
         members.sort_unstable_by_key(|(name, _)| *name);
         for (index, (name, value)) in members.iter().enumerate() {
             out.extend([if index == 0 { "{\"" } else { ",\"" }, name, "\":", value]);
@@ -154,7 +171,7 @@ pub(super) fn decode<'a, 't: 'a>(text: &mut &'t str, out: &'a mut String) -> Opt
         _ => attrs.take(name, json),
     })?;
     out.clear();
-    if attrs.count > 0 {
+    if !attrs.members.is_empty() {
         attrs.write(out)?;
     }
     let event =

@@ -40,6 +40,22 @@ struct Interior {
 }
 
 impl Interior {
+    /// The same test, for the worst corner of a box.
+    #[inline]
+    fn holds_all(&self, low: Point, high: Point) -> bool {
+        let step = |to: i32, from: i32| to.saturating_sub(from) as f32 * RADIANS_PER_E7 as f32;
+        let [south, north] = [low, high].map(|corner| step(corner.lat_e7, self.anchor.lat_e7));
+        let [west, east] = [low, high].map(|corner| step(corner.lon_e7, self.anchor.lon_e7));
+        let reach = south.abs().max(north.abs()) + west.abs().max(east.abs());
+        let error = reach * (reach / 2.0 + F32_ERROR);
+        let least = |slope: f32, from: f32, to: f32| if slope < 0.0 { slope * to } else { slope * from };
+        (0..EDGES).fold(true, |clear, edge| {
+            clear
+                & (self.heights[edge] + least(self.by_lat[edge], south, north) + least(self.by_lon[edge], west, east)
+                    > error)
+        })
+    }
+
     fn new(cell: CellIndex, anchor: Point) -> Self {
         let (lat, lon) = (anchor.lat().to_radians(), anchor.lon().to_radians());
         let at = unit_vector(lat, lon);
@@ -117,6 +133,16 @@ impl Locator {
         }
     }
 
+    /// The cell of every point between two corners, if it is certain that they all have the same.
+    #[inline]
+    pub fn cell_of_all(&mut self, low: Point, high: Point) -> Option<CellIndex> {
+        self.cell(low);
+        self.interiors
+            .get(self.recent as usize)
+            .filter(|interior| interior.holds_all(low, high))
+            .map(|interior| interior.cell)
+    }
+
     fn search(&mut self, point: Point) -> CellIndex {
         let tile = (point.lat_e7 >> self.tile_shift, point.lon_e7 >> self.tile_shift);
         let mut candidates = self.by_tile.get(&tile).into_iter().flatten();
@@ -164,7 +190,7 @@ mod tests {
     #[test]
     fn it_agrees_with_h3_along_the_edges_of_cells() {
         let mut random = Pcg64::seed_from_u64(3);
-        let mut shortcuts = 0;
+        let (mut shortcuts, mut boxes) = (0, 0);
         for resolution in Resolution::range(Resolution::Zero, Resolution::Fifteen) {
             let mut places = vec![(90.0, 0.0), (-90.0, 0.0), (10.0, 180.0)];
             places.extend((0..30).map(|_| (random.random_range(-90.0..90.0), random.random_range(-180.0..180.0))));
@@ -187,10 +213,29 @@ mod tests {
                         shortcuts +=
                             usize::from(locator.interiors.last().is_some_and(|interior| interior.holds(point)));
                         assert_eq!(locator.cell(point), point.cell(resolution), "{point:?}");
+                        let side = (spread / RADIANS_PER_E7) as i32 / 2;
+                        let low = Point {
+                            lat_e7: (point.lat_e7 - side).max(-900_000_000),
+                            lon_e7: (point.lon_e7 - side).max(-1_800_000_000),
+                        };
+                        if let Some(cell) = locator.cell_of_all(low, point) {
+                            let corners = [
+                                Point { lat_e7: low.lat_e7, ..point },
+                                Point { lon_e7: low.lon_e7, ..point },
+                                low,
+                                point,
+                            ];
+                            assert_eq!(
+                                corners.map(|corner| corner.cell(resolution)),
+                                [cell; 4],
+                                "{low:?} to {point:?}"
+                            );
+                            boxes += 1;
+                        }
                     }
                 }
             }
         }
-        assert!(shortcuts > 50_000, "only {shortcuts} points took the shortcut");
+        assert!(shortcuts > 50_000 && boxes > 50_000, "only {shortcuts} points and {boxes} boxes took the shortcut");
     }
 }

@@ -72,6 +72,13 @@ impl Shape {
             }
     }
 
+    /// True only if all that lies between two corners is in the shape. Only a box can tell cheaply.
+    #[inline]
+    pub fn surely_contains(&self, low: Point, high: Point) -> bool {
+        let Rect { west, east, .. } = self.bounds;
+        matches!(self.outline, Outline::Rect) && west <= east && self.bounds.contains(low) && self.bounds.contains(high)
+    }
+
     /// False only if no point within `reach_m` of `place` is in the shape.
     pub(super) fn may_meet(&self, place: Origin, reach_m: f64) -> bool {
         match &self.outline {

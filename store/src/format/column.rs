@@ -59,16 +59,20 @@ fn put_chunk(out: &mut Vec<u8>, chunk: &[i64]) {
 pub struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
+    #[inline]
     pub fn varint(&mut self) -> Result<u64> {
         prost::encoding::decode_varint(&mut self.0).map_err(|_| Error::corrupt("a number is cut short"))
     }
 
     pub fn count(&mut self, max: usize) -> Result<usize> {
-        usize::try_from(self.varint()?).ok().filter(|count| *count <= max).ok_or(Error::corrupt("a count is too large"))
+        match usize::try_from(self.varint()?) {
+            Ok(count) if count <= max => Ok(count),
+            _ => Err(Error::corrupt("a count is too large")),
+        }
     }
 
     pub fn bytes(&mut self, count: usize) -> Result<&'a [u8]> {
-        self.0.split_off(..count).ok_or(Error::corrupt("a row is cut short"))
+        self.0.split_off(..count).ok_or_else(|| Error::corrupt("a row is cut short"))
     }
 
     pub fn text(&mut self, bytes: usize) -> Result<&'a str> {
@@ -83,13 +87,17 @@ impl<'a> Reader<'a> {
 
     pub fn column_into(&mut self, count: usize, values: &mut Vec<i64>) -> Result<()> {
         values.resize(count, 0);
-        let mut padded = [0; CHUNK * MAX_WIDTH / 8 + 8];
+        let mut spare = [0; CHUNK * MAX_WIDTH / 8 + 8];
         for chunk in values.chunks_mut(CHUNK) {
             let zigzag = self.varint()?;
             let min = (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64);
             let width = if chunk.len() == 1 { 0 } else { self.count(MAX_WIDTH)? };
-            let packed = self.bytes((chunk.len() * width).div_ceil(8))?;
-            padded[..packed.len()].copy_from_slice(packed);
+            let (rest, packed) = (self.0, self.bytes((chunk.len() * width).div_ceil(8))?);
+            // Each value is one load of 8 bytes, which may reach past the chunk.
+            let padded = rest.first_chunk().unwrap_or_else(|| {
+                spare[..packed.len()].copy_from_slice(packed);
+                &spare
+            });
             let mask = (1_u64 << width) - 1;
             for (index, value) in chunk.iter_mut().enumerate() {
                 let bit = index * width;

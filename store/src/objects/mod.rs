@@ -227,7 +227,8 @@ impl Objects {
         let object = &mut self.objects[number as usize];
         let (left, place) = (square_of(object.point), object.place_in_square);
         (object.ts_ms, object.point) = (event.ts_ms, event.point);
-        if *object.attrs != *event.attrs {
+        // Comparing them first would cost a miss of the cache.
+        if !(object.attrs.is_empty() && event.attrs.is_empty()) {
             object.attrs = event.attrs.into();
         }
         if left != square_of(event.point) {

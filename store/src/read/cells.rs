@@ -42,8 +42,13 @@ impl Counter<'_> {
     }
 
     #[inline]
+    fn step_of(&self, ts_ms: i64) -> i64 {
+        self.question.step_ms.map_or(0, |step_ms| ts_ms - ts_ms.rem_euclid(step_ms))
+    }
+
+    #[inline]
     fn key(&mut self, row: &Row) -> Key {
-        let step_ms = self.question.step_ms.map_or(0, |step_ms| row.ts_ms - row.ts_ms.rem_euclid(step_ms));
+        let step_ms = self.step_of(row.ts_ms);
         let cell = self.locator.cell(row.point);
         self.directed((step_ms, cell.into()))
     }
@@ -99,6 +104,45 @@ struct History<'a, 'm> {
     times: Range<i64>,
 }
 
+impl History<'_, '_> {
+    /// An object mostly stays in its cell for a whole block, which the bounds of its events show.
+    #[inline]
+    fn key_of_all(&mut self, rows: &[Row]) -> Option<Key> {
+        let (mut low, mut high) = (*rows.get(2)?, rows[2]);
+        for Row { ts_ms, point, .. } in rows {
+            (low.ts_ms, high.ts_ms) = (low.ts_ms.min(*ts_ms), high.ts_ms.max(*ts_ms));
+            (low.point.lat_e7, high.point.lat_e7) =
+                (low.point.lat_e7.min(point.lat_e7), high.point.lat_e7.max(point.lat_e7));
+            (low.point.lon_e7, high.point.lon_e7) =
+                (low.point.lon_e7.min(point.lon_e7), high.point.lon_e7.max(point.lon_e7));
+        }
+        let (counter, in_times) =
+            (&mut self.counter, self.times.contains(&low.ts_ms) && self.times.contains(&high.ts_ms));
+        let step_ms = counter.step_of(low.ts_ms);
+        if !(in_times
+            && step_ms == counter.step_of(high.ts_ms)
+            && self.matcher.matches_all(low.object, low.point, high.point))
+        {
+            return None;
+        }
+        counter.locator.cell_of_all(low.point, high.point).map(|cell| counter.directed((step_ms, cell.into())))
+    }
+
+    /// `rows` are of one object.
+    fn count_each(&mut self, rows: &[Row]) {
+        let (mut run, mut events) = (None, 0);
+        for row in rows.iter().filter(|row| self.times.contains(&row.ts_ms) && self.matcher.matches(row)) {
+            let this = Some(self.counter.key(row));
+            if this != run {
+                run.inspect(|key| self.counter.add(*key, row.object, events));
+                (run, events) = (this, 0);
+            }
+            events += 1;
+        }
+        run.inspect(|key| self.counter.add(*key, rows[0].object, events));
+    }
+}
+
 impl Visitor for History<'_, '_> {
     const NEEDS_ATTRS: bool = false;
 
@@ -114,17 +158,12 @@ impl Visitor for History<'_, '_> {
     }
 
     fn visit(&mut self, block: &Block) -> Result<()> {
-        // An object's next event is mostly in the same cell, so they are counted by the run.
-        let (mut run, mut events) = (None, 0);
-        for row in block.rows.iter().filter(|row| self.times.contains(&row.ts_ms) && self.matcher.matches(row)) {
-            let this = Some((self.counter.key(row), row.object));
-            if this != run {
-                run.inspect(|&(key, object)| self.counter.add(key, object, events));
-                (run, events) = (this, 0);
+        for rows in block.rows.chunk_by(|a, b| a.object == b.object) {
+            match self.key_of_all(rows) {
+                Some(key) => self.counter.add(key, rows[0].object, rows.len() as u64),
+                None => self.count_each(rows),
             }
-            events += 1;
         }
-        run.inspect(|&(key, object)| self.counter.add(key, object, events));
         if self.counter.distinct.len() > MAX_DISTINCT {
             return Err(Error::BadRead(format!(
                 "count=objects would have to remember more than {MAX_DISTINCT} visits in one tablet: \

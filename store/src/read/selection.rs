@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use h3o::CellIndex;
 use hexwake_model::geo::{Locator, Rect, Shape};
-use hexwake_model::object_hash;
 use hexwake_model::wire::CellRange;
+use hexwake_model::{Point, object_hash};
 
 use super::scan::{Area, Order, Source};
 use super::{Cancel, Read, Scanner, Visitor};
@@ -31,6 +31,17 @@ pub struct Matcher<'a> {
 }
 
 impl Matcher<'_> {
+    /// True only if every event of the object between these corners matches.
+    #[inline]
+    pub fn matches_all(&self, object: u32, low: Point, high: Point) -> bool {
+        self.shape.is_none_or(|shape| shape.surely_contains(low, high)) && self.is_chosen(object)
+    }
+
+    #[inline]
+    fn is_chosen(&self, object: u32) -> bool {
+        self.chosen.as_ref().is_none_or(|chosen| chosen.get(object as usize) == Some(&true))
+    }
+
     #[inline]
     pub fn matches(&mut self, row: &Row) -> bool {
         let inside = match (self.shape, &mut self.cell) {
@@ -40,7 +51,7 @@ impl Matcher<'_> {
                 shape.bounds().contains(row.point) && locator.cell(row.point) == *cell
             }
         };
-        inside && self.chosen.as_ref().is_none_or(|chosen| chosen.get(row.object as usize) == Some(&true))
+        inside && self.is_chosen(row.object)
     }
 }
 

@@ -279,3 +279,26 @@ fn a_cancelled_read_stops() {
     let read = Read::new(everything(), Question::Events(EventsQuestion::default()), rows(10), 0).unwrap();
     assert!(matches!(writer.tablet().read(&read, &cancel), Err(Error::Cancelled)));
 }
+
+/// The other tests' objects jump about. These walk, so that whole runs of them are counted by their bounds.
+#[test]
+fn counts_of_objects_that_walk_agree_with_brute_force() {
+    let (_dir, mut writer, log) = crowd(12_000, |number| {
+        let (object, step) = (number as i32 % 200, number as i32 / 200);
+        let (lat_e7, lon_e7) =
+            (object * 7919 % 200 * 1500 + step * (object % 7 - 3) * 300, object * 1500 + step * (object % 5 - 2) * 400);
+        Event { id: format!("a/{object}"), ts_ms: i64::from(step) * 1000, lat_e7, lon_e7, ..Event::default() }
+    });
+    writer.freeze(None).unwrap().write().unwrap();
+    let (brute, mut world) = (Brute::new(&log), World::new(1));
+    for round in 0..200 {
+        let filter = if round % 4 == 0 { everything() } else { world.filter(&log) };
+        let (resolution, step_ms) = (world.random.random_range(6..=10), [None, Some(45_000), Some(300_000)][round % 3]);
+        let question =
+            CellsQuestion { resolution, step_ms, count: world.random.random_range(0..2), ..CellsQuestion::default() };
+        assert_eq!(
+            ask(writer.tablet(), &filter, Question::Cells(question), 100_000).cells,
+            brute.cells(&filter, &question)
+        );
+    }
+}

@@ -54,7 +54,7 @@ fn watch(api: &Api, consistency: &str, load: &Load, stop: &AtomicBool) -> Seen {
 }
 
 fn live_through(replicas: usize) {
-    let (broker, mut random) = (Broker::start(&[]), rand_pcg::Pcg64::seed_from_u64(replicas as u64));
+    let (mut broker, mut random) = (Broker::start(&[]), rand_pcg::Pcg64::seed_from_u64(replicas as u64));
     let options = format!(
         "--checkpoints file://DIR/archive --replicas {replicas} --shards 6 --seal-every 1s --checkpoint-every 3s"
     );
@@ -95,6 +95,10 @@ fn live_through(replicas: usize) {
         loading.join().unwrap();
         watchers.map(|watcher| watcher.join().unwrap())
     });
+    // What has been acknowledged is audited only after the broker has been away too.
+    broker.restart();
+    apis[0].get("/v1/events?limit=1").json();
+    cluster.settle(3, replicas);
     let audits = apis.each_ref().map(|api| audit(api, load.sent()));
     println!(
         "{replicas} replicas, {} events: {:?}\neventual {:?}\nstrong {:?}",
