@@ -178,7 +178,10 @@ pub(super) fn decode<'a, 't: 'a>(text: &mut &'t str, out: &'a mut String) -> Opt
         EventRef { kind: kind?, id: id?, ts_ms: ts_ms?, point: Point { lat_e7: lat_e7?, lon_e7: lon_e7? }, attrs: out };
     let rest = &text[json.at..];
     let ends_line = rest.is_empty() || rest.starts_with('\n') || rest.starts_with("\r\n");
-    *text =
-        (ends_line && check_kind(event.kind).is_ok() && check_id(event.id).is_ok()).then(|| rest.trim_ascii_start())?;
+    let rest = rest.trim_ascii_start();
+    // The general decoder takes the rest for a whole record, where anything else at the start has a meaning.
+    let objects_follow = rest.is_empty() || rest.starts_with('{');
+    *text = (ends_line && objects_follow && check_kind(event.kind).is_ok() && check_id(event.id).is_ok())
+        .then_some(rest)?;
     Some(event)
 }

@@ -244,3 +244,23 @@ fn what_the_fast_path_accepts_the_general_decoder_reads_alike() {
     }
     assert!(accepted > 85_000, "{accepted}");
 }
+
+#[test]
+fn lines_are_read_alike_whatever_stands_between_the_plain_ones() {
+    let (array, marked, spread) = (format!("[{PLAIN}]"), format!("\u{feff}{PLAIN}"), PLAIN.replace(',', ",\n"));
+    let lines = [PLAIN, "[WARN] reconnecting", &array, &marked, &spread, "", " ", "{", "{\"a\":", "}", "null", "x"];
+    let mut random = Pcg64::seed_from_u64(13);
+    for _ in 0..20_000 {
+        let mut line = || lines[random.random_range(0..2 * lines.len()).saturating_sub(lines.len())];
+        let record = [line(), line(), line(), line()].join("\n");
+        let general = Mapping { lat: Some("lat".into()), ..Mapping::default() };
+        let events = |decoded: Vec<Result<Event, Invalid>>| {
+            (decoded.iter().any(Result::is_err), decoded.into_iter().flatten().collect::<Vec<_>>())
+        };
+        assert_eq!(
+            events(decode(&record)),
+            events(decode_with(general, record.as_bytes(), RecordContext::default())),
+            "{record}"
+        );
+    }
+}
