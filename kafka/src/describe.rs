@@ -1,6 +1,6 @@
-//! Asks a cluster for a topic's id, which changes when the topic is deleted and made again.
+//! Asks a cluster for a topic's id, which changes when the topic is made again, and for a group's members.
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::time::Duration;
 
 use rdkafka::ClientContext;
@@ -54,5 +54,34 @@ unsafe fn id_in(event: *mut native::rd_kafka_event_t) -> Result<u128, RDKafkaErr
         let (high, low) =
             (native::rd_kafka_Uuid_most_significant_bits(id), native::rd_kafka_Uuid_least_significant_bits(id));
         Ok(u128::from(high as u64) << 64 | u128::from(low as u64))
+    }
+}
+
+/// The client ids. Every broker is asked, and one that is down delays the answer by `timeout`.
+///
+/// `DescribeConsumerGroups` would ask only the coordinator, but in librdkafka 2.16 it aborts the process when a
+/// connection is not ready.
+pub fn members(
+    client: &Client<impl ClientContext>,
+    group: &str,
+    timeout: Duration,
+) -> Result<Vec<String>, RDKafkaErrorCode> {
+    let name = CString::new(group).map_err(|_| RDKafkaErrorCode::InvalidGroupId)?;
+    let mut list = std::ptr::null();
+    // SAFETY: `client` is alive for the borrow. The list is read within its counts, its ids are C strings, and it is
+    // destroyed once, after they are copied.
+    unsafe {
+        let code =
+            native::rd_kafka_list_groups(client.native_ptr(), name.as_ptr(), &mut list, timeout.as_millis() as i32);
+        // There is a list with `Partial` too: the coordinator has answered, and another broker has not.
+        let Some(found) = list.as_ref() else { return Err(code.into()) };
+        let (mut ids, mut code) = (Vec::new(), RDKafkaErrorCode::NoError);
+        for group in (0..found.group_cnt as usize).map(|index| &*found.groups.add(index)) {
+            let members = (0..group.member_cnt as usize).map(|index| (*group.members.add(index)).client_id);
+            ids.extend(members.filter(|id| !id.is_null()).map(|id| CStr::from_ptr(id).to_string_lossy().into_owned()));
+            code = group.err.into();
+        }
+        native::rd_kafka_group_list_destroy(list);
+        if ids.is_empty() && code != RDKafkaErrorCode::NoError { Err(code) } else { Ok(ids) }
     }
 }

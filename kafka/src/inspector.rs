@@ -23,8 +23,10 @@ impl Inspector {
         let context = Context::default();
         // Committed ends would be the last stable offsets, which can trail an acknowledged write.
         // With a group, dropping the client would wait for a broker.
+        let required = [("isolation.level", "read_uncommitted"), ("group.id", "")];
+        // So that a broker that has left the cluster is soon no longer waited for.
         let client =
-            connection.client(context.clone(), &[], &[("isolation.level", "read_uncommitted"), ("group.id", "")])?;
+            connection.client(context.clone(), &[("topic.metadata.refresh.interval.ms", "10000")], &required)?;
         Ok(Self { client, context, connection: connection.clone() })
     }
 
@@ -123,11 +125,7 @@ impl Inspector {
 
     /// The client ids in a consumer group, in order and each once.
     pub fn members(&self, group: &str) -> Result<Vec<String>> {
-        // This asks every broker. DescribeConsumerGroups would ask one, but in librdkafka 2.16 it aborts the process
-        // when a connection is not ready.
-        let groups = self.outcome(self.client.fetch_group_list(Some(group), TIMEOUT))?;
-        let members =
-            groups.groups().iter().flat_map(|group| group.members()).map(|member| member.client_id().to_owned());
+        let members = self.outcome(describe::members(self.client.client(), group, TIMEOUT))?;
         Ok(std::collections::BTreeSet::from_iter(members).into_iter().collect())
     }
 

@@ -2,7 +2,7 @@
 
 pub mod cluster;
 mod connection;
-#[allow(unsafe_code, reason = "rdkafka has no wrapper for DescribeTopics")]
+#[allow(unsafe_code, reason = "rdkafka has no DescribeTopics, and drops a partial list of groups")]
 mod describe;
 mod inspector;
 mod log_id;

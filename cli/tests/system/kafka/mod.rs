@@ -8,7 +8,7 @@ mod producers;
 mod recovery;
 mod stack;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -51,6 +51,20 @@ impl Broker {
                 .filter(|cluster| !cluster.brokers().is_empty())
         });
         broker
+    }
+
+    /// Another broker of the same cluster, with its log in `log`.
+    fn second(&self, log: &Path) -> Self {
+        let (id, port) = (self.admin().inner().fetch_cluster_id(Duration::from_secs(10)).unwrap(), free_ports());
+        std::fs::write(log.join("meta.properties"), format!("version=1\nnode.id=2\ncluster.id={id}\n")).unwrap();
+        let settings = [
+            "process.roles=broker".into(),
+            "node.id=2".into(),
+            format!("listeners=PLAINTEXT://127.0.0.1:{port}"),
+            format!("controller.quorum.bootstrap.servers=127.0.0.1:{}", self.port + 1),
+            format!("log.dirs={}", log.display()),
+        ];
+        Self::start_on(port, &settings.iter().flat_map(|setting| ["--set", setting]).collect::<Vec<_>>())
     }
 
     fn restart(&mut self) {

@@ -1,5 +1,6 @@
 //! Three ingest nodes and two query processes.
 
+mod brokers;
 mod chaos;
 mod growth;
 
