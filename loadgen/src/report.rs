@@ -34,8 +34,16 @@ pub struct Report {
     pub(crate) slo_ms: f64,
     freshness_ms: Percentiles,
     query_ms: Percentiles,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    search: Option<Search>,
     #[serde(skip)]
     pub(crate) series: Series,
+}
+
+/// How far a search for the highest rate got.
+#[derive(Debug, Serialize)]
+pub struct Search {
+    pub lowest_failed_rate: Option<u64>,
 }
 
 /// The lines of the charts. Of each pair, freshness comes first and queries second.
@@ -47,6 +55,10 @@ pub struct Series {
 }
 
 impl Report {
+    pub(crate) fn with_search(self, search: Search) -> Self {
+        Self { search: Some(search), ..self }
+    }
+
     pub(crate) fn found_wrong_events(&self) -> bool {
         self.lost + self.duplicated + self.unexpected > 0
     }
@@ -104,6 +116,7 @@ impl Report {
             slo_ms,
             freshness_ms: freshness.percentiles(),
             query_ms: queries.percentiles(),
+            search: None,
             series: Series {
                 rate: sent.timeline.clone().rates(),
                 slowest_ms: [freshness.slowest_ms.points(), queries.slowest_ms.points()],
@@ -128,6 +141,11 @@ impl fmt::Display for Report {
                 f,
                 "{name:<10} p50 {p50:.1} ms, p99 {p99:.1} ms, p99.9 {p999:.1} ms, max {max:.1} ms ({samples} samples)"
             )?;
+        }
+        match self.search.as_ref().map(|search| search.lowest_failed_rate) {
+            Some(Some(rate)) => writeln!(f, "search     the lowest rate that failed is {rate} a second")?,
+            Some(None) => writeln!(f, "search     no rate failed, so the highest may be higher")?,
+            None => {}
         }
         f.write_str(&self.verdict())
     }

@@ -163,6 +163,15 @@ fn the_demo_fleet_moves_and_the_metrics_show_it() {
 }
 
 #[test]
+fn a_search_goes_down_from_a_rate_that_fails() {
+    let dev = Dev::start("");
+    let options = "--find-max --rate 3 --objects 1 --duration 2s --slo 1ms";
+    let finished = run(&mut dev.command(&format!("loadgen --brokers {} {options}", dev.brokers())));
+    assert!(finished.code == 1 && finished.out.contains("the lowest rate that failed is 1 a"), "{}", finished.out);
+    assert_eq!(dev.api.counts()[0], 6 + 4 + 2);
+}
+
+#[test]
 fn loadgen_passes_a_sound_store_and_fails_a_missed_slo_or_a_loss() {
     let dev = Dev::start("");
     let load = |options: &str| {
