@@ -96,8 +96,10 @@ impl Tablets {
         survey.shares(0..survey.layout.shards)?;
         let nodes: Vec<_> =
             survey.nodes.iter().filter(|(_, heard)| heard.is_ok()).map(|(node, _)| node.clone()).collect();
-        let sweep =
-            async |node: Arc<Node>| node.client().sweep(Nothing {}).await.map_err(|status| node.problem(&status));
+        // As an async closure, this crashes incremental builds of rustc.
+        let sweep = |node: Arc<Node>| async move {
+            node.client().sweep(Nothing {}).await.map_err(|status| node.problem(&status))
+        };
         for reply in join_all(nodes.into_iter().map(sweep)).await {
             for (shard, events) in reply?.into_inner().removed {
                 removed.insert(shard, removed.get(&shard).map_or(events, |other: &u64| events.max(*other)));
