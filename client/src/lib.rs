@@ -108,7 +108,14 @@ impl Page {
         }
         let event = |Row { kind, id, lat, lon, ts, attrs }| {
             let (Point { lat_e7, lon_e7 }, ts_ms) = (Point::new(lat, lon)?, TimeFormat::default().parse(ts)?);
-            Ok(Event { kind, id, ts_ms, lat_e7, lon_e7, attrs: attrs.map_or("", RawValue::get).into() })
+            Ok(Event {
+                kind: kind.into(),
+                id: id.into(),
+                ts_ms,
+                lat_e7,
+                lon_e7,
+                attrs: attrs.map_or("", RawValue::get).into(),
+            })
         };
         let events: std::result::Result<_, hexwake_model::Invalid> = self.rows()?.into_iter().map(event).collect();
         events.map_err(|invalid| Error::Unreadable(invalid.detail))

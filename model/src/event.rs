@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128};
 
-use crate::wire::{Event, EventKey};
-use crate::{Cause, Invalid, Point, quoted};
+use crate::wire::EventKey;
+use crate::{Cause, Event, Invalid, Point, quoted};
 
 /// A read without a kind looks at every kind, and an id mistaken for one would make millions.
 const MAX_KINDS: usize = 1024;
@@ -27,8 +27,8 @@ pub struct EventRef<'a> {
 impl<'a> EventRef<'a> {
     pub fn to_event(self) -> Event {
         Event {
-            kind: self.kind.to_owned(),
-            id: self.id.to_owned(),
+            kind: self.kind.into(),
+            id: self.id.into(),
             ts_ms: self.ts_ms,
             lat_e7: self.point.lat_e7,
             lon_e7: self.point.lon_e7,
@@ -52,8 +52,8 @@ impl Event {
 
     pub fn key(&self) -> EventKey {
         EventKey {
-            kind: self.kind.clone(),
-            id: self.id.clone(),
+            kind: self.kind.to_string(),
+            id: self.id.to_string(),
             ts_ms: self.ts_ms,
             lat_e7: self.lat_e7,
             lon_e7: self.lon_e7,

@@ -6,6 +6,7 @@ mod event;
 pub mod geo;
 mod invalid;
 mod offsets;
+mod owned;
 pub mod render;
 pub mod time;
 
@@ -13,7 +14,8 @@ pub use event::{EventRef, SortKey, admit_kind, attrs_hash, check_id, check_kind,
 pub use geo::Point;
 pub use invalid::{Cause, Invalid, printable, quoted};
 pub use offsets::{Offsets, Partition};
-pub use wire::{Event, Layout};
+pub use owned::Event;
+pub use wire::Layout;
 
 /// The messages and the service of `proto/tablets.proto`.
 pub mod wire {

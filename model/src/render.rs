@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use compact_str::{CompactString, format_compact};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
@@ -29,7 +30,8 @@ pub struct EventJson<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lon: Option<f64>,
     /// RFC 3339, in UTC, with milliseconds.
-    pub ts: String,
+    #[schema(value_type = String)]
+    pub ts: CompactString,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
     pub attrs: Option<&'a RawValue>,
@@ -63,7 +65,7 @@ impl Style {
             id: event.id,
             lat: whole.then(|| event.point.lat()),
             lon: whole.then(|| event.point.lon()),
-            ts: rfc3339(event.ts_ms).to_string(),
+            ts: format_compact!("{}", rfc3339(event.ts_ms)),
             attrs: (whole && !event.attrs.is_empty())
                 .then(|| serde_json::from_str(event.attrs).expect("attributes are JSON")),
             distance_m: self
@@ -98,7 +100,7 @@ impl Style {
         let json = self.json(event);
         let number = |number: Option<f64>| number.map(|number| number.to_string()).unwrap_or_default();
         let (kind, id) = (escape_cell(json.kind).into_owned(), escape_cell(json.id).into_owned());
-        [kind, id, json.ts, number(json.lat), number(json.lon), event.attrs.to_owned(), number(json.distance_m)]
+        [kind, id, json.ts.into(), number(json.lat), number(json.lon), event.attrs.to_owned(), number(json.distance_m)]
             .into_iter()
             .take(self.csv_header().len())
     }

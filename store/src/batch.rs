@@ -43,7 +43,7 @@ impl Batch {
         size_of_val(&self.items[..]) + self.text.len() + size_of_val(&self.rejected[..])
     }
 
-    #[inline]
+    #[inline(always)]
     fn event(&self, item: &Item) -> EventRef<'_> {
         let [kind, id, attrs] =
             [0, 1, 2].map(|part| &self.text[item.bounds[part] as usize..item.bounds[part + 1] as usize]);
@@ -65,15 +65,14 @@ impl Batch {
         applied: &'a Offsets,
         erased: &'a Pending,
     ) -> impl Iterator<Item = (EventRef<'a>, u64)> {
-        let same_partition = self.items.chunk_by(|a, b| a.partition == b.partition);
-        let fresh = same_partition.flat_map(|items| {
-            let next = applied.get(items[0].partition).unwrap_or(0);
-            items.iter().filter(move |item| item.offset >= next)
-        });
-        fresh.filter_map(|item| {
-            let event = self.event(item);
-            (!erased.covers(event, item.object_hash, item.partition, item.offset)).then_some((event, item.object_hash))
-        })
+        let mut last = None;
+        let is_fresh = move |item: &&Item| {
+            let known = last.filter(|(partition, _)| *partition == item.partition);
+            let (_, next) =
+                *last.insert(known.unwrap_or_else(|| (item.partition, applied.get(item.partition).unwrap_or(0))));
+            item.offset >= next && !erased.covers(|| self.event(item), item.object_hash, item.partition, item.offset)
+        };
+        self.items.iter().filter(is_fresh).map(|item| (self.event(item), item.object_hash))
     }
 
     pub(crate) fn rejected_from(&self, applied: &Offsets) -> u64 {

@@ -17,9 +17,15 @@ impl Pending {
     }
 
     #[inline]
-    pub fn covers(&self, event: EventRef<'_>, object_hash: u64, partition: Partition, offset: i64) -> bool {
+    pub fn covers<'a>(
+        &self,
+        event: impl Fn() -> EventRef<'a>,
+        object_hash: u64,
+        partition: Partition,
+        offset: i64,
+    ) -> bool {
         let covers = |(erasure, offsets): &(Erasure, Offsets)| {
-            Some(offset) < offsets.get(partition) && erasure.is_of(event.kind, event.id)
+            Some(offset) < offsets.get(partition) && erasure.is_of(event().kind, event().id)
         };
         self.0.get(&object_hash).is_some_and(|erasures| erasures.iter().any(covers))
     }

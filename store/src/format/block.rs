@@ -26,7 +26,7 @@ pub const FULL_ATTRS_BYTES: usize = 64 << 10;
 pub const MAX_SPAN_MS: i64 = 64_000;
 
 /// An event inside a tablet. Its attributes are a number in some [`Attrs`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Row {
     pub ts_ms: i64,
     pub point: Point,
@@ -106,21 +106,25 @@ impl Block {
             return Err(Error::corrupt("the runs of a block do not add up"));
         }
 
-        let (mut object, mut step) = (0_u32, 0);
+        // The sums are kept apart: copying a `Row` whose fields were just written stalls the processor.
+        self.rows.resize(events, Row::default());
+        let (mut object, mut step, mut rest) = (0_u32, 0, &mut self.rows[..]);
         for run in 0..runs {
             object = object.wrapping_add(objects[run] as u32);
-            let point = Point { lat_e7: lats[run] as i32, lon_e7: lons[run] as i32 };
-            let mut row = Row { ts_ms: start_ms.wrapping_add(times[run]), point, object, attrs: 0 };
-            self.rows.push(row);
-            let steps = step..step + lengths[run] as usize - 1;
-            step = steps.end;
-            let steps = time_steps[steps.clone()].iter().zip(&lat_steps[steps.clone()]).zip(&lon_steps[steps]);
-            self.rows.extend(steps.map(|((time, lat), lon)| {
-                row.ts_ms = row.ts_ms.wrapping_add(*time);
-                row.point.lat_e7 = row.point.lat_e7.wrapping_add(*lat as i32);
-                row.point.lon_e7 = row.point.lon_e7.wrapping_add(*lon as i32);
-                row
-            }));
+            let (mut ts_ms, mut lat_e7, mut lon_e7) =
+                (start_ms.wrapping_add(times[run]), lats[run] as i32, lons[run] as i32);
+            let (first, rows) =
+                rest.split_off_mut(..lengths[run] as usize).and_then(<[Row]>::split_first_mut).expect("they add up");
+            *first = Row { ts_ms, point: Point { lat_e7, lon_e7 }, object, attrs: 0 };
+            for (row, ((time, lat), lon)) in
+                rows.iter_mut().zip(time_steps[step..].iter().zip(&lat_steps[step..]).zip(&lon_steps[step..]))
+            {
+                ts_ms = ts_ms.wrapping_add(*time);
+                lat_e7 = lat_e7.wrapping_add(*lat as i32);
+                lon_e7 = lon_e7.wrapping_add(*lon as i32);
+                *row = Row { ts_ms, point: Point { lat_e7, lon_e7 }, object, attrs: 0 };
+            }
+            step += rows.len();
         }
 
         if with_attrs && !reader.0.is_empty() {

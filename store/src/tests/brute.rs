@@ -37,8 +37,8 @@ fn in_part(rings: &[Ring], event: &Event) -> bool {
 }
 
 fn passes(filter: &Filter, event: &Event) -> bool {
-    (filter.kinds.is_empty() || filter.kinds.contains(&event.kind))
-        && (filter.ids.is_empty() || filter.ids.contains(&event.id))
+    (filter.kinds.is_empty() || filter.kinds.contains(&event.kind.to_string()))
+        && (filter.ids.is_empty() || filter.ids.contains(&event.id.to_string()))
         && event.id.starts_with(&filter.id_prefix)
         && (filter.from_ms..filter.to_ms).contains(&event.ts_ms)
         && match &filter.shape {

@@ -20,7 +20,7 @@ fn path_of(version: u32) -> PathBuf {
 fn log() -> Vec<Event> {
     let event = |number: i32| Event {
         kind: ["taxi", "船"][number as usize % 2].into(),
-        id: format!("a/{}", number % 10),
+        id: format!("a/{}", number % 10).into(),
         ts_ms: i64::from(number / 60 - 1) * 3_600_000 + i64::from(number % 60) * 900,
         lat_e7: 356_812_000 + number * 3001 * (number % 3 - 1),
         lon_e7: 1_397_671_000 - number * 1999,

@@ -220,7 +220,7 @@ pub fn all_pages(tablet: &Tablet, filter: &Filter, limit: usize) -> (Vec<Event>,
 fn a_crowd_in_one_cell_and_one_millisecond_is_kept_whole() {
     let id = |number| if number % 2 == 0 { "chatty".into() } else { format!("{number}") };
     let (_dir, mut writer, log) = crowd(80_000, |number| Event {
-        id: id(number),
+        id: id(number).into(),
         lat_e7: number as i32 / 8,
         lon_e7: number as i32 % 8,
         ..Event::default()
@@ -258,7 +258,7 @@ fn large_attributes_shorten_pages_and_lose_nothing() {
 #[test]
 fn a_small_limit_reads_little_of_a_large_store() {
     let (_dir, mut writer, _) = crowd(100_000, |number| Event {
-        id: format!("{}", number % 1000),
+        id: format!("{}", number % 1000).into(),
         ts_ms: number * 10,
         lat_e7: number as i32 % 1000 * 500_000,
         ..Event::default()
@@ -287,7 +287,7 @@ fn counts_of_objects_that_walk_agree_with_brute_force() {
         let (object, step) = (number as i32 % 200, number as i32 / 200);
         let (lat_e7, lon_e7) =
             (object * 7919 % 200 * 1500 + step * (object % 7 - 3) * 300, object * 1500 + step * (object % 5 - 2) * 400);
-        Event { id: format!("a/{object}"), ts_ms: i64::from(step) * 1000, lat_e7, lon_e7, ..Event::default() }
+        Event { id: format!("a/{object}").into(), ts_ms: i64::from(step) * 1000, lat_e7, lon_e7, ..Event::default() }
     });
     writer.freeze(None).unwrap().write().unwrap();
     let (brute, mut world) = (Brute::new(&log), World::new(1));

@@ -203,7 +203,7 @@ fn reads_during_sweeps_miss_nothing_and_never_give_an_event_to_another_object() 
     let event = |id: String, ts_ms| Event {
         kind: "car".into(),
         attrs: format!(r#"{{"of":"{id}"}}"#),
-        id,
+        id: id.into(),
         ts_ms,
         ..Event::default()
     };
@@ -215,7 +215,7 @@ fn reads_during_sweeps_miss_nothing_and_never_give_an_event_to_another_object() 
             while !done.load(Ordering::Relaxed) {
                 for filter in [everything(), Filter { id_prefix: "kept/".into(), ..everything() }] {
                     let (events, _) = all_pages(&tablet, &filter, 100_000);
-                    assert!(events.iter().all(|found| *found == event(found.id.clone(), found.ts_ms)));
+                    assert!(events.iter().all(|found| *found == event(found.id.to_string(), found.ts_ms)));
                     assert_eq!(events.iter().filter(|found| found.id.starts_with("kept/")).count(), 2000);
                 }
             }

@@ -60,8 +60,8 @@ impl World {
             .choose(&mut self.random)
             .unwrap()
             .to_string();
-        let kind = KINDS.choose(&mut self.random).unwrap().to_string();
-        let fresh = Event { kind, id: self.id(), ts_ms: self.now_ms, lat_e7, lon_e7, attrs };
+        let kind = (*KINDS.choose(&mut self.random).unwrap()).into();
+        let fresh = Event { kind, id: self.id().into(), ts_ms: self.now_ms, lat_e7, lon_e7, attrs };
         let recent = &earlier[earlier.len().saturating_sub(*[20, 100_000].choose(&mut self.random).unwrap())..];
         match (self.random.random_range(0..12), recent.choose(&mut self.random).cloned()) {
             (0, Some(old)) => old,
