@@ -110,7 +110,8 @@ fn overrunning_the_embedded_log_is_said_loudly() {
     // Cheap for the broker and dear for ingest: each record has thousands of invalid events.
     let record = "{}\n".repeat(20_000) + &" ".repeat(800_000);
     eventually("an overrun", || {
-        produce(&producer, "positions", 0, &record);
+        // In bursts, since ingest can keep up with one record for each pause of `eventually`.
+        (0..50).for_each(|_| produce(&producer, "positions", 0, &record));
         dev.process.log().contains("RECORDS LOST").then_some(())
     });
     assert!(dev.api.get("/v1/status").json()["lost_records"].as_u64().unwrap() > 0);
