@@ -159,6 +159,12 @@ impl Visitor for History<'_, '_> {
 
     fn visit(&mut self, block: &Block) -> Result<()> {
         for rows in block.rows.chunk_by(|a, b| a.object == b.object) {
+            // A run that reaches past the times can still be counted at once, without its ends.
+            let wanted = |row: &Row| self.times.contains(&row.ts_ms);
+            let (Some(first), Some(last)) = (rows.iter().position(wanted), rows.iter().rposition(wanted)) else {
+                continue;
+            };
+            let rows = &rows[first..=last];
             match self.key_of_all(rows) {
                 Some(key) => self.counter.add(key, rows[0].object, rows.len() as u64),
                 None => self.count_each(rows),
@@ -193,6 +199,8 @@ pub fn read(
         latest::each(scanner, selection, question.at_ms, &mut counter)?;
         return Ok(counter.finish(spare));
     }
+    // A city's blocks would push all others out of the cache, and cost more to put there than to read again.
+    scanner.fills_cache = false;
     let order = question.step_ms.map(|_| if question.descending { Order::Newest } else { Order::Oldest });
     let mut history = History { counter, matcher: &mut selection.matcher, times: selection.scope.times.clone() };
     selection.scope.scan(scanner, order, &mut history)?;

@@ -80,6 +80,8 @@ pub struct Scanner<'a> {
     pub cancel: &'a Cancel,
     /// How many events were looked at.
     pub scanned: u64,
+    /// Whether the blocks that it reads stay in RocksDB's cache. It counts from the first row on.
+    pub fills_cache: bool,
     view: View,
     floors_ms: Vec<i64>,
     rows: Option<DBRawIterator<'a>>,
@@ -88,7 +90,16 @@ pub struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     pub fn new(tablet: &'a Tablet, view: View, cancel: &'a Cancel) -> Self {
-        Self { tablet, cancel, scanned: 0, view, floors_ms: Vec::new(), rows: None, block: Block::default() }
+        Self {
+            tablet,
+            cancel,
+            scanned: 0,
+            fills_cache: true,
+            view,
+            floors_ms: Vec::new(),
+            rows: None,
+            block: Block::default(),
+        }
     }
 
     /// From now on, shows no event from before the time for its kind's number.

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::{Range, RangeInclusive};
 
-use rocksdb::DBRawIterator;
+use rocksdb::{DBRawIterator, ReadOptions};
 
 use super::{Area, Order, Scanner, Source, Visitor, overlaps};
 use crate::Result;
@@ -240,7 +240,11 @@ impl<'a> Scanner<'a> {
     }
 
     fn rows(&mut self) -> &mut DBRawIterator<'a> {
-        self.rows.get_or_insert_with(|| self.tablet.db.raw_iterator())
+        self.rows.get_or_insert_with(|| {
+            let mut options = ReadOptions::default();
+            options.fill_cache(self.fills_cache);
+            self.tablet.db.raw_iterator_opt(options)
+        })
     }
 
     fn seek(&mut self, key: RowKey, order: Order) -> Result<Option<RowKey>> {
