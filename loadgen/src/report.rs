@@ -137,6 +137,10 @@ impl fmt::Display for Report {
         for (name, Percentiles { p50, p99, p999, max, samples, .. }) in
             [("freshness", self.freshness_ms), ("query", self.query_ms)]
         {
+            if samples == 0 {
+                writeln!(f, "{name:<10} not measured")?;
+                continue;
+            }
             writeln!(
                 f,
                 "{name:<10} p50 {p50:.1} ms, p99 {p99:.1} ms, p99.9 {p999:.1} ms, max {max:.1} ms ({samples} samples)"
