@@ -69,7 +69,7 @@ impl Tablets {
         // A node that has left through a fault can still say why. It answers reads only if no member is left.
         nodes.retain(|node| members.contains(&node.address) || node.heard.borrow().is_ok());
         for node in nodes.iter().filter(|_| !members.is_empty()) {
-            node.replaced.store(!members.contains(&node.address), Ordering::Relaxed);
+            node.outside.store(!members.contains(&node.address), Ordering::Relaxed);
         }
         for address in members {
             if nodes.iter().all(|node| node.address != *address)

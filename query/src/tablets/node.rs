@@ -35,8 +35,8 @@ impl Interceptor for ShowSecret {
 
 pub struct Node {
     pub address: String,
-    /// It has left the group, and others have taken over. Its tablets no longer hear of erasures.
-    pub replaced: AtomicBool,
+    /// The group has members, and this node is not one.
+    pub outside: AtomicBool,
     pub heard: watch::Sender<Heard>,
     client: TabletsClient<InterceptedService<Channel, ShowSecret>>,
 }
@@ -59,7 +59,7 @@ impl Node {
         let client = TabletsClient::with_interceptor(endpoint.connect_with_connector_lazy(connect), secret);
         let client = client.max_decoding_message_size(MAX_MESSAGE_BYTES);
         let heard = watch::Sender::new(Err(format!("ingest at {address} has not been asked yet")));
-        Ok(Arc::new(Self { address: address.into(), replaced: false.into(), heard, client }))
+        Ok(Arc::new(Self { address: address.into(), outside: false.into(), heard, client }))
     }
 
     pub fn client(&self) -> TabletsClient<InterceptedService<Channel, ShowSecret>> {

@@ -25,13 +25,17 @@ impl Survey {
 
     /// The nodes that have the tablet, the best first.
     pub(super) fn candidates(&self, shard: u32) -> Vec<(&Arc<Node>, &TabletStatus)> {
-        let members = self.nodes.iter().filter(|(node, _)| !node.replaced.load(Ordering::Relaxed));
-        let held = members.filter_map(|(node, heard)| Some((node, heard.as_deref().ok()?)));
+        let is_outside = |node: &Node| node.outside.load(Ordering::Relaxed);
+        let held = self.nodes.iter().filter_map(|(node, heard)| Some((node, heard.as_deref().ok()?)));
+        // After a broker's restart, sound nodes are outside the group until they rejoin. One with a problem no longer
+        // hears of erasures.
+        let held = held.filter(|(node, status)| !is_outside(node) || status.problem.is_none());
         let mut held: Vec<_> =
             held.filter_map(|(node, status)| Some((node, status, tablet_in(status, shard)?))).collect();
         held.sort_by_key(|(node, status, tablet)| {
             (
                 tablet.replaying,
+                is_outside(node),
                 status.not_ready.is_some(),
                 (tablet.lag_ms / STALE_MS).checked_ilog(8),
                 rank(&node.address, shard),
@@ -84,5 +88,34 @@ impl Survey {
             self.tablets().iter().any(|used| status.tablets.iter().any(|own| std::ptr::eq(own, *used)))
         };
         self.absence().or_else(|| self.answers().filter(is_used).find_map(|status| status.not_ready.clone()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{IngestLink, Target};
+
+    fn node(port: u16, shards: &[u32], outside: bool, problem: Option<&str>) -> (Arc<Node>, Heard) {
+        let address = format!("127.0.0.1:{port}");
+        let link = IngestLink { target: Target::Address(address.clone()), connector: Default::default(), secret: None };
+        let node = Node::new(&address, &link).unwrap();
+        node.outside.store(outside, Ordering::Relaxed);
+        let tablets = shards.iter().map(|&shard| TabletStatus { shard, ..TabletStatus::default() }).collect();
+        (node, Ok(Arc::new(StatusReply { tablets, problem: problem.map(Into::into), ..StatusReply::default() })))
+    }
+
+    #[tokio::test]
+    async fn a_node_outside_the_group_answers_last_and_only_while_it_is_sound() {
+        let nodes = vec![
+            node(1, &[0, 1, 2, 3, 4], true, None),
+            node(2, &[0, 1, 2, 3], false, None),
+            node(3, &[4, 5], true, Some("ingest has stopped")),
+        ];
+        let survey = Survey { layout: Layout { shards: 6, ..Layout::default() }, nodes };
+        let holders = |shard| Vec::from_iter(survey.holders(shard).iter().map(|(node, _)| node.address.clone()));
+        (0..4).for_each(|shard| assert_eq!(holders(shard), ["127.0.0.1:2", "127.0.0.1:1"]));
+        assert_eq!(holders(4), ["127.0.0.1:1"]);
+        assert_eq!(survey.missing(), [5]);
     }
 }
