@@ -63,6 +63,10 @@ impl Connection {
         Self { brokers: brokers.into(), properties: Vec::new() }
     }
 
+    pub(crate) fn is_debugged(&self) -> bool {
+        self.properties.iter().any(|property| property.key == "debug")
+    }
+
     /// The user's properties override `defaults`, but not `required`, which correctness rests on. An empty
     /// value unsets a property.
     pub fn client<C: ClientContext, T: FromClientConfigAndContext<C>>(
@@ -142,7 +146,9 @@ impl ClientContext for Context {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
+        use RDKafkaErrorCode::{AllBrokersDown, PartitionEOF};
+        // The first only repeats the errors of the brokers, and the second is none.
+        if !matches!(error.rdkafka_error_code(), Some(AllBrokersDown | PartitionEOF)) {
             self.note(reason);
         }
     }

@@ -10,6 +10,7 @@ use std::ptr::NonNull;
 use std::time::Duration;
 
 use rdkafka::bindings as native;
+use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::KafkaResult;
 use rdkafka::types::RDKafkaErrorCode;
@@ -53,13 +54,14 @@ impl Reader {
             ("enable.partition.eof", "true"),
             ("isolation.level", "read_committed"),
         ];
-        Ok(Self {
-            consumer: ManuallyDrop::new(connection.client(
-                Context::default(),
-                &[&defaults, settings].concat(),
-                &required,
-            )?),
-        })
+        let consumer: BaseConsumer<_> =
+            connection.client(Context::default(), &[&defaults, settings].concat(), &required)?;
+        // The native poll bypasses the context, and would print each failed connection. The other clients report them.
+        if !connection.is_debugged() {
+            // SAFETY: the client is alive, and the call sets an integer in it.
+            unsafe { native::rd_kafka_set_log_level(consumer.client().native_ptr(), RDKafkaLogLevel::Critical as i32) };
+        }
+        Ok(Self { consumer: ManuallyDrop::new(consumer) })
     }
 
     /// Starts reading a partition at `offset`, or moves there.

@@ -109,6 +109,10 @@ fn live_through(replicas: usize) {
     );
     assert_eq!(audits, [Audit::default(), Audit::default()]);
     assert!(seen.iter().all(|seen| seen.answers > 20));
+    for node in 0..3 {
+        let log = cluster.node(node).log();
+        assert!(!log.contains("|FAIL|") && !log.contains("reached end of partition"), "{log}");
+    }
 
     // Each copy of each tablet has the same events, and the feed has been trimmed.
     let gauges: f64 = (0..3)
