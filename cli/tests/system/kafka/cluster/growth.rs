@@ -65,7 +65,7 @@ fn a_store_grows_into_a_cluster_and_back() {
 
     fs::write(bucket.path().join("rules.toml"), "[kinds.bus]\nmax_events = 1\n").unwrap();
     let options = format!(
-        "--checkpoints s3://bucket/a/prefix --replicas 2 --checkpoint-every 2s --config {}/rules.toml",
+        "--checkpoints s3://bucket/a/prefix --replicas 2 --checkpoint-every 2s --seal-every 1s --config {}/rules.toml",
         bucket.path().display()
     );
     let mut cluster = Cluster { environment, ..Cluster::new(&broker, "grown", &options) };
@@ -101,6 +101,10 @@ fn a_store_grows_into_a_cluster_and_back() {
     );
 
     // A node that comes back with its disk restores nothing. Without any disk, the checkpoints have it all.
+    // Its disk must be newer than the older checkpoint, so each of its tablets first seals what it has.
+    let seals = |cluster: &Cluster| cluster.metric(1, "hexwake_ingest_seal_duration_seconds_count", "");
+    let before = seals(&cluster);
+    eventually("two rounds of seals", || (seals(&cluster) >= before + 2.0 * 5.0).then_some(()));
     cluster.node(1).kill();
     cluster.start(1);
     cluster.settle(3, 2);
