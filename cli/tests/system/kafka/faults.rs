@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rdkafka::admin::{AdminOptions, NewPartitions};
+use rdkafka::admin::{AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::{Offset, TopicPartitionList};
 use serde_json::json;
 
@@ -12,7 +12,8 @@ use crate::harness::*;
 #[test]
 #[ignore = "starts Apache Kafka"]
 fn a_log_that_changed_is_never_skipped_silently() {
-    let broker = Broker::start(&[]);
+    // Otherwise any producer that refreshes its metadata brings a deleted topic back.
+    let broker = Broker::start(&["--set", "auto.create.topics.enable=false"]);
     let (admin, producer, options) = (broker.admin(), plain_producer(&broker.address, &[]), AdminOptions::new());
     let mut pipeline = Pipeline::start(&broker, "", "");
     let api = pipeline.api.clone();
@@ -49,6 +50,8 @@ fn a_log_that_changed_is_never_skipped_silently() {
     assert_eq!(api.counts()[0], 3);
     block_on(admin.delete_topics(&["positions"], &options)).unwrap()[0].as_ref().unwrap();
     eventually("the topic gone", || api.get("/v1/status").text.contains("does not exist").then_some(()));
+    let anew = NewTopic::new("positions", 4, TopicReplication::Fixed(1));
+    block_on(admin.create_topics([&anew], &options)).unwrap()[0].as_ref().unwrap();
     produce(&plain_producer(&broker.address, &[]), "positions", 0, event("car", "3", (0.0, 0.0), 1));
     stops_with(&pipeline, "topic_replaced", "deleted and made again");
     assert_eq!(pipeline.ingest.terminate().code(), Some(1));
