@@ -92,14 +92,13 @@ impl Service {
         let read = Arc::new(read.map_err(|error| Status::invalid_argument(error.to_string()))?);
 
         let guard = CancelOnDrop(Cancel::default());
-        let mut scans = Vec::new();
-        for tablet in tablets {
-            let (shard, read, cancel) = (tablet.shard(), read.clone(), guard.0.clone());
-            let lag_ms = self.progress.lag_ms(shard);
-            scans.push((shard, lag_ms, self.pool.run(move || scan_one(&tablet, &read, &cancel)).ok_or_else(busy)?));
-        }
+        let lags = Vec::from_iter(tablets.iter().map(|tablet| (tablet.shard(), self.progress.lag_ms(tablet.shard()))));
+        let scans = self.pool.run_all(tablets.into_iter().map(|tablet| {
+            let (read, cancel) = (read.clone(), guard.0.clone());
+            move || scan_one(&tablet, &read, &cancel)
+        }));
         let mut replies = Vec::new();
-        for (shard, lag_ms, scan) in scans {
+        for ((shard, lag_ms), scan) in lags.into_iter().zip(scans.ok_or_else(busy)?) {
             let outcome = match scan.await {
                 Ok(Ok(answer)) => Outcome::Answer(answer),
                 Ok(Err(Error::BadRead(why))) => return Err(Status::invalid_argument(why)),
