@@ -35,7 +35,7 @@ impl Consumer {
             for sighting in sightings.try_iter().take(1024) {
                 seal |= self.assign(sighting, progress)?;
             }
-            let (moved, first_record_ms) = self.intake.fill(progress);
+            let (moved, first_record_ms) = self.intake.fill(intake::IDLE_WAIT, progress);
             if moved || seal {
                 self.send(first_record_ms, seal);
             }

@@ -42,11 +42,14 @@ pub fn read(config: &Config, inspector: &Inspector) -> hexwake_kafka::Result<Vec
             count => count?,
         };
         let mut foreign = 0;
-        Tail::read_all(&config.kafka, &topic, partitions, |value| {
-            match Erasure::decode(value).ok().filter(|erasure| !erasure.fingerprint.is_empty()) {
-                Some(erasure) => erasures.push(erasure),
-                None => foreign += 1,
-            }
+        Tail::read_all(&config.kafka, &topic, partitions, Duration::from_millis(100), |value| match Erasure::decode(
+            value,
+        )
+        .ok()
+        .filter(|erasure| !erasure.fingerprint.is_empty())
+        {
+            Some(erasure) => erasures.push(erasure),
+            None => foreign += 1,
         })?;
         if foreign > 0 {
             tracing::warn!("{foreign} records of {topic:?} are not erasures, and are passed over");

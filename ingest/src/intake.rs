@@ -17,7 +17,7 @@ use crate::router::Router;
 use crate::{Config, metrics};
 
 /// How long a stop or a new partition can go unnoticed.
-const IDLE_WAIT: Duration = Duration::from_millis(10);
+pub const IDLE_WAIT: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy)]
 pub struct Assigned {
@@ -100,12 +100,12 @@ impl Intake {
         self.all().any(|(_, assigned)| assigned.out_of_range.is_some())
     }
 
-    /// Reads until the batches are full or librdkafka's queue is empty. Returns whether any offset moved,
-    /// and the time of the first record.
-    pub fn fill(&mut self, progress: &Progress) -> (bool, Option<i64>) {
+    /// Waits for a record, and reads until the batches are full or librdkafka's queue is empty. Returns whether any
+    /// offset moved, and the time of the first record.
+    pub fn fill(&mut self, wait: Duration, progress: &Progress) -> (bool, Option<i64>) {
         let reader = self.reader.clone();
         let (mut moved, mut records, mut first) = (false, 0, None);
-        while let Some(polled) = reader.poll(if moved { Duration::ZERO } else { IDLE_WAIT }) {
+        while let Some(polled) = reader.poll(if moved { Duration::ZERO } else { wait }) {
             match polled {
                 Polled::Record(record) => {
                     let horizon = || (Horizon { now_ms: now_ms(), max_future: self.config.max_future }, record.ts_ms());

@@ -169,6 +169,6 @@ fn start_alone(
     threads.push(holdings.progress.spawn("consumer".into(), move |progress| consumer.run(&sightings, progress)));
     // It is not waited for at the end, since it may be stuck on a dead broker.
     let watcher = Watcher::of_machine(config, inspector, stop.clone(), assign, holdings.clone());
-    holdings.progress.spawn("watcher".into(), move |progress| watcher.run(&probe_wanted, progress));
+    holdings.progress.spawn("watcher".into(), move |progress| watcher.run(&probe_wanted, progress, Duration::default));
     Ok(threads)
 }

@@ -92,7 +92,13 @@ impl Watcher {
         Ok(ends)
     }
 
-    pub fn run(mut self, probe_wanted: &Receiver<()>, progress: &Progress) -> Result<(), Fault> {
+    /// `pause` is the time between two batches of a tablet. Probing more often would tell little.
+    pub fn run(
+        mut self,
+        probe_wanted: &Receiver<()>,
+        progress: &Progress,
+        pause: impl Fn() -> Duration,
+    ) -> Result<(), Fault> {
         let (mut answered, mut reported) = (Instant::now(), None);
         while !self.stop.is_cancelled() {
             let sent = Instant::now();
@@ -116,7 +122,7 @@ impl Watcher {
                     std::thread::sleep(PROBE_INTERVAL);
                 }
             }
-            let _ = probe_wanted.recv_timeout(PROBE_INTERVAL);
+            let _ = probe_wanted.recv_timeout(PROBE_INTERVAL.max(pause()));
         }
         Ok(())
     }

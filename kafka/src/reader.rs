@@ -19,7 +19,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use crate::{Connection, Context, Result};
 
 pub struct Reader {
-    /// Not closed unless asked: that can take 45 s when the broker is down, and there is no group to leave.
+    /// Never closed: that can take 45 s when the broker is down, and there is no group to leave.
     consumer: ManuallyDrop<BaseConsumer<Context>>,
 }
 
@@ -66,19 +66,19 @@ impl Reader {
 
     /// Starts reading a partition at `offset`, or moves there.
     pub fn read_from(&self, topic: &str, partition: i32, offset: i64) -> KafkaResult<()> {
-        let list = list_of([(topic, partition, offset)])?;
-        if self.consumer.assignment()?.find_partition(topic, partition).is_some() {
-            self.consumer.incremental_unassign(&list)?;
+        self.stop_reading_partition(topic, partition)?;
+        self.consumer.incremental_assign(&list_of([(topic, partition, offset)])?)
+    }
+
+    pub fn stop_reading_partition(&self, topic: &str, partition: i32) -> KafkaResult<()> {
+        if self.consumer.assignment()?.find_partition(topic, partition).is_none() {
+            return Ok(());
         }
-        self.consumer.incremental_assign(&list)
+        self.consumer.incremental_unassign(&list_of([(topic, partition, 0)])?)
     }
 
     pub fn stop_reading(&self) -> KafkaResult<()> {
         self.consumer.incremental_unassign(&self.consumer.assignment()?)
-    }
-
-    pub fn close(self) {
-        drop(ManuallyDrop::into_inner(self.consumer));
     }
 
     /// Tells Kafka how far the group has come, for monitoring tools. Nothing reads it back.

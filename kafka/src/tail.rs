@@ -17,15 +17,18 @@ pub struct Tail {
 }
 
 impl Tail {
-    /// Shows `take` the value of every record that there is. It blocks.
+    /// Shows `take` the value of every record that there is. It blocks, for `fetch_wait` at least. A longer one
+    /// costs less while the topic is followed.
     pub fn read_all(
         connection: &Connection,
         topic: &str,
         partitions: i32,
+        fetch_wait: Duration,
         mut take: impl FnMut(&[u8]),
     ) -> Result<Self> {
         let required = [("enable.auto.commit", "false"), ("enable.partition.eof", "true")];
-        let defaults = [("group.id", "hexwake"), ("fetch.wait.max.ms", "100"), ("auto.offset.reset", "earliest")];
+        let wait_ms = fetch_wait.as_millis().to_string();
+        let defaults = [("group.id", "hexwake"), ("fetch.wait.max.ms", &wait_ms), ("auto.offset.reset", "earliest")];
         let consumer = connection.client(Context::default(), &defaults, &required)?;
         let tail = Self { consumer, connection: connection.clone(), topic: topic.into() };
         let mut all = TopicPartitionList::new();

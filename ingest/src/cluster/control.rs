@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::mem::ManuallyDrop;
+use std::time::Duration;
 
 use hexwake_kafka::{Context, Tail};
 use hexwake_model::{Layout, wire};
@@ -66,7 +67,7 @@ pub struct Control {
 impl Control {
     pub fn read(config: &Config, topic: String) -> hexwake_kafka::Result<Self> {
         let mut known = Known::default();
-        let tail = Tail::read_all(&config.kafka, &topic, 1, |value| known.take(value))?;
+        let tail = Tail::read_all(&config.kafka, &topic, 1, Duration::from_millis(500), |value| known.take(value))?;
         Ok(Self { known, topic, tail: ManuallyDrop::new(tail), producer: super::feed_producer(config)? })
     }
 

@@ -16,16 +16,17 @@ use prost::Message;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord};
 
-use super::{Node, RETRY_PAUSE, feed_producer, persist};
+use super::{Node, PAUSE_PER_NODE, RETRY_PAUSE, feed_producer, persist};
 use crate::fault::{Failure, Fault};
 use crate::intake::{self, Intake};
 use crate::rejections::Rejections;
 use crate::router::Router;
 
-/// The least time between two rounds of parcels, for each node. A parcel costs much more than an event, and so
-/// the cluster as a whole sends no more of them when it grows.
-const PAUSE_PER_NODE: Duration = Duration::from_millis(60);
-const MAX_PAUSE: Duration = Duration::from_millis(240);
+/// Events wait for their round anyway, so a broker may gather them for this long, or up to `GATHER_BYTES`.
+const GATHER: Duration = PAUSE_PER_NODE;
+const GATHER_BYTES: &str = "524288";
+/// After this long without a record, a fetch has been read to its end.
+const LULL: Duration = Duration::from_millis(2);
 const ROUND_BYTES: usize = 4 << 20;
 const MAX_ROUNDS_IN_FLIGHT: usize = 8;
 const GROUP_INTERVAL: Duration = Duration::from_millis(100);
@@ -54,7 +55,9 @@ pub fn run(node: &Node, rejections: Arc<Rejections>) -> Result<(), Fault> {
     let membership =
         Membership::join(&config.kafka, &node.cluster.name.routers_group(node.feed), &node.cluster.address, &topics)?;
     let router = Router::new(node.layout, ROUND_BYTES);
-    let mut intake = Intake::new(config.clone(), Reader::new(&config.kafka, &[])?, router, rejections.clone());
+    let gather_ms = GATHER.as_millis().to_string();
+    let reader = Reader::new(&config.kafka, &[("fetch.wait.max.ms", &gather_ms), ("fetch.min.bytes", GATHER_BYTES)])?;
+    let mut intake = Intake::new(config.clone(), reader, router, rejections.clone());
     let (mut share, mut producer) = (Share::new(), feed_producer(config)?);
     loop {
         let start = || {
@@ -117,14 +120,13 @@ fn begin(node: &Node, membership: &Membership, intake: &mut Intake, share: &Shar
 impl Forwarder<'_> {
     fn forward(mut self) -> Result<Ended, Fault> {
         let [mut sent, mut polled, mut committed] = [Instant::now(); 3];
-        let (mut unsent, mut first_record_ms, mut pause) = (!self.spans.is_empty(), None, PAUSE_PER_NODE);
+        let (mut unsent, mut first_record_ms, mut reading) = (!self.spans.is_empty(), None, false);
         while self.node.is_running() {
             if polled.elapsed() > GROUP_INTERVAL {
                 if let Some(share) = self.membership.poll() {
                     return Ok(Ended::Rebalanced(share));
                 }
-                (polled, pause) =
-                    (Instant::now(), MAX_PAUSE.min(PAUSE_PER_NODE * self.node.members.lock().len() as u32));
+                polled = Instant::now();
             }
             if let Err(error) = self.settle() {
                 return self.failed(&error);
@@ -137,12 +139,16 @@ impl Forwarder<'_> {
                 std::thread::sleep(Duration::from_millis(5));
                 continue;
             }
-            let (moved, first_ms) = self.intake.fill(&self.node.holdings.progress);
+            let wait = if reading { LULL } else { intake::IDLE_WAIT };
+            let (moved, first_ms) = self.intake.fill(wait, &self.node.holdings.progress);
             (unsent, first_record_ms) = (unsent || moved, first_record_ms.or(first_ms));
             if self.intake.is_out_of_range() {
                 return Ok(Ended::Failed("an offset is no longer in its partition".into()));
             }
-            if unsent && (self.intake.router.is_full() || sent.elapsed() >= pause) {
+            // A round leaves with the fetch that is nearest to its time, so that events do not wait twice.
+            let (fetch_ended, pause) = (std::mem::replace(&mut reading, moved) && !moved, self.node.pause());
+            let due = if fetch_ended { pause - GATHER / 2 } else { pause + GATHER / 2 };
+            if unsent && (self.intake.router.is_full() || sent.elapsed() >= due) {
                 if let Err(error) = self.send(first_record_ms.take()) {
                     return self.failed(&error);
                 }

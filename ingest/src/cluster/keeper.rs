@@ -7,25 +7,17 @@ use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use ::metrics::counter;
-use crossbeam_channel::Sender;
-use hexwake_kafka::{LogId, Polled, Reader};
+use crossbeam_channel::{RecvTimeoutError, Sender};
+use hexwake_kafka::LogId;
 use hexwake_model::Offsets;
-use hexwake_store::{Batch, Error, Parcel, Span, Writer};
-use prost::Message;
+use hexwake_store::{Batch, Error, Span, Writer};
 use tokio_util::sync::CancellationToken;
 
+use super::feed::{Fed, Subscription};
 use super::{Node, persist};
 use crate::fault::{Failure, Fault};
 use crate::worker::Work;
 use crate::{erasures, metrics, watcher};
-
-/// A feed has no gaps, so there is no need to hear soon that it has ended.
-const READER: [(&str, &str); 4] = [
-    ("fetch.wait.max.ms", "500"),
-    ("fetch.max.bytes", "2097152"),
-    ("queued.max.messages.kbytes", "4096"),
-    ("receive.message.max.bytes", "100000000"),
-];
 
 /// A forwarder goes back within seconds of a failed send.
 const MAX_GAP_TIME: Duration = Duration::from_secs(600);
@@ -37,10 +29,9 @@ pub fn keep(node: &Node, shard: u32, release: &CancellationToken) -> Result<(), 
     let loaded = persist(wanted, |why| progress.note_loading(shard, Some(why)), || load(node, shard));
     progress.end_loading(shard);
     let Some(writer) = loaded? else { return Ok(()) };
-    let (mut tablet, applied, reader) =
-        (writer.tablet().clone(), writer.applied().clone(), Reader::new(&node.config.kafka, &READER)?);
+    let (mut tablet, applied) = (writer.tablet().clone(), writer.applied().clone());
     let (queue, worker) = node.holdings.add(writer, node.config.seal);
-    progress.guard(|| follow(node, shard, &reader, applied, &queue, wanted));
+    progress.guard(|| follow(node, shard, applied, &queue, wanted));
     // After a fault, the tablet stays to answer eventual reads.
     let moves = node.is_running();
     if moves {
@@ -49,7 +40,6 @@ pub fn keep(node: &Node, shard: u32, release: &CancellationToken) -> Result<(), 
     drop(queue);
     let _ = worker.join();
     if moves {
-        reader.close();
         // Until the reads in flight have let go of it, it can be neither removed nor opened again.
         while let Err(shared) = Arc::try_unwrap(tablet) {
             tablet = shared;
@@ -162,19 +152,19 @@ fn admit(node: &Node, span: &Span, applied: &Offsets) -> Result<bool, Fault> {
 fn follow(
     node: &Node,
     shard: u32,
-    reader: &Reader,
     mut applied: Offsets,
     queue: &Sender<Work>,
     wanted: impl Fn() -> bool,
 ) -> Result<(), Fault> {
     let (feed, topic) = (node.feed_of(shard), node.cluster.name.feed_topic());
-    let failed = |error| Fault { cause: "kafka", detail: format!("cannot read {topic:?}: {error}") };
-    reader.read_from(&topic, feed.index, applied.get(feed).unwrap_or(0)).map_err(failed)?;
+    let (subscription, fed) = Subscription::new(shard, applied.get(feed).unwrap_or(0));
+    // An error means that the node is stopping.
+    let _ = node.subscribe.send(subscription);
     let mut refused = HashMap::new();
     while wanted() {
-        let record = match reader.poll(Duration::from_millis(100)) {
-            Some(Polled::Record(record)) => record,
-            Some(Polled::OutOfRange(_)) => {
+        let (offset, parcel) = match fed.recv_timeout(Duration::from_millis(250)) {
+            Ok(Fed::Parcel(offset, parcel)) => (offset, parcel),
+            Ok(Fed::OutOfRange) => {
                 let (next, ends) = (applied.get(feed).unwrap_or(0), node.inspector.ends(&topic, feed.index + 1));
                 if ends.is_ok_and(|ends| ends[shard as usize] < next) {
                     let detail = format!(
@@ -185,17 +175,16 @@ fn follow(
                 tracing::info!("tablet {shard} has fallen behind its checkpoints");
                 return Ok(());
             }
-            _ => continue,
+            Err(RecvTimeoutError::Timeout) => continue,
+            Err(RecvTimeoutError::Disconnected) => break,
         };
         let foreign = || Fault {
             cause: "corrupt",
             detail: format!(
-                "offset {} in partition {shard} of {topic:?} is not Hexwake's: let only the nodes write there",
-                record.offset()
+                "offset {offset} in partition {shard} of {topic:?} is not Hexwake's: let only the nodes write there"
             ),
         };
-        let (parcel, mut batch) =
-            (Parcel::decode(record.value().unwrap_or_default()).map_err(|_| foreign())?, Batch::default());
+        let (parcel, mut batch) = (parcel.ok_or_else(foreign)?, Batch::default());
         for span in &parcel.spans {
             if admit(node, span, &applied)? {
                 span.unpack(&mut batch).ok_or_else(foreign)?;
@@ -210,7 +199,7 @@ fn follow(
                 return Err(Fault { cause: "kafka", detail });
             }
         }
-        batch.reaches.advance(feed, record.offset() + 1);
+        batch.reaches.advance(feed, offset + 1);
         applied.extend(batch.reaches.iter());
         // An error means that the worker has failed, and has said why.
         let _ =

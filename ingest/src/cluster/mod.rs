@@ -12,6 +12,7 @@
 mod archive;
 mod checkpointer;
 mod control;
+mod feed;
 mod forwarder;
 mod founding;
 mod keeper;
@@ -20,7 +21,7 @@ mod supervisor;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crossbeam_channel::Receiver;
+use crossbeam_channel::{Receiver, Sender};
 use hexwake_kafka::cluster::ClusterName;
 use hexwake_kafka::{Context, Inspector, LogId};
 use hexwake_model::{Layout, Offsets, Partition};
@@ -38,6 +39,9 @@ use crate::watcher::Watcher;
 
 /// A parcel holds its share of at least one whole record, and a record may have 32 MiB.
 const MAX_PARCEL_BYTES: usize = 64 << 20;
+/// A parcel costs much more than an event, and so the cluster as a whole sends no more of them when it grows.
+const PAUSE_PER_NODE: Duration = Duration::from_millis(60);
+const MAX_PAUSE: Duration = Duration::from_millis(240);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Clone)]
@@ -65,12 +69,18 @@ struct Node {
     inspector: Inspector,
     /// The addresses in the group of nodes.
     members: Mutex<Vec<String>>,
+    subscribe: Sender<feed::Subscription>,
     stop: CancellationToken,
 }
 
 impl Node {
     fn feed_of(&self, shard: u32) -> Partition {
         Partition { log: self.feed.0, index: shard as i32 }
+    }
+
+    /// The time between two rounds of parcels.
+    fn pause(&self) -> Duration {
+        MAX_PAUSE.min(PAUSE_PER_NODE * self.members.lock().len().max(1) as u32)
     }
 
     fn is_running(&self) -> bool {
@@ -82,6 +92,8 @@ pub fn feed_producer(config: &Config) -> hexwake_kafka::Result<FutureProducer<Co
     let max_bytes = MAX_PARCEL_BYTES.to_string();
     let settings = [
         ("linger.ms", "1"),
+        // Parcels are packed already, and a broker unpacks each compressed one to check it.
+        ("compression.type", "none"),
         ("message.timeout.ms", "10000"),
         ("message.max.bytes", &*max_bytes),
         ("allow.auto.create.topics", "false"),
@@ -133,12 +145,25 @@ pub fn run(
     let layout = *holdings.layout.get_or_init(|| charter.layout.unwrap_or_default());
     progress.set_feed(feed);
     let watcher = Watcher::of_node(config.clone(), Inspector::new(&config.kafka)?, stop.clone(), feed, layout);
-    progress.spawn("watcher".into(), move |progress| watcher.run(&probe_wanted, progress));
-
+    let (subscribe, subscriptions) = crossbeam_channel::bounded(layout.shards as usize);
     let (begin, seeded, members) = (Offsets::from_wire(&charter.begin), charter.seeded, Mutex::default());
-    let node =
-        Arc::new(Node { config, cluster, store, layout, begin, seeded, feed, holdings, inspector, members, stop });
-    let (forwarding, checkpointing) = (node.clone(), node.clone());
+    let node = Arc::new(Node {
+        config,
+        cluster,
+        store,
+        layout,
+        begin,
+        seeded,
+        feed,
+        holdings,
+        inspector,
+        members,
+        subscribe,
+        stop,
+    });
+    let [watching, feeding, forwarding, checkpointing] = [(); 4].map(|()| node.clone());
+    progress.spawn("watcher".into(), move |progress| watcher.run(&probe_wanted, progress, || watching.pause()));
+    progress.spawn("feed".into(), move |_| feed::run(&feeding, &subscriptions));
     let forwarder = progress.spawn("forwarder".into(), move |_| forwarder::run(&forwarding, rejections));
     progress.spawn("checkpointer".into(), move |_| checkpointer::run(&checkpointing));
     let supervised = supervisor::run(&node, control);

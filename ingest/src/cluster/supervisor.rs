@@ -16,6 +16,8 @@ use crate::fault::Fault;
 use crate::metrics;
 
 const TICK: Duration = Duration::from_millis(250);
+/// While it holds just its own tablets, a node asks for the members only this often, and after each rebalance.
+const RESTING_TICK: Duration = Duration::from_secs(2);
 /// Nodes that start together join within this time, and none should restore the tablets of the others.
 const SETTLE: Duration = Duration::from_secs(2);
 /// A tablet that is further behind than this is no reason for another node to give its own copy up.
@@ -33,25 +35,30 @@ pub fn run(node: &Arc<Node>, mut control: Control) -> Result<(), Fault> {
     control.announce(address, Vec::new());
     let membership = Membership::join(&node.config.kafka, &name.nodes_group(), address, &[&name.control_topic()])?;
     let (mut tenures, mut changed, mut announced) = (BTreeMap::<u32, Tenure>::new(), Instant::now(), Instant::now());
+    let (mut heard, mut asked, mut at_rest) = (None, Instant::now(), false);
     while node.is_running() {
         std::thread::sleep(TICK);
-        membership.poll();
+        let rebalanced = membership.poll().is_some();
         control.refresh();
         tenures.retain(|_, tenure| !tenure.keeper.is_finished());
+        if rebalanced || !at_rest || asked.elapsed() > RESTING_TICK {
+            (heard, asked) = (node.inspector.members(&name.nodes_group()).ok(), Instant::now());
+        }
         // A node that the group has dropped, or that cannot ask, goes on with what it has.
-        let Some(members) =
-            node.inspector.members(&name.nodes_group()).ok().filter(|members| members.contains(address))
-        else {
+        let Some(members) = heard.as_ref().filter(|members| members.contains(address)) else {
+            at_rest = false;
             continue;
         };
-        if *node.members.lock() != members {
+        if *node.members.lock() != *members {
             tracing::info!("the nodes are now {}", members.join(", "));
             gauge!(metrics::NODES).set(members.len() as f64);
-            node.members.lock().clone_from(&members);
+            node.members.lock().clone_from(members);
             changed = Instant::now();
         }
+        at_rest = true;
         for shard in 0..node.layout.shards {
-            let rightful = holders(&members, shard, node.cluster.replicas);
+            let rightful = holders(members, shard, node.cluster.replicas);
+            at_rest &= rightful.contains(&address.as_str()) == tenures.contains_key(&shard);
             let is_ready = |holder: &&str| control.known.ready.get(*holder).is_some_and(|ready| ready.contains(&shard));
             let (on_disk, settled) = (node.store.path_of(shard).exists(), changed.elapsed() >= SETTLE);
             let spare = !rightful.contains(&address.as_str()) && rightful.iter().all(is_ready) && settled;
