@@ -49,6 +49,9 @@ pub struct Loadgen {
     /// Queries a second beside the load
     #[arg(long, value_name = "N", default_value_t = 20, value_parser = value_parser!(u32).range(..=10_000))]
     queries: u32,
+    /// Events a second whose freshness is measured. Each is polled for, so a slower store gets more reads
+    #[arg(long, value_name = "N", default_value_t = 20, value_parser = value_parser!(u32).range(1..=1000))]
+    probes: u32,
     /// The bound on the 99th percentile of freshness and of query latency
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = parse_duration)]
     slo: Duration,
@@ -89,6 +92,7 @@ impl Loadgen {
             scenario: self.scenario,
             protobuf: self.format == "protobuf",
             queries_per_second: self.queries,
+            probes_per_second: self.probes,
             slo,
         };
         let (client, stop) = (target.server.client()?, stop_signal()?);

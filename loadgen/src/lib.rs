@@ -32,7 +32,6 @@ use crate::fleet::{CITIES, Fleet};
 use crate::produce::{Encoding, Producer, Schedule};
 use crate::watch::Watch;
 
-const PROBES_PER_SECOND: u64 = 20;
 /// How long the store gets to take in a backlog before it is audited.
 const PATIENCE: Duration = Duration::from_secs(300);
 
@@ -47,6 +46,8 @@ pub struct Config {
     pub scenario: Scenario,
     pub protobuf: bool,
     pub queries_per_second: u32,
+    /// How many events a second are polled for, to measure freshness. At least one.
+    pub probes_per_second: u32,
     pub slo: Duration,
 }
 
@@ -83,7 +84,7 @@ pub async fn run(config: Config, client: Client, stop: CancellationToken) -> any
     let (runtime, probing) = (tokio::runtime::Handle::current(), watch.clone());
     let sending = tokio::task::spawn_blocking(move || {
         let (mut sample, mut probes) = (Sample::new(total), Vec::new());
-        let probe_every = (config.rate / PROBES_PER_SECOND).max(1);
+        let probe_every = (config.rate / u64::from(config.probes_per_second.max(1))).max(1);
         let sent = producer.send(&mut fleet, schedule, &stop, |number, object, event| {
             sample.note(number, object, event);
             if number % probe_every == probe_every / 2 {
