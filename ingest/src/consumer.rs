@@ -15,6 +15,8 @@ use crate::watcher::Sighting;
 use crate::worker::Work;
 
 pub const ROUND_BYTES: usize = 512 << 10;
+/// How long a stop or a new partition can go unnoticed.
+const IDLE_WAIT: Duration = Duration::from_millis(10);
 const COMMIT_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Consumer {
@@ -35,7 +37,7 @@ impl Consumer {
             for sighting in sightings.try_iter().take(1024) {
                 seal |= self.assign(sighting, progress)?;
             }
-            let (moved, first_record_ms) = self.intake.fill(intake::IDLE_WAIT, progress);
+            let (moved, first_record_ms) = self.intake.fill(IDLE_WAIT, progress);
             if moved || seal {
                 self.send(first_record_ms, seal);
             }

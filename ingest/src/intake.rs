@@ -16,9 +16,6 @@ use crate::rejections::Rejections;
 use crate::router::Router;
 use crate::{Config, metrics};
 
-/// How long a stop or a new partition can go unnoticed.
-pub const IDLE_WAIT: Duration = Duration::from_millis(10);
-
 #[derive(Clone, Copy)]
 pub struct Assigned {
     partition: Partition,

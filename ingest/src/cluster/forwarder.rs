@@ -139,15 +139,21 @@ impl Forwarder<'_> {
                 std::thread::sleep(Duration::from_millis(5));
                 continue;
             }
-            let wait = if reading { LULL } else { intake::IDLE_WAIT };
+            let pause = self.node.pause();
+            let (earliest, latest) = (pause - GATHER / 2, pause + GATHER / 2);
+            let wait = match (reading, unsent) {
+                (true, _) => LULL,
+                (false, true) => latest.saturating_sub(sent.elapsed()).clamp(LULL, GROUP_INTERVAL),
+                (false, false) => GROUP_INTERVAL,
+            };
             let (moved, first_ms) = self.intake.fill(wait, &self.node.holdings.progress);
             (unsent, first_record_ms) = (unsent || moved, first_record_ms.or(first_ms));
             if self.intake.is_out_of_range() {
                 return Ok(Ended::Failed("an offset is no longer in its partition".into()));
             }
             // A round leaves with the fetch that is nearest to its time, so that events do not wait twice.
-            let (fetch_ended, pause) = (std::mem::replace(&mut reading, moved) && !moved, self.node.pause());
-            let due = if fetch_ended { pause - GATHER / 2 } else { pause + GATHER / 2 };
+            let fetch_ended = std::mem::replace(&mut reading, moved) && !moved;
+            let due = if fetch_ended { earliest } else { latest };
             if unsent && (self.intake.router.is_full() || sent.elapsed() >= due) {
                 if let Err(error) = self.send(first_record_ms.take()) {
                     return self.failed(&error);
