@@ -33,13 +33,13 @@ impl Consumer {
         self.intake.reported = progress.applied(REJECTIONS_SHARD);
         let mut committed = Instant::now();
         while !self.stop.is_cancelled() && progress.fault().is_none() {
-            let mut seal = false;
+            let mut begins = false;
             for sighting in sightings.try_iter().take(1024) {
-                seal |= self.assign(sighting, progress)?;
+                begins |= self.assign(sighting, progress)?;
             }
             let (moved, first_record_ms) = self.intake.fill(IDLE_WAIT, progress);
-            if moved || seal {
-                self.send(first_record_ms, seal);
+            if moved || begins {
+                self.send(first_record_ms, begins);
             }
             if committed.elapsed() > COMMIT_INTERVAL {
                 self.commit(progress);
@@ -52,12 +52,12 @@ impl Consumer {
 
     /// Sends every batch, empty ones too, since they carry progress. It blocks while a worker's queue is
     /// full, which is how a slow worker slows the consumer.
-    fn send(&mut self, first_record_ms: Option<i64>, seal: bool) {
+    fn send(&mut self, first_record_ms: Option<i64>, begins: bool) {
         let reaches = self.intake.positions();
         for (queue, mut batch) in self.queues.iter().zip(self.intake.router.take()) {
             batch.reaches.clone_from(&reaches);
             // An error means that the worker has failed, and has said why.
-            let _ = queue.send(Work { batch, erasure: None, first_record_ms, seal });
+            let _ = queue.send(Work { batch, erasure: None, first_record_ms, begins });
         }
     }
 

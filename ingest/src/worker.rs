@@ -24,7 +24,8 @@ pub struct Work {
     pub erasure: Option<Erasure>,
     /// Kafka's timestamp of the first record.
     pub first_record_ms: Option<i64>,
-    pub seal: bool,
+    /// It says where reading begins. A crash must not move that, so it is sealed before it counts as applied.
+    pub begins: bool,
 }
 
 /// What other threads ask of a worker. It runs an errand between two batches.
@@ -94,7 +95,7 @@ pub fn run(
             };
             depth.set(queue.len() as f64);
             let sealed = errand.map(|errand| run_errand(&mut writer, errand)).transpose()?.flatten();
-            let mut seal = sealed.is_some();
+            let mut begins = false;
             // What is queued already shares one sync of the journal.
             for work in first.into_iter().chain(queue.try_iter().take(8)) {
                 let counts = writer.apply(&work.batch)?;
@@ -106,11 +107,14 @@ pub fn run(
                 if let Some(sent_ms) = work.first_record_ms.filter(|_| counts.events > 0) {
                     freshness.record((now_ms() - sent_ms).max(0) as f64 / 1e3);
                 }
-                seal |= work.seal;
+                begins |= work.begins;
             }
             writer.sync()?;
-            progress.note_applied(shard, writer.applied());
+            if !begins {
+                progress.note_applied(shard, writer.applied());
+            }
 
+            let seal = begins || sealed.is_some();
             if seal || Instant::now() >= due || writer.head_bytes() >= head_bytes {
                 // Waiting here is what bounds memory to two heads.
                 sealing.take().map(ScopedJoinHandle::join);
@@ -133,7 +137,10 @@ pub fn run(
                         .spawn_scoped(scope, write)
                         .expect("a thread to spare"),
                 );
-                if !seal {
+                if begins {
+                    sealing.take().map(ScopedJoinHandle::join);
+                    progress.note_applied(shard, writer.applied());
+                } else if !seal {
                     due = Instant::now() + policy.age;
                 }
             }
@@ -169,5 +176,28 @@ mod tests {
         let strong = Barrier { complete_at: Some(Instant::now()), ..Barrier::default() };
         let outcome = futures_executor::block_on(progress.pass(&strong, &[0]));
         assert!(matches!(outcome, Err(Blocked::Stopped(why)) if why.contains("worker-0 panicked: restart")));
+    }
+
+    #[test]
+    fn where_reading_begins_is_on_disk_before_reads_see_it() {
+        let dir = tempfile::tempdir().unwrap();
+        let writer = hexwake_store::open(dir.path(), &hexwake_store::Options::default()).unwrap().remove(0);
+        let ((progress, _probes), (queue, work)) = (Progress::new(), crossbeam_channel::bounded(1));
+        progress.add(&writer);
+        let policy = SealPolicy { age: Duration::from_secs(3600), bytes: 1 << 30 };
+        let worker = move |progress: &Progress| run(writer, &work, &crossbeam_channel::never(), policy, progress);
+        let worker = progress.spawn("worker-0".into(), worker);
+
+        let partition = hexwake_model::Partition { log: 1, index: 0 };
+        for offset in 1..=20 {
+            let mut batch = Batch::default();
+            batch.reaches.advance(partition, offset);
+            let barrier = Barrier { offsets: batch.reaches.clone(), ..Barrier::default() };
+            queue.send(Work { batch, erasure: None, first_record_ms: None, begins: true }).unwrap();
+            futures_executor::block_on(progress.pass(&barrier, &[0])).unwrap();
+            assert_eq!(progress.durable_in_all(partition), Some(offset));
+        }
+        drop(queue);
+        worker.join().unwrap();
     }
 }

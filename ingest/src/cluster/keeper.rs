@@ -176,7 +176,11 @@ fn follow(
                 return Ok(());
             }
             Err(RecvTimeoutError::Timeout) => continue,
-            Err(RecvTimeoutError::Disconnected) => break,
+            // The feed's fault is yet to be noted, and returning before that would give the tablet up.
+            Err(RecvTimeoutError::Disconnected) => {
+                std::thread::sleep(Duration::from_millis(10));
+                continue;
+            }
         };
         let foreign = || Fault {
             cause: "corrupt",
@@ -203,7 +207,7 @@ fn follow(
         applied.extend(batch.reaches.iter());
         // An error means that the worker has failed, and has said why.
         let _ =
-            queue.send(Work { batch, erasure: parcel.erasure, first_record_ms: parcel.first_record_ms, seal: false });
+            queue.send(Work { batch, erasure: parcel.erasure, first_record_ms: parcel.first_record_ms, begins: false });
     }
     Ok(())
 }
