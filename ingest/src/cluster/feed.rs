@@ -13,12 +13,14 @@ use prost::Message;
 use super::Node;
 use crate::fault::Fault;
 
-const READER: [(&str, &str); 4] = [
-    // A tablet that has just come waits this long for its first fetch, if the others are idle.
-    ("fetch.wait.max.ms", "250"),
+const READER: [(&str, &str); 5] = [
+    // A tablet that a fetch has left without waits this long, if the others are idle.
+    ("fetch.wait.max.ms", "100"),
     // A round's parcels are written one by one. After the first, a pause lets the next fetch take all the rest.
     ("queued.min.messages", "1"),
     ("fetch.queue.backoff.ms", "10"),
+    // A mebibyte for each tablet. After that pause they are asked for in a fixed order, so less would starve the last.
+    ("fetch.max.bytes", "67108864"),
     ("receive.message.max.bytes", "100000000"),
 ];
 const POLL_WAIT: Duration = Duration::from_millis(100);
