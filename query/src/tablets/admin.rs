@@ -61,7 +61,8 @@ impl Tablets {
                     "the erasure is safe in Kafka, but a node may still show the object: {why}"
                 ))
             };
-            let pass = async |node: &Arc<Node>| {
+            let barrier = &barrier;
+            let pass = |node: Arc<Node>| async move {
                 let stopped = node.heard.borrow().as_ref().is_ok_and(|status| status.not_ready.is_some());
                 match within(Instant::now() + timeout + STATUS_TIMEOUT, node.client().read(barrier.clone())).await {
                     Err(status) if status.code() == tonic::Code::Aborted && !stopped => {
@@ -72,14 +73,14 @@ impl Tablets {
             };
             let holders: Vec<_> =
                 self.last_survey(survey.layout).holders(shard).into_iter().map(|(node, _)| node.clone()).collect();
-            try_join_all(holders.iter().map(pass)).await?;
+            try_join_all(holders.into_iter().map(pass)).await?;
         }
         Ok(())
     }
 
     pub async fn heat(&self) -> Result<Vec<TabletHeat>> {
         let survey = self.look().await?;
-        let ask = async |(node, shards): (Arc<Node>, Vec<u32>)| {
+        let ask = |(node, shards): (Arc<Node>, Vec<u32>)| async move {
             let reply = within(Instant::now() + 5 * STATUS_TIMEOUT, node.client().heat(Nothing {})).await;
             let tablets = reply.map_err(|status| node.problem(&status))?.tablets;
             Ok::<_, Problem>(Vec::from_iter(tablets.into_iter().filter(|tablet| shards.contains(&tablet.shard))))
@@ -94,9 +95,11 @@ impl Tablets {
     pub async fn sweep(&self) -> Result<u64> {
         let (survey, mut removed) = (self.look().await?, BTreeMap::new());
         survey.shares(0..survey.layout.shards)?;
+        if let Some(why) = survey.silent_member() {
+            return Err(Problem::unavailable(format!("nothing was swept, because {why}")));
+        }
         let nodes: Vec<_> =
             survey.nodes.iter().filter(|(_, heard)| heard.is_ok()).map(|(node, _)| node.clone()).collect();
-        // As an async closure, this crashes incremental builds of rustc.
         let sweep = |node: Arc<Node>| async move {
             node.client().sweep(Nothing {}).await.map_err(|status| node.problem(&status))
         };

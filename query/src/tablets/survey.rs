@@ -66,6 +66,12 @@ impl Survey {
         self.answers().map(|status| status.lost_records).sum()
     }
 
+    /// Why a node that Kafka still counts does not answer, if there is one.
+    pub(super) fn silent_member(&self) -> Option<&String> {
+        let mut members = self.nodes.iter().filter(|(node, _)| !node.outside.load(Ordering::Relaxed));
+        members.find_map(|(_, heard)| heard.as_ref().err())
+    }
+
     pub(super) fn why_missing(&self) -> String {
         let trouble = self.nodes.iter().find_map(|(_, heard)| {
             heard.as_ref().map_or_else(|why| Some(why.clone()), |status| status.problem.clone())
