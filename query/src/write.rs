@@ -128,7 +128,7 @@ pub async fn write(State(app): State<Arc<App>>, request: Request) -> Result<Json
 async fn store(app: &App, log: LogId, records: Vec<Vec<u8>>) -> Result<Token> {
     let lost = async || app.tablets.survey(Instant::now() + DEFAULT_TIMEOUT).await.map(|survey| survey.lost_records());
     let lost_before = lost().await?;
-    let store_one = async |record| {
+    let store_one = |record| async move {
         let _room = app.publisher.embedded_room.acquire().await.expect("never closed");
         let offsets = Offsets::from_iter([app.publisher.produce(&app.config, log, record).await?]).to_wire();
         let barrier = |layout: hexwake_model::Layout| ReadRequest {

@@ -1,4 +1,6 @@
 //! Reaches the tablets, in one ingest process or on the nodes of a cluster.
+//!
+//! An async closure that is mapped over an iterator crashes incremental builds of rustc 1.95, so none is.
 
 mod admin;
 mod node;
@@ -91,7 +93,7 @@ impl Tablets {
     /// Asks the nodes afresh. It fails if none answers.
     pub async fn survey(&self, deadline: Instant) -> Result<Survey> {
         let nodes = self.nodes.lock().clone();
-        let ask = async |node: Arc<Node>| {
+        let ask = |node: Arc<Node>| async move {
             let known = node.heard.borrow().clone();
             let heard = if self.cluster.is_some() && known.is_err() { known } else { node.ask_status(deadline).await };
             (node, heard)
