@@ -88,6 +88,12 @@ impl Inspector {
         self.ensure(&NewTopic::new(topic, -1, TopicReplication::Fixed(-1)))
     }
 
+    /// [`Self::ensure_topic`] for a command that gives up. A first connection, with TLS and SASL, can outlast one try.
+    pub fn reach_topic(&self, topic: &str) -> Result<i32> {
+        let again = |error| if matches!(error, Error::Unavailable(_)) { self.ensure_topic(topic) } else { Err(error) };
+        self.ensure_topic(topic).or_else(again).or_else(again)
+    }
+
     /// Makes the topic if it is missing, so that it keeps the last record of each key for ever.
     pub fn ensure_compacted_topic(&self, topic: &str) -> Result<()> {
         self.ensure(&NewTopic::new(topic, 1, TopicReplication::Fixed(-1)).set("cleanup.policy", "compact"))?;

@@ -59,7 +59,7 @@ pub async fn run(config: Config, client: Client, stop: CancellationToken) -> any
         config.rate <= 1000 * u64::from(config.objects),
         "an object can report once a millisecond at most: raise --objects"
     );
-    tokio::task::block_in_place(|| Inspector::new(&config.kafka)?.ensure_topic(&config.topic))?;
+    tokio::task::block_in_place(|| Inspector::new(&config.kafka)?.reach_topic(&config.topic))?;
     client.catch_up(Duration::from_secs(60)).await.context("the store is not ready for a load")?;
     let before = client.status().await?;
 

@@ -71,7 +71,7 @@ pub struct Destination {
 impl Destination {
     pub fn new(client: Option<Client>, kafka: Option<Connection>, topic: String) -> anyhow::Result<Self> {
         let connect = |connection: Connection| {
-            tokio::task::block_in_place(|| Inspector::new(&connection)?.ensure_topic(&topic))?;
+            tokio::task::block_in_place(|| Inspector::new(&connection)?.reach_topic(&topic))?;
             let context = Context::default();
             let producer = connection.producer(context.clone(), &[("message.timeout.ms", "60000")])?;
             anyhow::Ok(Kafka { connection, context, producer, topic })
