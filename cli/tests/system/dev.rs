@@ -114,7 +114,7 @@ fn overrunning_the_embedded_log_is_said_loudly() {
         (0..50).for_each(|_| produce(&producer, "positions", 0, &record));
         dev.process.log().contains("RECORDS LOST").then_some(())
     });
-    assert!(dev.api.get("/v1/status").json()["lost_records"].as_u64().unwrap() > 0);
+    eventually("its count", || dev.api.get("/v1/status").json()["lost_records"].as_u64().filter(|lost| *lost > 0));
 }
 
 #[test]

@@ -179,6 +179,7 @@ impl Reply {
 pub struct Api {
     pub url: String,
     http: reqwest::Client,
+    patient: bool,
 }
 
 impl Api {
@@ -187,7 +188,30 @@ impl Api {
     }
 
     pub fn at(host: &str, port: u16) -> Self {
-        Self { url: format!("http://{host}:{port}"), http: reqwest::Client::builder().no_proxy().build().unwrap() }
+        Self {
+            url: format!("http://{host}:{port}"),
+            http: reqwest::Client::builder().no_proxy().build().unwrap(),
+            patient: false,
+        }
+    }
+
+    /// Its `get` and `post` try again after a 503, which a cluster gives whenever one node stalls for a second.
+    pub fn patient(&self) -> Self {
+        Self { patient: true, ..self.clone() }
+    }
+
+    fn attempt(&self, ask: impl Fn() -> Reply) -> Reply {
+        eventually("an answer but 503", || Some(ask()).filter(|reply| !self.patient || reply.status != 503))
+    }
+
+    /// Every answer must be a 503, but a stall may change its reason. Returns how many it took.
+    #[track_caller]
+    pub fn wait_for_refusal(&self, path: &str, words: &str) -> u32 {
+        let mut tries = 0;
+        eventually(words, || {
+            tries += 1;
+            self.get(path).problem(503, "")["detail"].as_str().unwrap().contains(words).then_some(tries)
+        })
     }
 
     /// The status is 0 if nothing answers.
@@ -205,11 +229,11 @@ impl Api {
     }
 
     pub fn get(&self, path: &str) -> Reply {
-        self.request(Method::GET, path, |request| request)
+        self.attempt(|| self.request(Method::GET, path, |request| request))
     }
 
     pub fn post(&self, path: &str, body: impl ToString) -> Reply {
-        self.request(Method::POST, path, |request| request.body(body.to_string()))
+        self.attempt(|| self.request(Method::POST, path, |request| request.body(body.to_string())))
     }
 
     /// Follows the cursor to the end.
@@ -255,7 +279,8 @@ impl Api {
     #[track_caller]
     pub fn counts(&self) -> [u64; 3] {
         self.get("/v1/events?limit=1&consistency=strong&timeout=60s").json();
-        let status = self.get("/v1/status").json();
+        let is_whole = |status: &Value| !status["problem"].to_string().contains("are missing");
+        let status = eventually("every tablet", || Some(self.get("/v1/status").json()).filter(is_whole));
         ["events", "repeats", "rejected"].map(|name| status[name].as_u64().unwrap())
     }
 

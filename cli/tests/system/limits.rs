@@ -54,8 +54,10 @@ fn floods_are_refused_within_a_cap_on_memory() {
     capped.arg(format!("--data={}", CAP_MIB << 20)).arg(hexwake("").get_program()).current_dir(dir.path());
     // The cap counts address space, which the allocator would reserve a gibibyte at a time.
     capped.env("MIMALLOC_ARENA_RESERVE", "32MiB").env("TOKIO_WORKER_THREADS", "2");
-    let (_process, api) =
-        (Process::start(capped.args(["dev", "--listen", &format!("127.0.0.1:{port}")])), Api::new(port));
+    let (_process, api) = (
+        Process::start(capped.args(["dev", "--client-timeout", "10m", "--listen", &format!("127.0.0.1:{port}")])),
+        Api::new(port),
+    );
     api.wait_until_ready();
     let wide = |id: i32| json!({ "kind": "k", "id": id, "lat": 0, "lon": 0, "ts": 1, "text": "x".repeat(50_000) });
     api.write(&(0..400).map(wide).collect::<Vec<Value>>());

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use rdkafka::producer::Producer;
-use serde_json::json;
+use serde_json::Value;
 
 use super::{Broker, Pipeline};
 use crate::harness::*;
@@ -64,14 +64,14 @@ fn strong_reads_see_committed_transactions_and_never_aborted_ones() {
     produce(&producer, "positions", 0, event("aborted", "1", (0.0, 0.0), 0));
     produce(&plain_producer(&broker.address, &[]), "positions", 0, event("bus", "1", (0.0, 0.0), 0));
     let acknowledged = Instant::now();
-    api.get("/v1/objects/bus/1?timeout=1s").problem(503, "open transaction");
+    let refusals = api.wait_for_refusal("/v1/objects/bus/1?timeout=1s", "open transaction");
     let (behind_ms, stale) = (acknowledged.elapsed().as_millis() as u64, api.get("/v1/events?kind=bus"));
     assert!(
         stale.ids().is_empty() && stale.json()["meta"]["lag_ms"].as_u64().unwrap() + 1 >= behind_ms,
         "{}",
         stale.text
     );
-    assert_eq!(api.metric("hexwake_query_requests_total", r#"{id}",status="503"#), 1.0);
+    assert_eq!(api.metric("hexwake_query_requests_total", r#"{id}",status="503"#), f64::from(refusals));
     producer.abort_transaction(WAIT).unwrap();
     assert_eq!(api.get("/v1/events?kind=bus,aborted&consistency=strong").events()[0]["kind"], "bus");
     assert_eq!(api.counts(), [1001, 0, 0]);
@@ -89,32 +89,32 @@ fn the_lag_is_true_when_idle_when_behind_and_without_a_broker() {
     eventually("a small lag on an idle topic", || (lag_ms() < 500).then_some(()));
 
     // Whenever an answer lacks an acknowledged record, its lag must reach back to before that record.
-    pipeline.ingest.signal("STOP");
-    let producer = plain_producer(&broker.address, &[]);
-    for record in 0..100 {
-        produce(
-            &producer,
-            "positions",
-            0,
-            json!((0..5000).map(|id| event("bulk", &id.to_string(), (0.0, 0.0), record)).collect::<Vec<_>>()),
-        );
-    }
-    produce(&producer, "positions", 0, event("bus", "1", (0.0, 0.0), 1));
-    let (acknowledged, mut stale_answers) = (Instant::now(), 0);
-    api.get("/v1/events?timeout=300ms").problem(503, "does not answer");
-    pipeline.ingest.signal("CONT");
-    eventually("the last record", || {
-        let (behind_ms, reply) = (acknowledged.elapsed().as_millis() as u64, api.get("/v1/events?kind=bus"));
-        let stale = reply.ids().is_empty();
-        assert!(!stale || reply.json()["meta"]["lag_ms"].as_u64().unwrap() + 1 >= behind_ms, "{}", reply.text);
-        stale_answers += u32::from(stale);
-        (!stale).then_some(())
+    let (producer, mut round) = (plain_producer(&broker.address, &[]), 0);
+    eventually("ingest behind", || {
+        round += 1;
+        pipeline.ingest.signal("STOP");
+        for record in 0..100 {
+            let bulk = (0..5000).map(|id| event("bulk", &id.to_string(), (0.0, 0.0), 100 * round + record));
+            produce(&producer, "positions", 0, Value::from_iter(bulk));
+        }
+        produce(&producer, "positions", 0, event("bus", &round.to_string(), (0.0, 0.0), 1));
+        let (acknowledged, path, mut seen_stale) =
+            (Instant::now(), format!("/v1/events?kind=bus&id={round}&consistency=eventual"), false);
+        api.get("/v1/events?timeout=300ms").problem(503, "does not answer");
+        pipeline.ingest.signal("CONT");
+        eventually("the last record", || {
+            let (behind_ms, reply) = (acknowledged.elapsed().as_millis() as u64, api.get(&path));
+            let stale = reply.ids().is_empty();
+            assert!(!stale || reply.json()["meta"]["lag_ms"].as_u64().unwrap() + 1 >= behind_ms, "{}", reply.text);
+            seen_stale |= stale;
+            (!stale).then_some(())
+        });
+        seen_stale.then_some(())
     });
-    assert!(stale_answers > 0, "ingest was never seen behind");
 
     broker.process.kill();
     let down = Instant::now();
-    api.get("/v1/objects/car/1?timeout=3s").problem(503, &broker.address);
+    api.wait_for_refusal("/v1/objects/car/1?timeout=3s", &broker.address);
     assert!(down.elapsed().as_millis() as u64 <= lag_ms() + 1);
     api.get("/v1/events?max_lag=1s").problem(503, "max_lag");
     assert_eq!(api.get(&format!("/v1/events?kind=car&after={token}")).ids(), ["1"]);

@@ -157,7 +157,7 @@ fn the_compose_stack_runs_and_every_panel_has_data() {
     assert!(loadgen.log().contains("0 lost, 0 duplicated, 0 unexpected"), "{}", loadgen.log());
 
     ["node-1", "node-2", "node-3", "cluster-query"].into_iter().for_each(|name| stack.start(name));
-    assert_eq!(Api::at(&stack.address("cluster-query"), 7710).counts(), query.counts());
+    assert_eq!(Api::at(&stack.address("cluster-query"), 7710).patient().counts(), query.counts());
     let scraped = || prometheus.get("/api/v1/query?query=count(hexwake_cluster_nodes==3)").json();
     eventually("three nodes", || (scraped()["data"]["result"][0]["value"][1] == "3").then_some(()));
 }

@@ -11,7 +11,7 @@ fn the_members_are_known_while_another_broker_is_silent() {
     // The long session keeps the silent broker in the cluster.
     let (first, log) = (Broker::start(&["--set", "broker.session.timeout.ms=120000"]), tempfile::tempdir().unwrap());
     let kafka = Connection::new(&first.address);
-    Inspector::new(&kafka).unwrap().ensure_topic("any").unwrap();
+    eventually("a topic", || Inspector::new(&kafka).unwrap().ensure_topic("any").ok());
     let member = Membership::join(&kafka, "nodes", "node-1", &["any"]).unwrap();
     eventually("a share", || member.poll());
 

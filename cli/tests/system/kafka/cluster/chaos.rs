@@ -98,8 +98,9 @@ fn live_through(replicas: usize) {
     // What has been acknowledged is audited only after the broker has been away too.
     broker.restart();
     apis[0].get("/v1/events?limit=1").json();
+    apis[0].patient().counts();
     cluster.settle(3, replicas);
-    let audits = apis.each_ref().map(|api| audit(api, load.sent()));
+    let audits = apis.each_ref().map(|api| audit(&api.patient(), load.sent()));
     println!(
         "{replicas} replicas, {} events: {:?}\neventual {:?}\nstrong {:?}",
         load.sent() * OBJECTS,
@@ -115,14 +116,14 @@ fn live_through(replicas: usize) {
     }
 
     // Each copy of each tablet has the same events, and the feed has been trimmed.
-    let gauges: f64 = (0..3)
-        .map(|node| {
-            let text = Api::new(cluster.ports[node] + 1).get("/metrics").text;
-            let lines = text.lines().filter(|line| line.starts_with("hexwake_tablet_events") && !line.ends_with("NaN"));
-            lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum::<f64>()
-        })
-        .sum();
-    assert_eq!(Value::from(gauges as u64), replicas as u64 * load.sent() * OBJECTS);
+    let stored = |node: usize| {
+        let text = Api::new(cluster.ports[node] + 1).get("/metrics").text;
+        let lines = text.lines().filter(|line| line.starts_with("hexwake_tablet_events") && !line.ends_with("NaN"));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum::<f64>()
+    };
+    // While the group forms again, a node may hold spare copies.
+    let expected = replicas as u64 * load.sent() * OBJECTS;
+    eventually("equal copies", || ((0..3).map(stored).sum::<f64>() as u64 == expected).then_some(()));
     let (start, _) =
         broker.admin().inner().fetch_watermarks("hexwake.fleet.tablets", 0, Duration::from_secs(10)).unwrap();
     assert!(start > 0);

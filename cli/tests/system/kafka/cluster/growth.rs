@@ -74,7 +74,7 @@ fn a_store_grows_into_a_cluster_and_back() {
     cluster.settle(1, 1);
     (1..3).for_each(|node| cluster.start(node));
     cluster.settle(3, 2);
-    let [api, other] = cluster.apis.clone();
+    let [api, other] = cluster.apis.each_ref().map(Api::patient);
     assert_eq!(api.post("/v1/sweep", "").json()["removed"], 2);
     assert_eq!(other.counts(), [298, 0, 0]);
     assert!(
@@ -102,16 +102,19 @@ fn a_store_grows_into_a_cluster_and_back() {
 
     // A node that comes back with its disk restores nothing. Without any disk, the checkpoints have it all.
     // Its disk must be newer than the older checkpoint, so each of its tablets first seals what it has.
-    let seals = |cluster: &Cluster| cluster.metric(1, "hexwake_ingest_seal_duration_seconds_count", "");
+    let tablets = cluster.settle(3, 2)["tablets"].to_string();
+    let node = (0..3).find(|node| tablets.contains(&format!(r#""127.0.0.1:{}""#, cluster.ports[*node]))).unwrap();
+    let seals = |cluster: &Cluster| cluster.metric(node, "hexwake_ingest_seal_duration_seconds_count", "");
     let before = seals(&cluster);
     eventually("two rounds of seals", || (seals(&cluster) >= before + 2.0 * 5.0).then_some(()));
-    cluster.node(1).kill();
-    cluster.start(1);
+    cluster.node(node).kill();
+    cluster.apis[0].post("/v1/sweep", "").problem(503, "nothing was swept");
+    cluster.start(node);
     cluster.settle(3, 2);
     eventually("its metrics", || {
-        (cluster.metric(1, "hexwake_cluster_tablet_moves_total", "reopened") > 0.0).then_some(())
+        (cluster.metric(node, "hexwake_cluster_tablet_moves_total", "reopened") > 0.0).then_some(())
     });
-    assert_eq!(cluster.metric(1, "hexwake_cluster_tablet_moves_total", "restored"), 0.0);
+    assert_eq!(cluster.metric(node, "hexwake_cluster_tablet_moves_total", "restored"), 0.0);
     (0..3).for_each(|node| assert!(cluster.node(node).terminate().success()));
     run(hexwake("ingest --listen 127.0.0.1:0 --metrics 127.0.0.1:0 --data").arg(cluster.data(1)))
         .fails_with("--cluster grown");
