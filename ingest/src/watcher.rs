@@ -13,7 +13,7 @@ use crate::holdings::Holdings;
 use crate::progress::Progress;
 use crate::{Config, Start, erasures};
 
-/// The lag of an idle store stays below this.
+/// On one machine, the lag of an idle store stays below this.
 const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 /// A topic's identity and oldest offsets are checked this often, and whenever its partitions look different.
 const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
