@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::{Args, value_parser};
-use hexwake_loadgen::Scenario;
+use hexwake_client::Client;
+use hexwake_loadgen::{Scenario, Subject};
 use hexwake_model::time::parse_duration;
 
 use crate::options::{DEFAULT_TOPIC, Kafka, Server, stop_signal};
@@ -110,18 +111,30 @@ impl Loadgen {
 
 #[derive(Args)]
 pub struct BenchReads {
+    /// The store that gets one minute of history, at one event a second for each object
     #[command(flatten)]
     target: Target,
-    /// How much history to load, at one event a second for each object
-    #[arg(long, default_value_t = 1)]
+    /// How much history the other store gets
+    #[arg(long, default_value_t = 10)]
     minutes: u32,
+    #[arg(long)]
+    other_topic: String,
+    #[arg(long)]
+    other_url: String,
 }
 
 impl BenchReads {
     pub async fn run(self, settings: &Settings) -> anyhow::Result<()> {
         let Target { kafka, topic, server, objects } = self.target;
+        let stores = [
+            Subject { client: server.client()?, topic, minutes: 1 },
+            Subject {
+                client: Client::new(&self.other_url, None, None)?,
+                topic: self.other_topic,
+                minutes: self.minutes,
+            },
+        ];
         let objects = objects.unwrap_or(Scenario::City.objects());
-        hexwake_loadgen::bench_reads(&kafka.connection(settings)?, &topic, &server.client()?, objects, self.minutes)
-            .await
+        hexwake_loadgen::bench_reads(&kafka.connection(settings)?, stores, objects).await
     }
 }

@@ -62,7 +62,7 @@ enum Command {
     Loadgen(load::Loadgen),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
-    /// Time reads of an empty store after filling it. For scripts/bench; not a stable interface
+    /// Time reads of two empty stores after filling them. For scripts/bench; not a stable interface
     #[command(hide = true)]
     BenchReads(load::BenchReads),
     /// Print a seeded history as JSON Lines. For the benchmarks

@@ -45,6 +45,12 @@ pub struct Status {
     pub topic: String,
     pub topics: Vec<String>,
     retention: Vec<Rule>,
+    tablets: Vec<Tablet>,
+}
+
+#[derive(Debug, Deserialize)]
+struct Tablet {
+    disk_bytes: u64,
 }
 
 #[derive(Debug, Deserialize)]
@@ -55,6 +61,10 @@ struct Rule {
 }
 
 impl Status {
+    pub fn disk_bytes(&self) -> u64 {
+        self.tablets.iter().map(|tablet| tablet.disk_bytes).sum()
+    }
+
     /// The age past which no read returns an event of this kind.
     pub fn max_age_ms(&self, kind: &str) -> Option<i64> {
         let rule = self.retention.iter().find(|rule| rule.kind.as_ref().is_none_or(|own| own == kind))?;

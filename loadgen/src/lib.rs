@@ -21,7 +21,7 @@ use anyhow::{Context, ensure};
 use hexwake_client::Client;
 use hexwake_kafka::{Connection, Inspector};
 use indicatif::{ProgressBar, ProgressStyle};
-pub use reads::{bench_reads, write_history};
+pub use reads::{Subject, bench_reads, write_history};
 pub use report::Report;
 pub use scenario::Scenario;
 pub use search::find_max;
