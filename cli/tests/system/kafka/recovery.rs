@@ -12,6 +12,15 @@ fn fleet(second: i64) -> Vec<Value> {
     (0..100).map(|id| event("car", &id.to_string(), (f64::from(id) / 9.0, 2.0), second)).collect()
 }
 
+/// RocksDB reserves room for its log ahead, and small events would take minutes to use that up.
+fn bulky_fleet(second: i64) -> Vec<Value> {
+    let mut events = fleet(second);
+    for (event, length) in events.iter_mut().zip(10_000..) {
+        event["note"] = "x".repeat(length).into();
+    }
+    events
+}
+
 /// The parts share a broker, which is slow to start.
 #[test]
 #[ignore = "starts Apache Kafka"]
@@ -84,7 +93,7 @@ fn after_a_full_disk(broker: &Broker) {
     fs::write(disk.join("ballast"), vec![1; 64 << 20]).unwrap_err();
     let mut seconds = 1..;
     eventually("a full disk", || {
-        api.write(&seconds.by_ref().take(200).flat_map(fleet).collect::<Vec<_>>());
+        api.write(&bulky_fleet(seconds.next().unwrap()));
         (api.get("/readyz").status == 503).then_some(())
     });
     pipeline.wait_for_fault("disk_full", "make room");
