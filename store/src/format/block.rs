@@ -16,7 +16,8 @@ use std::ops::RangeInclusive;
 use hexwake_model::Point;
 
 use super::attrs::Attrs;
-use super::column::{Reader, put_column, put_varint};
+use super::column::{CHUNK, Reader, put_column, put_varint};
+use super::wanted::{Wanted, step_limits};
 use crate::{Error, Result};
 
 pub const MAX_EVENTS: usize = 4096;
@@ -72,7 +73,8 @@ pub fn encode(start_ms: i64, rows: &[Row], attrs: &Attrs, out: &mut Vec<u8>) -> 
 pub struct Block {
     pub(crate) rows: Vec<Row>,
     pub(crate) attrs: Attrs,
-    columns: [Vec<i64>; 8],
+    firsts: [Vec<i64>; 5],
+    steps: [Vec<i64>; 3],
 }
 
 impl Block {
@@ -87,47 +89,56 @@ impl Block {
 
     /// Replaces the content with that of a row's value.
     pub fn decode(&mut self, start_ms: i64, value: &[u8]) -> Result<()> {
-        self.decode_as(start_ms, value, true)
+        self.decode_wanted(start_ms, value, &Wanted { times: None, bounds: None, attrs: true })
     }
 
-    pub(crate) fn decode_as(&mut self, start_ms: i64, value: &[u8], with_attrs: bool) -> Result<()> {
+    /// The same, but it may leave out what is not wanted.
+    pub(crate) fn decode_wanted(&mut self, start_ms: i64, value: &[u8], wanted: &Wanted) -> Result<()> {
         self.clear();
         let mut reader = Reader(value);
         reader.varint()?;
         let events = reader.count(MAX_EVENTS)?;
         let runs = reader.count(events)?;
-        for (index, column) in self.columns.iter_mut().enumerate() {
-            reader.column_into(if index < 5 { runs } else { events - runs }, column)?;
-        }
-        let [objects, lengths, times, lats, lons, time_steps, lat_steps, lon_steps] = &mut self.columns;
+        self.firsts.iter_mut().try_for_each(|column| reader.column_into(runs, column))?;
+        let [objects, lengths, times, lats, lons] = &self.firsts;
         if lengths.iter().any(|length| !(1..=MAX_EVENTS as i64).contains(length))
             || lengths.iter().sum::<i64>() != events as i64
         {
             return Err(Error::corrupt("the runs of a block do not add up"));
         }
+        let packed = [reader.chunks(events - runs)?, reader.chunks(events - runs)?, reader.chunks(events - runs)?];
+        let limits = packed.each_ref().map(|chunks| step_limits(chunks));
+        self.steps.iter_mut().for_each(|column| column.resize(events - runs, 0));
+        // Attributes can only be read for all events.
+        let with_attrs = wanted.attrs && !reader.0.is_empty();
 
-        // The sums are kept apart: copying a `Row` whose fields were just written stalls the processor.
-        self.rows.resize(events, Row::default());
-        let (mut object, mut step, mut rest) = (0_u32, 0, &mut self.rows[..]);
+        let (mut object, mut steps, mut unpacked) = (0_u32, 0..0, 0);
         for run in 0..runs {
             object = object.wrapping_add(objects[run] as u32);
+            steps = steps.end..steps.end + lengths[run] as usize - 1;
+            // The sums are kept apart: copying a `Row` whose fields were just written stalls the processor.
             let (mut ts_ms, mut lat_e7, mut lon_e7) =
                 (start_ms.wrapping_add(times[run]), lats[run] as i32, lons[run] as i32);
-            let (first, rows) =
-                rest.split_off_mut(..lengths[run] as usize).and_then(<[Row]>::split_first_mut).expect("they add up");
-            *first = Row { ts_ms, point: Point { lat_e7, lon_e7 }, object, attrs: 0 };
-            for (row, ((time, lat), lon)) in
-                rows.iter_mut().zip(time_steps[step..].iter().zip(&lat_steps[step..]).zip(&lon_steps[step..]))
-            {
+            if !with_attrs && !wanted.may_meet([ts_ms, lat_e7.into(), lon_e7.into()], steps.len(), limits) {
+                continue;
+            }
+            for chunk in unpacked.max(steps.start / CHUNK)..steps.end.div_ceil(CHUNK) {
+                for (chunks, column) in packed.iter().zip(&mut self.steps) {
+                    chunks[chunk].unpack(&mut column[chunk * CHUNK..(events - runs).min((chunk + 1) * CHUNK)]);
+                }
+                unpacked = chunk + 1;
+            }
+            let [time_steps, lat_steps, lon_steps] = self.steps.each_ref().map(|column| &column[steps.clone()]);
+            self.rows.push(Row { ts_ms, point: Point { lat_e7, lon_e7 }, object, attrs: 0 });
+            self.rows.extend(time_steps.iter().zip(lat_steps).zip(lon_steps).map(|((time, lat), lon)| {
                 ts_ms = ts_ms.wrapping_add(*time);
                 lat_e7 = lat_e7.wrapping_add(*lat as i32);
                 lon_e7 = lon_e7.wrapping_add(*lon as i32);
-                *row = Row { ts_ms, point: Point { lat_e7, lon_e7 }, object, attrs: 0 };
-            }
-            step += rows.len();
+                Row { ts_ms, point: Point { lat_e7, lon_e7 }, object, attrs: 0 }
+            }));
         }
 
-        if with_attrs && !reader.0.is_empty() {
+        if with_attrs {
             self.attrs.decode(&mut reader, &mut self.rows)?;
         }
         Ok(())
@@ -136,6 +147,7 @@ impl Block {
 
 #[cfg(test)]
 mod tests {
+    use hexwake_model::geo::Rect;
     use rand::{Rng, SeedableRng};
     use rand_pcg::Pcg64;
 
@@ -168,6 +180,50 @@ mod tests {
             &[2, 0],
         ];
         assert_eq!(value, columns.concat());
+    }
+
+    #[test]
+    fn only_runs_without_a_wanted_event_are_left_out() {
+        let (mut random, mut block) = (Pcg64::seed_from_u64(6), Block::default());
+        let (mut stored, mut decoded) = (0, 0);
+        // Across the antimeridian, a step does not fit its 32 bits.
+        let wrapped =
+            |lon_e7: i32| ((i64::from(lon_e7) + 1_800_000_000).rem_euclid(3_600_000_000) - 1_800_000_000) as i32;
+        for round in 0..3000 {
+            let (centre, stride) = ([0, 1_800_000_000][round % 2], 1 << random.random_range(0..7));
+            let mut rows = Vec::new();
+            for object in 0..random.random_range(1..30) {
+                let [mut ts_ms, mut lat_e7, mut lon_e7] = [0; 3].map(|_| random.random_range(-500..500));
+                for _ in 0..random.random_range(1..=[1, 3, 40][round % 3]) {
+                    let point = Point { lat_e7, lon_e7: wrapped(centre + lon_e7) };
+                    rows.push(Row { ts_ms: ts_ms.into(), point, object, attrs: 0 });
+                    ts_ms += random.random_range(0..stride);
+                    lat_e7 += random.random_range(-stride..stride);
+                    lon_e7 += random.random_range(0..stride);
+                }
+            }
+            let mut value = Vec::new();
+            encode(-500, &rows, &Attrs::default(), &mut value);
+            // An event is on the very edge.
+            let (Row { ts_ms, point, .. }, size) =
+                (rows[random.random_range(0..rows.len())], random.random_range(0..99));
+            let (west, east) = (wrapped(point.lon_e7 - size), point.lon_e7);
+            let bounds = Rect { west, east, south: point.lat_e7, north: point.lat_e7 + size };
+            let times = ts_ms..ts_ms + 1 + i64::from(size);
+            let wanted = Wanted { times: Some(times.clone()), bounds: Some(bounds), attrs: true };
+            block.decode_wanted(-500, &value, &wanted).unwrap();
+
+            let kept = |run: &&[Row]| {
+                run.iter().any(|row| times.contains(&row.ts_ms) && bounds.contains(row.point))
+                    || block.rows.iter().any(|row| row.object == run[0].object)
+            };
+            assert_eq!(
+                block.rows,
+                rows.chunk_by(|a, b| a.object == b.object).filter(kept).collect::<Vec<_>>().concat()
+            );
+            (stored, decoded) = (stored + rows.len(), decoded + block.rows.len());
+        }
+        assert!(decoded < stored / 2, "{decoded} of {stored}");
     }
 
     #[test]
@@ -211,6 +267,8 @@ mod tests {
                 let at = random.random_range(0..value.len());
                 value[at] = random.random();
                 assert!(block.decode(0, &value).is_err() || spelled(&block.rows, &block.attrs).len() <= MAX_EVENTS);
+                let wanted = Wanted { times: Some(0..1), bounds: Some(Rect::WORLD), attrs: false };
+                assert!(block.decode_wanted(0, &value, &wanted).is_err() || block.rows.len() <= MAX_EVENTS);
             }
         }
     }

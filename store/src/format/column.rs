@@ -8,9 +8,11 @@
 //!
 //! A chunk of one value is only its minimum.
 
+use smallvec::SmallVec;
+
 use crate::{Error, Result};
 
-const CHUNK: usize = 32;
+pub const CHUNK: usize = 32;
 /// One unaligned 64-bit load then holds any value. The widest column, of H3 cells, is split to fit.
 const MAX_WIDTH: usize = 56;
 
@@ -87,24 +89,61 @@ impl<'a> Reader<'a> {
 
     pub fn column_into(&mut self, count: usize, values: &mut Vec<i64>) -> Result<()> {
         values.resize(count, 0);
-        let mut spare = [0; CHUNK * MAX_WIDTH / 8 + 8];
-        for chunk in values.chunks_mut(CHUNK) {
-            let zigzag = self.varint()?;
-            let min = (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64);
-            let width = if chunk.len() == 1 { 0 } else { self.count(MAX_WIDTH)? };
-            let (rest, packed) = (self.0, self.bytes((chunk.len() * width).div_ceil(8))?);
-            // Each value is one load of 8 bytes, which may reach past the chunk.
-            let padded = rest.first_chunk().unwrap_or_else(|| {
-                spare[..packed.len()].copy_from_slice(packed);
-                &spare
-            });
-            let mask = (1_u64 << width) - 1;
-            for (index, value) in chunk.iter_mut().enumerate() {
-                let bit = index * width;
-                let word = u64::from_le_bytes(padded[bit / 8..bit / 8 + 8].try_into().expect("8 bytes"));
-                *value = min.wrapping_add(((word >> (bit % 8)) & mask) as i64);
-            }
+        values.chunks_mut(CHUNK).try_for_each(|values| self.chunk(values.len()).map(|chunk| chunk.unpack(values)))
+    }
+
+    /// Passes over a column, whose chunks can then be unpacked or not.
+    pub fn chunks(&mut self, count: usize) -> Result<Chunks<'a>> {
+        let mut chunks = Chunks::new();
+        for first in (0..count).step_by(CHUNK) {
+            chunks.push(self.chunk(CHUNK.min(count - first))?);
         }
-        Ok(())
+        Ok(chunks)
+    }
+
+    #[inline]
+    fn chunk(&mut self, count: usize) -> Result<Chunk<'a>> {
+        let zigzag = self.varint()?;
+        let min = (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64);
+        let width = if count == 1 { 0 } else { self.count(MAX_WIDTH)? };
+        let rest = self.0;
+        self.bytes((count * width).div_ceil(8)).map(|_| Chunk { min, width, rest })
+    }
+}
+
+/// Those of a track row need no allocation.
+pub type Chunks<'a> = SmallVec<[Chunk<'a>; 2]>;
+
+pub struct Chunk<'a> {
+    min: i64,
+    width: usize,
+    /// From the packed values to the end of the row.
+    rest: &'a [u8],
+}
+
+impl Chunk<'_> {
+    /// No value is below the first or above the second.
+    pub fn limits(&self) -> (i64, i64) {
+        (self.min, self.min.saturating_add((1 << self.width) - 1))
+    }
+
+    #[inline]
+    pub fn unpack(&self, values: &mut [i64]) {
+        let mut spare;
+        // Each value is one load of 8 bytes, which may reach past the chunk.
+        let padded: &[u8; CHUNK * MAX_WIDTH / 8 + 8] = match self.rest.first_chunk() {
+            Some(padded) => padded,
+            None => {
+                spare = [0; _];
+                spare[..self.rest.len()].copy_from_slice(self.rest);
+                &spare
+            }
+        };
+        let mask = (1_u64 << self.width) - 1;
+        for (index, value) in values.iter_mut().enumerate() {
+            let bit = index * self.width;
+            let word = u64::from_le_bytes(padded[bit / 8..bit / 8 + 8].try_into().expect("8 bytes"));
+            *value = self.min.wrapping_add(((word >> (bit % 8)) & mask) as i64);
+        }
     }
 }

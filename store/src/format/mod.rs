@@ -7,5 +7,6 @@ pub mod directory;
 pub mod keys;
 pub mod meta;
 pub mod parcel;
+pub mod wanted;
 
 pub const VERSION: u32 = 1;

@@ -11,6 +11,7 @@ use crate::Result;
 use crate::format::block::span_of;
 use crate::format::directory;
 use crate::format::keys::{RowKey, Series};
+use crate::format::wanted::Wanted;
 
 /// An area that takes more seeks than this to list its cells is read through the directory.
 const MAX_SEEKS_FOR_CELLS: usize = 192;
@@ -104,7 +105,7 @@ impl<'a> Scanner<'a> {
 
         while let Some(Reverse((_, step))) = queue.pop().filter(|next| !order.is_past(next.0.0, &visitor.times())) {
             match (step, source) {
-                (Step::Walk(from), _) => self.walk(from, &period, asked, &mut queue, visitor)?,
+                (Step::Walk(from), _) => self.walk(from, source, &period, asked, &mut queue, visitor)?,
                 (Step::List(page, value), Source::Area(area)) => {
                     let times = visitor.times();
                     for entry in directory::decode(page.start_ms, &value)? {
@@ -119,7 +120,9 @@ impl<'a> Scanner<'a> {
                     }
                 }
                 (Step::List(..), Source::Tracks(_)) => unreachable!("only areas walk the directory"),
-                (Step::Fetch(key), _) if self.seek(key, Order::Oldest)? == Some(key) => self.show(key, visitor)?,
+                (Step::Fetch(key), _) if self.seek(key, Order::Oldest)? == Some(key) => {
+                    self.show(key, source, visitor)?
+                }
                 (Step::Fetch(_), _) => return Err(directory::MISSING_ROW),
             }
         }
@@ -186,7 +189,7 @@ impl<'a> Scanner<'a> {
                     }
                     let span = span_of(key.start_ms, self.rows().value().unwrap_or_default())?;
                     if key.seal <= self.view.sealed.seal && overlaps(&span, &visitor.times()) {
-                        self.show(key, visitor)?;
+                        self.show(key, Source::Area(area), visitor)?;
                         // Through the directory, this row would have cost a seek and more.
                         seeks_left += 2;
                     }
@@ -202,6 +205,7 @@ impl<'a> Scanner<'a> {
     fn walk(
         &mut self,
         from: RowKey,
+        source: Source<'_>,
         period: &Range<i64>,
         asked: Option<Order>,
         queue: &mut Queue,
@@ -226,7 +230,7 @@ impl<'a> Scanner<'a> {
             if key.seal <= self.view.sealed.seal && overlaps(&span, &times) {
                 match page {
                     Some(page) => queue.push(Reverse((order.rank(&span), Step::List(key, page)))),
-                    None => self.show(key, visitor)?,
+                    None => self.show(key, source, visitor)?,
                 }
             }
             if order == Order::Oldest {
@@ -267,12 +271,11 @@ impl<'a> Scanner<'a> {
     }
 
     /// Decodes the row under the iterator for the visitor.
-    fn show<V: Visitor>(&mut self, key: RowKey, visitor: &mut V) -> Result<()> {
-        self.block.decode_as(
-            key.start_ms,
-            self.rows.as_ref().and_then(DBRawIterator::value).unwrap_or_default(),
-            V::NEEDS_ATTRS,
-        )?;
+    fn show<V: Visitor>(&mut self, key: RowKey, source: Source<'_>, visitor: &mut V) -> Result<()> {
+        let bounds = if let Source::Area(area) = source { area.bounds } else { None };
+        let value = self.rows.as_ref().and_then(DBRawIterator::value).unwrap_or_default();
+        let wanted = Wanted { times: Some(visitor.times()), bounds, attrs: V::NEEDS_ATTRS };
+        self.block.decode_wanted(key.start_ms, value, &wanted)?;
         if let Series::Track { object } = key.series {
             self.block.rows.iter_mut().for_each(|row| row.object = object);
         }
