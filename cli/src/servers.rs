@@ -36,7 +36,7 @@ struct Storage {
     /// The number of tablets, fixed when the store is made [default: 4, or 16 in a cluster]
     #[arg(long, value_name = "N")]
     shards: Option<u32>,
-    /// The H3 resolution of the area rows, fixed when the store is made [default: 7]
+    /// The H3 resolution of the area rows, fixed when the store is made [default: 6]
     #[arg(long, value_name = "R")]
     resolution: Option<u32>,
     /// The stretch of time whose rows are kept together, fixed when the store is made [default: 1d]

@@ -17,7 +17,7 @@ use crate::tablet::View;
 use crate::{Cancel, Counts, Error, Result, Retention, Tablet, Writer, backup, manifest};
 
 const HOUR_MS: i64 = 3_600_000;
-const DEFAULT_LAYOUT: Layout = Layout { shards: 4, resolution: 7, period_ms: 24 * HOUR_MS };
+const DEFAULT_LAYOUT: Layout = Layout { shards: 4, resolution: 6, period_ms: 24 * HOUR_MS };
 
 /// What is `None` is taken from the store, or is the default for a new one.
 #[derive(Debug, Clone)]

@@ -130,7 +130,7 @@ pub fn check_a_read(tablet: &Tablet, brute: &Brute, world: &mut World) -> (usize
 /// Odd seeds take their input from a volatile log, so that only the journal can bring it back.
 fn live_through(seed: u64, answered: &mut [usize; 4]) {
     let (dir, mut world) = (tempfile::tempdir().unwrap(), World::new(seed));
-    let (resolution, volatile) = ([7, 7, 0, 4, 9, 15][seed as usize % 6], seed % 2 == 1);
+    let (resolution, volatile) = ([6, 7, 0, 4, 9, 15][seed as usize % 6], seed % 2 == 1);
     let open = || {
         let mut writer = open_one(dir.path(), resolution);
         if volatile {
