@@ -16,6 +16,9 @@ use crate::format::keys::{Keys, Meta, RowKey, Series};
 use crate::head::Head;
 use crate::{Counts, Result, Tablet};
 
+/// A read with a small limit opens about one block for each event that it returns.
+const USUAL_BLOCK_EVENTS: usize = 1024;
+
 #[must_use = "the tablet cannot seal again until this is written"]
 pub struct Seal {
     pub(crate) tablet: Arc<Tablet>,
@@ -147,6 +150,8 @@ impl Packer {
             // A full stretch is split by object and not by time, since long runs pack best.
             stretch.sort_unstable_by_key(|row| (row.object, row.ts_ms));
             let mut rest = &*stretch;
+            // Blocks are larger only where the parts would run out.
+            let block_events = (stretch.len() >> 15).clamp(USUAL_BLOCK_EVENTS, MAX_EVENTS);
             for part in 0..=u16::MAX {
                 let (mut bytes, mut template) = (0, None);
                 let fits = |row: &&Row| {
@@ -154,7 +159,7 @@ impl Packer {
                     bytes += attrs.weight(row.attrs, &mut template);
                     room
                 };
-                let count = rest.iter().take(MAX_EVENTS).take_while(fits).count();
+                let count = rest.iter().take(block_events).take_while(fits).count();
                 if count == 0 {
                     break;
                 }
