@@ -27,6 +27,8 @@ const LAST_MINUTE_MS: i64 = 1_767_268_800_000;
 const SETTLE: Duration = Duration::from_secs(35);
 /// Longer than a tablet waits before it merges.
 const REST: Duration = Duration::from_secs(10);
+/// An idle tablet still writes its state at each seal, about 200 bytes. A merge writes megabytes.
+const IDLE_BYTES: u64 = 64 << 10;
 
 /// The name of a read and how often it is timed.
 const READS: [(&str, usize); 10] = [
@@ -124,7 +126,7 @@ impl Subject {
         loop {
             tokio::time::sleep(REST).await;
             let status = self.client.status().await?;
-            if status.disk_bytes() == before.disk_bytes() {
+            if status.disk_bytes().abs_diff(before.disk_bytes()) < IDLE_BYTES {
                 return Ok(status.events);
             }
             ensure!(Instant::now() < deadline, "the store's files are still changing");
