@@ -12,11 +12,12 @@ COPY Cargo.toml ./
 COPY scripts/setup scripts/
 RUN scripts/setup
 COPY . .
-RUN make build && rm /opt/hexwake/rocksdb-*/lib/*.a
+# Without the prebuilt RocksDB, the bundled one is compiled in, and this directory stays empty.
+RUN make build && mkdir -p /opt/hexwake && rm -f /opt/hexwake/rocksdb-*/lib/*.a
 
 FROM debian:12.11-slim
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates curl libssl3 \
+    && apt-get install -y --no-install-recommends ca-certificates curl libcurl4 libssl3 \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --home-dir /var/lib/hexwake --create-home hexwake \
     && install -d -o hexwake /var/lib/checkpoints

@@ -1,13 +1,14 @@
 # docker compose up --build                  the map on http://localhost:7700, Grafana on http://localhost:3000
 # docker compose --profile load up --build   the same, under load
-# docker compose --profile cluster up --build cluster-query   three nodes, with their map on http://localhost:7710
+# docker compose --profile cluster up --build cluster-query prometheus grafana
+#                                            three nodes, with their map on http://localhost:7710
 #
 # Nothing here has a token, so every port is published on loopback only.
 name: hexwake
 
+# Each service has an image of its own name, from the same cached build. Builds that shared a name could collide.
 x-hexwake: &hexwake
   build: .
-  image: hexwake:local
   pull_policy: build
   restart: unless-stopped
   environment:
