@@ -40,6 +40,19 @@ tests:
           - exp_labels: { severity: critical, cause: disk_full }
             exp_annotations:
               summary: Ingest has stopped, and needs an operator. /v1/status gives the way back.
+  # A healthy store does not hide a stale one, and a healthy replica does.
+  - interval: 1m
+    input_series:
+      - { series: 'hexwake_tablet_lag_seconds{job="stale",shard="0"}', values: 60x30 }
+      - { series: 'hexwake_tablet_lag_seconds{job="cluster",instance="a",shard="0"}', values: 0.1x30 }
+      - { series: 'hexwake_tablet_lag_seconds{job="cluster",instance="b",shard="0"}', values: 60x30 }
+    alert_rule_test:
+      - alertname: HexwakeStale
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: stale }
+            exp_annotations:
+              summary: Answers are more than 10 seconds stale.
   - interval: 1m
     input_series:
       - { series: 'hexwake_tablet_lag_seconds{shard="0"}', values: 0.1x3 30 0.1x4 60+60x20 }

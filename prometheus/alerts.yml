@@ -1,4 +1,4 @@
-# docs/operations.md has the cure for each.
+# docs/monitoring.md has the cure for each. Stores are told apart by their scrape jobs.
 groups:
   - name: hexwake
     rules:
@@ -20,25 +20,25 @@ groups:
         annotations:
           summary: Ingest has stopped, and needs an operator. /v1/status gives the way back.
       - alert: HexwakeStale
-        expr: max(min by (shard) (hexwake_tablet_lag_seconds)) > 10
+        expr: max by (job) (min by (job, shard) (hexwake_tablet_lag_seconds)) > 10
         for: 2m
         labels: { severity: critical }
         annotations:
           summary: Answers are more than 10 seconds stale.
       - alert: HexwakeFreshnessOverSlo
-        expr: histogram_quantile(0.99, sum by (le) (rate(hexwake_ingest_freshness_seconds_bucket[5m]))) > 1
+        expr: histogram_quantile(0.99, sum by (job, le) (rate(hexwake_ingest_freshness_seconds_bucket[5m]))) > 1
         for: 5m
         labels: { severity: warning }
         annotations:
           summary: The p99 of freshness is over a second.
       - alert: HexwakeQueriesOverSlo
-        expr: histogram_quantile(0.99, sum by (le) (rate(hexwake_query_duration_seconds_bucket{route=~"/v1/(events|latest|cells|objects/.*)"}[5m]))) > 1
+        expr: histogram_quantile(0.99, sum by (job, le) (rate(hexwake_query_duration_seconds_bucket{route=~"/v1/(events|latest|cells|objects/.*)"}[5m]))) > 1
         for: 5m
         labels: { severity: warning }
         annotations:
           summary: The p99 of reads is over a second.
       - alert: HexwakeRequestsFailing
-        expr: sum(rate(hexwake_query_requests_total{route=~"/v1/.*",status=~"5.."}[5m])) / sum(rate(hexwake_query_requests_total{route=~"/v1/.*"}[5m])) > 0.01
+        expr: sum by (job) (rate(hexwake_query_requests_total{route=~"/v1/.*",status=~"5.."}[5m])) / sum by (job) (rate(hexwake_query_requests_total{route=~"/v1/.*"}[5m])) > 0.01
         for: 5m
         labels: { severity: warning }
         annotations:
@@ -55,7 +55,7 @@ groups:
         annotations:
           summary: RocksDB delays writes, because the disk cannot keep up.
       - alert: HexwakeRejecting
-        expr: sum(rate(hexwake_ingest_rejected_total[5m])) > 0.01 * sum(rate(hexwake_ingest_events_total[5m]))
+        expr: sum by (job) (rate(hexwake_ingest_rejected_total[5m])) > 0.01 * sum by (job) (rate(hexwake_ingest_events_total[5m]))
         for: 5m
         labels: { severity: warning }
         annotations:
