@@ -72,6 +72,7 @@ impl Verify {
 
 /// Says how each tablet fares, and returns the number of events.
 fn verify(dir: &Path) -> anyhow::Result<u64> {
+    hexwake_ingest::refuse_part_of_cluster(dir)?;
     let (mut total, mut damaged) = (0, Vec::new());
     for (shard, outcome) in hexwake_store::verify(dir)?.enumerate() {
         match outcome {

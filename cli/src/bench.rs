@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use clap::Args;
 use hexwake_loadgen::Scenario;
 use hexwake_model::decode::{Decoder, RecordContext};
-use hexwake_model::{Partition, object_hash};
-use hexwake_store::{Batch, Options};
+use hexwake_model::object_hash;
+use hexwake_store::{Batch, Options, Origin};
 
 use crate::servers::DEFAULT_HEAD_MIB;
 
@@ -55,7 +55,7 @@ impl Load {
             decoder.record(&line, RecordContext::default(), |event| {
                 shard = event.map(|event| {
                     let hash = object_hash(event.kind, event.id);
-                    tablets[layout.shard_of(hash) as usize].1.push(event, hash, Partition { log: 0, index: 0 }, 0);
+                    tablets[layout.shard_of(hash) as usize].1.push(event, hash, Origin::NOWHERE);
                     layout.shard_of(hash) as usize
                 });
             });

@@ -17,7 +17,7 @@ pub struct NodeOptions {
     /// Be a node of this cluster. The first node founds it
     #[arg(long, value_name = "NAME")]
     cluster: Option<ClusterName>,
-    /// Where all nodes keep checkpoints: file:///DIRECTORY, or s3://BUCKET/PREFIX with the usual AWS_* variables
+    /// Where all nodes keep checkpoints: file:///DIRECTORY, or s3://BUCKET/PREFIX with AWS_ACCESS_KEY_ID, AWS_REGION and the like
     #[arg(long, value_name = "URL")]
     checkpoints: Option<String>,
     /// Where query processes reach this node. It keeps its tablets as long as this stays the same [default: --listen]
@@ -82,6 +82,7 @@ pub struct Reshard {
 
 impl Reshard {
     pub fn run(self) -> anyhow::Result<()> {
+        hexwake_ingest::refuse_part_of_cluster(&self.from).context("no store was made")?;
         let (shards, period_ms) = (Some(self.shards), self.period.map(|period| period.as_millis() as i64));
         let options = hexwake_store::Options { shards, resolution: self.resolution, period_ms, ..Default::default() };
         let style = ProgressStyle::with_template("{bar:24} {human_pos} of {human_len} events, {eta} left")?;

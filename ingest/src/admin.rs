@@ -9,85 +9,44 @@ use ::metrics::counter;
 use crossbeam_channel::Sender;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
-use hexwake_kafka::LogId;
-use hexwake_model::wire::{BackupRequest, Chunk, Offset};
-use hexwake_store::{Erasure, backup};
+use hexwake_model::wire::{BackupRequest, Chunk};
+use hexwake_store::backup;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tonic::Status;
 
-use crate::erasures::Recorder;
-use crate::holdings::{Holdings, moved};
-use crate::progress::Barrier;
-use crate::upkeep::SweepRequest;
-use crate::worker::Errand;
-use crate::{Config, metrics};
+use crate::erasures::Eraser;
+use crate::maintenance::SweepRequest;
+use crate::metrics;
+use crate::registry::moved;
+use crate::shared::Shared;
+use crate::watermarks::Barrier;
+use crate::worker::Request;
 
 /// A sweep or a backup waits this long for what Kafka has acknowledged, and then goes on without it.
 const CATCH_UP: Duration = Duration::from_secs(5);
 const CHUNK_BYTES: usize = 1 << 20;
 
 pub struct Admin {
-    config: Arc<Config>,
-    holdings: Arc<Holdings>,
-    recorder: Recorder,
+    shared: Arc<Shared>,
+    eraser: Arc<Eraser>,
     sweeps: Sender<SweepRequest>,
     backups: Arc<Semaphore>,
 }
 
 impl Admin {
-    pub fn new(
-        config: Arc<Config>,
-        holdings: Arc<Holdings>,
-        sweeps: Sender<SweepRequest>,
-    ) -> hexwake_kafka::Result<Self> {
-        let recorder = Recorder::new(config.clone())?;
-        Ok(Self { config, holdings, recorder, sweeps, backups: Arc::new(Semaphore::new(1)) })
+    pub fn new(shared: Arc<Shared>, eraser: Eraser, sweeps: Sender<SweepRequest>) -> Self {
+        Self { shared, eraser: eraser.into(), sweeps, backups: Arc::new(Semaphore::new(1)) }
     }
 
-    /// The tablet must have caught up. Once it has been asked, the erasure goes on even if the caller leaves.
-    pub async fn erase(self: Arc<Self>, shard: u32, kind: String, id: String) -> Result<(), Status> {
-        self.recorder.prepare().await.map_err(|error| Status::aborted(format!("nothing was erased: {error}")))?;
-        let erase = async move {
-            let erasure = match &self.config.cluster {
-                None => self.holdings.run(shard, |done| Errand::Erase { kind, id, done }).await?,
-                Some(cluster) => {
-                    let erased = self.erase_through_feed(cluster.name.feed_topic(), shard, Erasure::new(&kind, &id));
-                    erased.await.map_err(|why| format!("the object may not be erased, so send this again: {why}"))?
-                }
-            };
-            self.recorder.record(&erasure).await.map_err(|error| {
-                format!(
-                    "the object is hidden, but a replay of the topic could bring it back, so send this again: {error}"
-                )
-            })?;
-            counter!(metrics::ERASURES).increment(1);
-            Ok::<_, String>(())
-        };
-        tokio::spawn(erase).await.expect("it does not panic").map_err(Status::aborted)
-    }
-
-    /// Returns once this node's copy of the tablet has applied it.
-    async fn erase_through_feed(&self, topic: String, shard: u32, erasure: Erasure) -> Result<Erasure, String> {
-        let mut erased = self.holdings.progress.erased.subscribe();
-        let offset =
-            self.recorder.send_through_feed(&topic, shard, &erasure).await.map_err(|error| error.to_string())?;
-        let is_ours = |applied: &Erasure| {
-            let is_past = |at: &Offset| LogId(at.log).is_named(&topic) && at.next > offset;
-            applied.fingerprint == erasure.fingerprint && applied.offsets.iter().any(is_past)
-        };
-        let applied = async {
-            loop {
-                if let Some(applied) = erased.recv().await.ok().filter(is_ours) {
-                    break applied;
-                }
-            }
-        };
-        tokio::time::timeout(2 * CATCH_UP, applied).await.map_err(|_| self.holdings.progress.delay())
+    /// The tablet must have caught up. Once it has begun, the erasure goes on even if the caller leaves.
+    pub async fn erase(&self, shard: u32, kind: String, id: String) -> Result<(), Status> {
+        let eraser = self.eraser.clone();
+        let erased = tokio::spawn(async move { eraser.erase(shard, &kind, &id).await });
+        erased.await.expect("it does not panic").map_err(Status::aborted)
     }
 
     async fn try_to_catch_up(&self) {
-        let _ =
-            tokio::time::timeout(CATCH_UP, self.holdings.progress.pass(&Barrier::now(), &self.holdings.shards())).await;
+        let _ = tokio::time::timeout(CATCH_UP, self.shared.pass(&Barrier::now(), &self.shared.registry.shards())).await;
     }
 
     pub async fn sweep(&self) -> Result<HashMap<u32, u64>, Status> {
@@ -107,10 +66,15 @@ impl Admin {
         self.try_to_catch_up().await;
         let mut tablets = Vec::new();
         for shard in shards {
-            self.holdings.run(shard, |done| Errand::Seal { before: None, done }).await.map_err(Status::aborted)?;
-            tablets.push(self.holdings.get(shard).ok_or_else(|| Status::aborted(moved(shard)))?);
+            self.shared
+                .registry
+                .ask(shard, |done| Request::Seal { before: None, done })
+                .await
+                .map_err(Status::aborted)?;
+            tablets.push(self.shared.registry.get(shard).ok_or_else(|| Status::aborted(moved(shard)))?);
         }
-        let (dir, (sender, mut chunks)) = (self.config.data.clone(), mpsc::channel(4));
+        let dir = self.shared.config.data.clone();
+        let (sender, mut chunks) = mpsc::channel(4);
         tokio::task::spawn_blocking(move || {
             let written =
                 backup::write_archive(&dir, &tablets, last, BufWriter::with_capacity(CHUNK_BYTES, Chunks(&sender)));

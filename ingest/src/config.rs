@@ -1,9 +1,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use hexwake_kafka::{Connection, LogId};
+use hexwake_kafka::{Connection, Inspector, LogId};
 use hexwake_model::decode::Format;
 use hexwake_net::Secret;
+
+use crate::rules::{OnMissing, Policy, TopicInfo};
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -23,6 +25,32 @@ pub struct Config {
     pub cluster: Option<crate::Cluster>,
     /// Set if the broker is the embedded one, whose log does not outlive the process.
     pub embedded_log: Option<LogId>,
+}
+
+impl Config {
+    pub(crate) fn topic_names(&self) -> Vec<String> {
+        self.topics.iter().map(|topic| topic.name.clone()).collect()
+    }
+
+    pub(crate) fn policy(&self) -> Policy {
+        let on_missing = match (self.embedded_log, self.skip_missing) {
+            (Some(_), _) => OnMissing::Complain,
+            (None, true) => OnMissing::Skip,
+            (None, false) => OnMissing::Stop,
+        };
+        let feed = self.cluster.as_ref().map(|cluster| cluster.name.feed_topic());
+        Policy { topics: self.topic_names().into_iter().chain(feed).collect(), on_missing }
+    }
+
+    pub(crate) fn log_id(&self, inspector: &Inspector, topic: &str) -> hexwake_kafka::Result<LogId> {
+        self.embedded_log.map_or_else(|| inspector.log_id(topic), |broker| Ok(broker.sibling(topic)))
+    }
+
+    pub(crate) fn describe(&self, inspector: &Inspector, topic: &str) -> hexwake_kafka::Result<TopicInfo> {
+        let bounds = inspector.bounds(topic)?;
+        // Asked last, so that the bounds of a new topic are never taken for those of the old one.
+        Ok(TopicInfo { name: topic.into(), log: self.log_id(inspector, topic)?, bounds })
+    }
 }
 
 #[derive(Debug, Clone)]

@@ -1,97 +1,108 @@
-//! On one machine: reads every partition from the tablets' offsets, and hands batches straight to the workers.
+//! On one machine: reads every partition from the tablets' positions, and puts commands straight into their queues.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender};
-use tokio_util::sync::CancellationToken;
+use crossbeam_channel::Receiver;
+use hexwake_model::{Layout, Offsets};
+use hexwake_store::Positions;
 
-use crate::Config;
+use crate::Start;
+use crate::command::{Command, Envelope};
 use crate::fault::Fault;
-use crate::intake::{self, Intake};
-use crate::progress::Progress;
-use crate::router::REJECTIONS_SHARD;
-use crate::watcher::Sighting;
-use crate::worker::Work;
+use crate::intake::Intake;
+use crate::registry::WorkerHandle;
+use crate::router::{REJECTIONS_SHARD, Router};
+use crate::rules::{self, TopicInfo};
+use crate::shared::Shared;
 
-pub const ROUND_BYTES: usize = 512 << 10;
+/// For all tablets together.
+const ROUND_BYTES: usize = 512 << 10;
 /// How long a stop or a new partition can go unnoticed.
 const IDLE_WAIT: Duration = Duration::from_millis(10);
 const COMMIT_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Consumer {
-    pub config: Arc<Config>,
-    pub intake: Intake,
-    /// By shard.
-    pub queues: Vec<Sender<Work>>,
-    pub stop: CancellationToken,
+    shared: Arc<Shared>,
+    intake: Intake,
+    /// By shard. When the consumer ends, they are dropped, and the workers seal and end.
+    workers: Vec<WorkerHandle>,
+    /// By shard: where the tablets stood when they were opened.
+    opened_at: Vec<Positions>,
+    /// What the tablet that keeps track of dead letters was last told.
+    unreported: Offsets,
 }
 
 impl Consumer {
-    /// When this returns, the workers' queues close, and they seal and end.
-    pub fn run(mut self, sightings: &Receiver<Sighting>, progress: &Progress) -> Result<(), Fault> {
-        self.intake.reported = progress.applied(REJECTIONS_SHARD);
+    pub fn new(
+        shared: &Arc<Shared>,
+        layout: Layout,
+        workers: Vec<WorkerHandle>,
+        opened_at: Vec<Positions>,
+    ) -> hexwake_kafka::Result<Self> {
+        let Positions { applied, unreported, .. } = opened_at[REJECTIONS_SHARD as usize].clone();
+        let router = Router::new(layout, ROUND_BYTES / layout.shards as usize);
+        let intake = Intake::new(shared, &[], router, applied.held_back_by(&unreported))?;
+        Ok(Self { shared: shared.clone(), intake, workers, opened_at, unreported })
+    }
+
+    /// `topics` tells of each topic at first, with its place in the configuration, and again when it has grown.
+    pub fn run(mut self, topics: &Receiver<(usize, TopicInfo)>) -> Result<(), Fault> {
         let mut committed = Instant::now();
-        while !self.stop.is_cancelled() && progress.fault().is_none() {
-            let mut begins = false;
-            for sighting in sightings.try_iter().take(1024) {
-                begins |= self.assign(sighting, progress)?;
+        while self.shared.is_running() {
+            for (topic, info) in topics.try_iter() {
+                self.assign(topic, &info)?;
+                self.send();
             }
-            let (moved, first_record_ms) = self.intake.fill(IDLE_WAIT, progress);
-            if moved || begins {
-                self.send(first_record_ms, begins);
+            if self.intake.fill(IDLE_WAIT)? || self.find_unreported() != self.unreported {
+                self.send();
             }
-            if committed.elapsed() > COMMIT_INTERVAL {
-                self.commit(progress);
+            if committed.elapsed() > COMMIT_INTERVAL && self.shared.health.problem().is_none() {
+                self.intake.source.publish(|partition| self.shared.watermarks.durable_in_all(partition));
                 committed = Instant::now();
             }
         }
-        self.intake.rejections.flush();
+        self.shared.rejections.dead_letters.flush();
+        self.send();
         Ok(())
     }
 
-    /// Sends every batch, empty ones too, since they carry progress. It blocks while a worker's queue is
-    /// full, which is how a slow worker slows the consumer.
-    fn send(&mut self, first_record_ms: Option<i64>, begins: bool) {
-        let reaches = self.intake.positions();
-        for (queue, mut batch) in self.queues.iter().zip(self.intake.router.take()) {
-            batch.reaches.clone_from(&reaches);
+    /// Starts the partitions that are not being read yet. They all begin in one command, so that a crash leaves a
+    /// tablet knowing either all of their beginnings or none.
+    fn assign(&mut self, topic: usize, info: &TopicInfo) -> Result<(), Fault> {
+        let known = self.intake.source.cursors().filter(|(other, _)| *other == topic).count();
+        // All records of a partition that is added later are new.
+        let start = if known == 0 { self.shared.config.start } else { Start::Earliest };
+        for index in known as i32..info.bounds.len() as i32 {
+            let resumed = rules::resume_store(&self.intake.policy, info, index, &self.opened_at, start)?;
+            self.intake.start(topic, resumed)?;
+        }
+        Ok(())
+    }
+
+    /// It blocks while a worker's queue is full, which is how a slow worker slows the consumer.
+    fn send(&mut self) {
+        self.unreported = self.find_unreported();
+        let mut round = self.intake.take_round();
+        round[REJECTIONS_SHARD as usize].batch.positions.unreported.clone_from(&self.unreported);
+        for (worker, records) in self.workers.iter().zip(round) {
             // An error means that the worker has failed, and has said why.
-            let _ = queue.send(Work { batch, erasure: None, first_record_ms, begins });
+            let _ = worker.commands.send(Envelope { command: Command::Write(records), feed: None });
         }
     }
 
-    /// Starts a new partition, or one whose offset was out of range. Returns whether the tablets should seal,
-    /// so that the place where they began is never forgotten.
-    fn assign(&mut self, sighting: Sighting, progress: &Progress) -> Result<bool, Fault> {
-        let Sighting { topic, partition, start, end, begin, at } = sighting;
-        let (name, stored) = (&self.config.topics[topic].name, progress.applied_by_all(partition));
-        let (next, was_out_of_range) = match self.intake.assigned(topic, partition.index) {
-            // A sighting from before the error may not show its cause yet.
-            Some(assigned) if assigned.out_of_range.is_some_and(|since| since < at) => (assigned.next, true),
-            Some(_) => return Ok(false),
-            None => (stored.unwrap_or(begin), false),
-        };
-        if next < start {
-            intake::skip_expired(&self.config, progress, name, partition.index, next..start)?;
-        } else if next > end || was_out_of_range {
-            // An offset that was out of range and has not expired was cut off, even if the log has grown since.
-            return Err(intake::truncated(name, partition.index, next));
+    /// In each partition, the first record whose dead letter is on its way, or was so at the last stop and has yet
+    /// to be read again.
+    fn find_unreported(&self) -> Offsets {
+        let mut first = BTreeMap::from_iter(self.shared.rejections.dead_letters.unreported().iter());
+        let Positions { applied, unreported, .. } = &self.opened_at[REJECTIONS_SHARD as usize];
+        for (partition, from) in unreported.iter() {
+            let unread = self.intake.positions().get(partition).unwrap_or(from).max(from);
+            if Some(unread) < applied.get(partition) {
+                first.entry(partition).or_insert(unread);
+            }
         }
-        self.intake.read_from(topic, partition, next.max(start))?;
-        Ok(stored != Some(next.max(start)) && self.config.embedded_log.is_none())
-    }
-
-    fn commit(&self, progress: &Progress) {
-        let partitions = self.intake.partitions();
-        let durable: Vec<_> = partitions
-            .filter_map(|(topic, partition)| Some((topic, partition.index, progress.durable_in_all(partition)?)))
-            .collect();
-        if !durable.is_empty()
-            && progress.problem().is_none()
-            && let Err(error) = self.intake.reader.commit(durable)
-        {
-            tracing::debug!("cannot commit offsets: {error}");
-        }
+        first.into_iter().collect()
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps erasures in Kafka, so that a replay or a restored backup brings back no erased event.
+//! Erases objects, and keeps the erasures in Kafka so that a replay or a restored backup brings nothing back.
 //!
 //! Each input topic has a compacted companion, which producers of positions have no need to write to. Every
 //! erasure goes to all of them, so that it is found with any of the topics.
@@ -6,18 +6,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hexwake_kafka::{Context, Error, Inspector, Tail};
+use ::metrics::counter;
+use hexwake_kafka::{Error, Inspector, Outgoing, Producer, Tail};
+use hexwake_model::Erasure;
+use hexwake_model::time::now_ms;
 use hexwake_store::backup::FROM_BACKUP;
-use hexwake_store::{Erasure, Parcel};
 use prost::Message;
-use rdkafka::producer::{FutureProducer, FutureRecord};
+use tokio::sync::{OnceCell, Semaphore, oneshot};
 
-use crate::Config;
-use crate::fault::{Failure, Fault};
-use crate::holdings::Holdings;
-use crate::worker::Errand;
+use crate::command::{Command, Transport};
+use crate::fault::{Cause, Failure};
+use crate::shared::Shared;
+use crate::worker::Request;
+use crate::{Config, metrics};
 
-const DELIVERY_TIMEOUT: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_AT_ONCE: usize = 1024;
 
 fn topics(config: &Config) -> impl Iterator<Item = String> {
     config.topics.iter().filter(|_| config.embedded_log.is_none()).map(crate::Topic::erasures)
@@ -42,15 +46,14 @@ pub fn read(config: &Config, inspector: &Inspector) -> hexwake_kafka::Result<Vec
             count => count?,
         };
         let mut foreign = 0;
-        Tail::read_all(&config.kafka, &topic, partitions, Duration::from_millis(100), |value| match Erasure::decode(
-            value,
-        )
-        .ok()
-        .filter(|erasure| !erasure.fingerprint.is_empty())
-        {
-            Some(erasure) => erasures.push(erasure),
-            None => foreign += 1,
-        })?;
+        let take = |value: &[u8], record_ms| match Erasure::decode(value) {
+            // Earlier versions stored no time, but wrote the record a moment after they had erased.
+            Ok(erasure) if !erasure.fingerprint.is_empty() => {
+                erasures.push(Erasure { at_ms: erasure.at_ms.or(record_ms), ..erasure });
+            }
+            _ => foreign += 1,
+        };
+        Tail::read_all(&config.kafka, &topic, partitions, Duration::from_millis(100), take)?;
         if foreign > 0 {
             tracing::warn!("{foreign} records of {topic:?} are not erasures, and are passed over");
         }
@@ -58,70 +61,97 @@ pub fn read(config: &Config, inspector: &Inspector) -> hexwake_kafka::Result<Vec
     Ok(erasures)
 }
 
-/// Tells the tablets of one machine of every erasure. It must come before their first batch.
-pub fn recall(config: &Config, inspector: &Inspector, holdings: &Holdings) -> Result<(), Failure> {
-    let (all, storage) = (read(config, inspector)?, |detail| Failure::Fault(Fault { cause: "storage", detail }));
-    for (shard, layout) in holdings.tablets().iter().map(|tablet| (tablet.shard(), tablet.layout())) {
-        let erasures = all.iter().filter(|erasure| layout.shard_of(erasure.object_hash) == shard).cloned().collect();
-        let recalled = futures_executor::block_on(holdings.run(shard, |done| Errand::Recall { erasures, done }));
-        recalled.map_err(storage)?;
-        if is_from_backup(config) {
-            futures_executor::block_on(holdings.run(shard, |done| Errand::Seal { before: None, done }))
-                .map_err(storage)?;
+/// Tells tablets that are open already of every erasure. It must come before their first command.
+pub fn recall(shared: &Shared, inspector: &Inspector) -> Result<(), Failure> {
+    let Shared { config, registry, .. } = shared;
+    let erasures: Arc<[_]> = read(config, inspector)?.into();
+    let from_backup = is_from_backup(config);
+    let tell_all = async {
+        for shard in registry.shards() {
+            registry.ask(shard, |done| Request::Recall { erasures: erasures.clone(), done }).await?;
+            if from_backup {
+                registry.ask(shard, |done| Request::Seal { before: None, done }).await?;
+            }
         }
-    }
-    if is_from_backup(config) {
+        Ok(())
+    };
+    futures_executor::block_on(tell_all).map_err(Failure::Transient)?;
+    if from_backup {
         std::fs::remove_file(config.data.join(FROM_BACKUP))
-            .map_err(|error| storage(format!("cannot remove {FROM_BACKUP}: {error}")))?;
+            .map_err(|error| Cause::Storage.because(format!("cannot remove {FROM_BACKUP}: {error}")))?;
     }
     Ok(())
 }
 
-pub struct Recorder {
-    config: Arc<Config>,
-    context: Context,
+pub struct Eraser {
+    shared: Arc<Shared>,
+    transport: Arc<dyn Transport>,
     inspector: Arc<Inspector>,
-    producer: FutureProducer<Context>,
-    prepared: tokio::sync::OnceCell<()>,
+    producer: Producer,
+    has_topics: OnceCell<()>,
+    room: Semaphore,
 }
 
-impl Recorder {
-    pub fn new(config: Arc<Config>) -> hexwake_kafka::Result<Self> {
-        let (context, timeout_ms) = (Context::default(), DELIVERY_TIMEOUT.as_millis().to_string());
+impl Eraser {
+    pub fn new(shared: &Arc<Shared>, transport: Arc<dyn Transport>) -> hexwake_kafka::Result<Self> {
+        let kafka = &shared.config.kafka;
         // A topic that the broker made by itself would drop its records by age.
-        let settings =
-            [("linger.ms", "0"), ("message.timeout.ms", &*timeout_ms), ("allow.auto.create.topics", "false")];
-        let (producer, inspector) =
-            (config.kafka.producer(context.clone(), &settings)?, Inspector::new(&config.kafka)?);
-        Ok(Self { config, context, inspector: inspector.into(), producer, prepared: tokio::sync::OnceCell::new() })
+        let settings = [("linger.ms", "0"), ("allow.auto.create.topics", "false")];
+        Ok(Self {
+            shared: shared.clone(),
+            transport,
+            inspector: Inspector::new(kafka)?.into(),
+            producer: Producer::new(kafka, TIMEOUT, &settings)?,
+            has_topics: OnceCell::new(),
+            room: Semaphore::new(MAX_AT_ONCE),
+        })
     }
 
-    /// Makes the topics that are missing.
-    pub async fn prepare(&self) -> hexwake_kafka::Result<()> {
-        self.prepared.get_or_try_init(|| self.ensure_topics()).await.copied()
+    /// The tablet must have caught up. The error is a sentence for the user.
+    pub async fn erase(&self, shard: u32, kind: &str, id: &str) -> Result<(), String> {
+        let busy = |_| format!("nothing was erased, because {MAX_AT_ONCE} erasures are under way: try again shortly");
+        let _room = self.room.try_acquire().map_err(busy)?;
+        let has_topics = self.has_topics.get_or_try_init(|| self.ensure_topics()).await;
+        has_topics.map_err(|error| format!("nothing was erased: {error}"))?;
+
+        let erasure = Erasure::new(kind, id, now_ms());
+        let identity = erasure.identity();
+        let applied = self.apply(shard, erasure).await;
+        self.shared.registry.erasure_waiters.lock().remove(&identity);
+        let applied = applied.map_err(|why| format!("the object may not be erased, so send this again: {why}"))?;
+        self.record(&applied).await.map_err(|why| {
+            format!("the object is hidden, but a replay of the topic could bring it back, so send this again: {why}")
+        })?;
+        counter!(metrics::ERASURES).increment(1);
+        Ok(())
     }
 
     async fn ensure_topics(&self) -> hexwake_kafka::Result<()> {
-        let (inspector, topics) = (self.inspector.clone(), Vec::from_iter(topics(&self.config)));
+        let inspector = self.inspector.clone();
+        let topics = Vec::from_iter(topics(&self.shared.config));
         let ensure = move || topics.iter().try_for_each(|topic| inspector.ensure_compacted_topic(topic));
         tokio::task::spawn_blocking(ensure).await.expect("it does not panic")
     }
 
-    /// In a cluster, an erasure takes its place among a tablet's parcels. Returns its offset.
-    pub async fn send_through_feed(&self, topic: &str, shard: u32, erasure: &Erasure) -> hexwake_kafka::Result<i64> {
-        let parcel = Parcel { erasure: Some(erasure.clone()), ..Parcel::default() }.encode_to_vec();
-        let record = FutureRecord::<(), _>::to(topic).partition(shard as i32).payload(&parcel);
-        let delivery = self.producer.send(record, DELIVERY_TIMEOUT).await;
-        delivery.map(|delivery| delivery.offset).map_err(|(error, _)| self.context.explain(&self.config.kafka, error))
+    /// Returns the erasure with its offsets, once this process's copy of the tablet has applied it.
+    async fn apply(&self, shard: u32, erasure: Erasure) -> Result<Erasure, String> {
+        let (waiter, applied) = oneshot::channel();
+        self.shared.registry.erasure_waiters.lock().insert(erasure.identity(), waiter);
+        self.transport.send(shard, Command::Erase(erasure)).await?;
+        tokio::select! {
+            biased;
+            Ok(applied) = applied => Ok(applied),
+            fault = self.shared.health.stopped() => Err(fault.to_string()),
+            () = tokio::time::sleep(TIMEOUT) => Err(self.shared.delay()),
+        }
     }
 
-    pub async fn record(&self, erasure: &Erasure) -> hexwake_kafka::Result<()> {
-        // A later erasure of the object covers this one, so compaction may keep only the last.
-        let (key, value) = (&erasure.fingerprint, erasure.encode_to_vec());
-        for topic in topics(&self.config) {
-            let delivery =
-                self.producer.send(FutureRecord::to(&topic).key(key).payload(&value), DELIVERY_TIMEOUT).await;
-            delivery.map_err(|(error, _)| self.context.explain(&self.config.kafka, format!("{topic:?}: {error}")))?;
+    async fn record(&self, erasure: &Erasure) -> Result<(), String> {
+        let value = erasure.encode_to_vec();
+        for topic in topics(&self.shared.config) {
+            // A later erasure of the object covers this one, so compaction may keep only the last.
+            let record = Outgoing { topic: &topic, partition: None, key: Some(&erasure.fingerprint), value: &value };
+            self.producer.send(record).await.map_err(|error| format!("{topic:?}: {error}"))?;
         }
         Ok(())
     }

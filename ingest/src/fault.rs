@@ -1,49 +1,85 @@
 //! The two ways in which ingest can fail.
 
-/// Why ingest has stopped for good. It takes an operator and a restart to go on.
-#[derive(Debug, Clone)]
-pub struct Fault {
-    /// One of [`Fault::CAUSES`].
-    pub cause: &'static str,
-    pub detail: String,
+/// What has stopped ingest. Each has its own way back, in `docs/operations.md`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    Expired,
+    Truncated,
+    TopicReplaced,
+    ClusterReplaced,
+    Kafka,
+    Settings,
+    DiskFull,
+    Corrupt,
+    Storage,
+    Panic,
 }
 
-impl Fault {
-    pub const CAUSES: [&str; 10] = [
-        "expired",
-        "truncated",
-        "topic_replaced",
-        "cluster_replaced",
-        "kafka",
-        "settings",
-        "disk_full",
-        "corrupt",
-        "storage",
-        "panic",
+impl Cause {
+    pub const ALL: [Self; 10] = [
+        Self::Expired,
+        Self::Truncated,
+        Self::TopicReplaced,
+        Self::ClusterReplaced,
+        Self::Kafka,
+        Self::Settings,
+        Self::DiskFull,
+        Self::Corrupt,
+        Self::Storage,
+        Self::Panic,
     ];
+
+    /// Its label in the metrics.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Expired => "expired",
+            Self::Truncated => "truncated",
+            Self::TopicReplaced => "topic_replaced",
+            Self::ClusterReplaced => "cluster_replaced",
+            Self::Kafka => "kafka",
+            Self::Settings => "settings",
+            Self::DiskFull => "disk_full",
+            Self::Corrupt => "corrupt",
+            Self::Storage => "storage",
+            Self::Panic => "panic",
+        }
+    }
+
+    pub fn because(self, detail: impl Into<String>) -> Fault {
+        Fault { cause: self, detail: detail.into() }
+    }
+}
+
+/// Why ingest has stopped for good. It takes an operator and a restart to go on.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("ingest has stopped: {detail}")]
+pub struct Fault {
+    pub cause: Cause,
+    pub detail: String,
 }
 
 impl From<hexwake_store::Error> for Fault {
     fn from(error: hexwake_store::Error) -> Self {
         let resumes = "restart ingest, which resumes from the last seal";
         match error {
-            hexwake_store::Error::Corrupt(_) => Self { cause: "corrupt", detail: error.to_string() },
-            hexwake_store::Error::DiskFull(_) => Self { cause: "disk_full", detail: format!("{error}, and {resumes}") },
-            hexwake_store::Error::Refused(detail) => Self { cause: "storage", detail },
-            _ => Self { cause: "storage", detail: format!("{error}: mend the disk, and {resumes}") },
+            hexwake_store::Error::Corrupt(_) => Cause::Corrupt.because(error.to_string()),
+            hexwake_store::Error::DiskFull(_) => Cause::DiskFull.because(format!("{error}, and {resumes}")),
+            hexwake_store::Error::Refused(detail) => Cause::Storage.because(detail),
+            _ => Cause::Storage.because(format!("{error}: fix the disk, and {resumes}")),
         }
     }
 }
 
 impl From<hexwake_kafka::Error> for Fault {
     fn from(error: hexwake_kafka::Error) -> Self {
-        Self { cause: "kafka", detail: error.to_string() }
+        Cause::Kafka.because(error.to_string())
     }
 }
 
+#[derive(Debug)]
 pub enum Failure {
     /// The same may work later.
-    Passing(String),
+    Transient(String),
     Fault(Fault),
 }
 
@@ -55,7 +91,7 @@ impl From<Fault> for Failure {
 
 impl From<hexwake_kafka::Error> for Failure {
     fn from(error: hexwake_kafka::Error) -> Self {
-        Self::Passing(error.to_string())
+        Self::Transient(error.to_string())
     }
 }
 

@@ -1,210 +1,163 @@
-//! Reads records, decodes them, and hands their events to the router.
+//! Turns the input into commands: it reads records, decodes them, and sorts their events by tablet.
 
-use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use hexwake_kafka::{Polled, Reader, Record};
+use hexwake_kafka::Record;
+use hexwake_model::Offsets;
 use hexwake_model::decode::{Decoder, Horizon, RecordContext};
 use hexwake_model::time::now_ms;
-use hexwake_model::{Invalid, Offsets, Partition};
-use rdkafka::types::RDKafkaErrorCode;
+use hexwake_store::Origin;
 
+use crate::command::Records;
 use crate::fault::Fault;
-use crate::progress::Progress;
-use crate::rejections::Rejections;
+use crate::health::Task;
+use crate::metrics;
+use crate::rejections::Refusals;
 use crate::router::Router;
-use crate::{Config, metrics};
-
-#[derive(Clone, Copy)]
-pub struct Assigned {
-    partition: Partition,
-    pub next: i64,
-    /// When Kafka said that `next` is not in the partition.
-    pub out_of_range: Option<Instant>,
-}
-
-struct Input {
-    decoder: Decoder,
-    /// By partition number.
-    partitions: Vec<Option<Assigned>>,
-}
+use crate::rules::{Policy, Resumed};
+use crate::shared::Shared;
+use crate::source::{Expired, Next, Source};
 
 pub struct Intake {
-    pub reader: Arc<Reader>,
-    pub router: Router,
-    pub rejections: Arc<Rejections>,
-    /// The invalid records before these offsets were reported by an earlier run.
-    pub reported: Offsets,
-    config: Arc<Config>,
+    pub source: Source,
+    pub policy: Policy,
+    decoding: Decoding,
+    /// Kafka's timestamp of the first record since the last round.
+    first_record_ms: Option<i64>,
+}
+
+struct Decoding {
+    shared: Arc<Shared>,
     /// In the order of the configured topics.
-    inputs: Vec<Input>,
+    decoders: Vec<Decoder>,
+    router: Router,
+    /// The registry's version of the kinds, when the router last took them from it.
+    kinds_version: u64,
+    /// The invalid records before these offsets have been reported already.
+    reported: Offsets,
 }
 
 impl Intake {
-    pub fn new(config: Arc<Config>, reader: Reader, router: Router, rejections: Arc<Rejections>) -> Self {
-        let input =
-            |topic: &crate::Topic| Input { decoder: Decoder::new(topic.format.clone()), partitions: Vec::new() };
-        let inputs = config.topics.iter().map(input).collect();
-        Self { inputs, config, reader: reader.into(), router, rejections, reported: Offsets::default() }
+    /// `settings` replace the reader's defaults. `reported` is as far as an earlier run has reported invalid records.
+    pub fn new(
+        shared: &Arc<Shared>,
+        settings: &[(&str, &str)],
+        mut router: Router,
+        reported: Offsets,
+    ) -> hexwake_kafka::Result<Self> {
+        let config = &shared.config;
+        let kinds_version = shared.registry.kinds_version();
+        router.kinds = shared.registry.kinds();
+        let decoders = config.topics.iter().map(|topic| Decoder::new(topic.format.clone())).collect();
+        Ok(Self {
+            source: Source::new(config, &shared.health, Task::ReadInput, config.topic_names(), settings)?,
+            policy: config.policy(),
+            decoding: Decoding { shared: shared.clone(), decoders, router, kinds_version, reported },
+            first_record_ms: None,
+        })
     }
 
     /// `topic` is its place in the configuration.
-    pub fn read_from(&mut self, topic: usize, partition: Partition, next: i64) -> Result<(), Fault> {
-        let (name, partitions) = (&self.config.topics[topic].name, &mut self.inputs[topic].partitions);
-        let place = format!("partition {} of {name:?}", partition.index);
-        let failed = |error| Fault { cause: "kafka", detail: format!("cannot read {place}: {error}") };
-        self.reader.read_from(name, partition.index, next).map_err(failed)?;
-        tracing::debug!("reading {place} from offset {next}");
-        partitions.resize(partitions.len().max(partition.index as usize + 1), None);
-        partitions[partition.index as usize] = Some(Assigned { partition, next, out_of_range: None });
-        Ok(())
+    pub fn start(&mut self, topic: usize, Resumed { cursor, lost }: Resumed) -> Result<(), Fault> {
+        self.decoding.shared.health.note_lost(lost);
+        self.source.start(topic, cursor)
     }
 
     /// Stops reading, and drops the events that have not been taken.
     pub fn reset(&mut self) -> Result<(), Fault> {
         let read = self.positions();
-        self.reported.extend(read.iter());
-        self.router.take();
-        self.inputs.iter_mut().for_each(|input| input.partitions.clear());
-        self.reader
-            .stop_reading()
-            .map_err(|error| Fault { cause: "kafka", detail: format!("cannot stop reading: {error}") })
+        self.take_round();
+        self.decoding.reported.extend(read.iter());
+        self.decoding.router.kinds.extend(self.decoding.shared.registry.kinds());
+        let assigned: Vec<_> = self.source.cursors().map(|(topic, cursor)| (topic, cursor.partition().index)).collect();
+        assigned.into_iter().try_for_each(|(topic, index)| self.source.stop(topic, index))
     }
 
-    pub fn assigned(&mut self, topic: usize, index: i32) -> Option<&mut Assigned> {
-        self.inputs[topic].partitions.get_mut(index as usize)?.as_mut()
-    }
-
-    fn all(&self) -> impl Iterator<Item = (&str, &Assigned)> {
-        let topics = self.config.topics.iter().zip(&self.inputs);
-        topics.flat_map(|(topic, input)| {
-            input.partitions.iter().flatten().map(|assigned| (topic.name.as_str(), assigned))
-        })
-    }
-
-    /// Each with the name of its topic.
-    pub fn partitions(&self) -> impl Iterator<Item = (&str, Partition)> {
-        self.all().map(|(topic, assigned)| (topic, assigned.partition))
-    }
-
-    /// The router has been given all records before these.
+    /// All records before these have been read.
     pub fn positions(&self) -> Offsets {
-        self.all().map(|(_, assigned)| (assigned.partition, assigned.next)).collect()
+        self.source.cursors().map(|(_, cursor)| (cursor.partition(), cursor.position())).collect()
     }
 
-    pub fn is_out_of_range(&self) -> bool {
-        self.all().any(|(_, assigned)| assigned.out_of_range.is_some())
+    pub fn is_full(&self) -> bool {
+        self.decoding.router.is_full()
     }
 
     /// Waits for a record, and reads until the batches are full or librdkafka's queue is empty. Returns whether any
-    /// offset moved, and the time of the first record.
-    pub fn fill(&mut self, wait: Duration, progress: &Progress) -> (bool, Option<i64>) {
-        let reader = self.reader.clone();
-        let (mut moved, mut records, mut first) = (false, 0, None);
-        while let Some(polled) = reader.poll(if moved { Duration::ZERO } else { wait }) {
-            match polled {
-                Polled::Record(record) => {
-                    let horizon = || (Horizon { now_ms: now_ms(), max_future: self.config.max_future }, record.ts_ms());
-                    let (horizon, _) = *first.get_or_insert_with(horizon);
-                    self.take(&record, horizon);
+    /// position has moved.
+    pub fn fill(&mut self, wait: Duration) -> Result<bool, Fault> {
+        let shared = self.decoding.shared.clone();
+        let mut moved = false;
+        for Expired { topic, partition, offsets } in self.source.recover()? {
+            shared.health.note_lost(self.policy.skip(&shared.config.topics[topic].name, partition, offsets)?);
+            moved = true;
+        }
+        let mut records = 0;
+        let mut horizon = None;
+        loop {
+            match self.source.poll(if moved { Duration::ZERO } else { wait })? {
+                Next::Record { topic, partition, record, .. } => {
+                    let ts_ms = record.ts_ms();
+                    let horizon = *horizon.get_or_insert_with(|| {
+                        self.first_record_ms = self.first_record_ms.or(ts_ms);
+                        self.decoding.prepare(ts_ms)
+                    });
+                    let origin = Origin { partition, offset: record.offset(), ts_ms: ts_ms.unwrap_or(0) };
+                    self.decoding.take(topic, origin, &record, horizon.of_record(ts_ms));
                     records += 1;
+                    moved = true;
                 }
-                Polled::End(end) => {
-                    if let Some(assigned) = self.source_of(&end) {
-                        let before = assigned.next;
-                        assigned.next = before.max(end.offset());
-                        moved |= assigned.next > before;
-                    }
-                }
-                Polled::OutOfRange(error) => {
-                    self.source_of(&error).into_iter().for_each(|assigned| assigned.out_of_range = Some(Instant::now()))
-                }
-                // The watcher reports a broker that is away.
-                Polled::Trouble(RDKafkaErrorCode::BrokerTransportFailure | RDKafkaErrorCode::AllBrokersDown, _) => {}
-                Polled::Trouble(code, detail) => tracing::warn!("Kafka: {code}: {detail}"),
+                Next::Moved => moved = true,
+                Next::Other => {}
+                Next::Idle => break,
             }
-            moved |= records > 0;
-            if records == 0 || self.router.is_full() {
+            if records == 0 || self.is_full() {
                 break;
             }
         }
         ::metrics::counter!(metrics::RECORDS).increment(records);
-        let first_ms = first.and_then(|(_, ts_ms)| ts_ms).inspect(|ts_ms| progress.note_record_time(*ts_ms));
-        (moved, first_ms)
+        Ok(moved)
     }
 
-    fn topic_of(&self, record: &Record<'_>) -> Option<usize> {
-        match &self.config.topics[..] {
-            [_] => Some(0),
-            topics => topics.iter().position(|topic| topic.name.as_bytes() == record.topic()),
+    /// Each tablet's share of what has been read since the last call, by shard.
+    pub fn take_round(&mut self) -> Vec<Records> {
+        let ranges: Vec<_> = self.source.cursors_mut().filter_map(|cursor| cursor.take_range()).collect();
+        let first_record_ms = self.first_record_ms.take();
+        let batches = self.decoding.router.take().into_iter();
+        batches.map(|batch| Records { ranges: ranges.clone(), batch, first_record_ms }).collect()
+    }
+}
+
+impl Decoding {
+    /// Does what is too slow to do for each record.
+    fn prepare(&mut self, first_record_ms: Option<i64>) -> Horizon {
+        let Shared { config, registry, watermarks, .. } = &*self.shared;
+        if let Some(ts_ms) = first_record_ms {
+            watermarks.note_record_time(ts_ms);
         }
+        let version = registry.kinds_version();
+        if std::mem::replace(&mut self.kinds_version, version) != version {
+            self.router.kinds = registry.kinds();
+        }
+        Horizon { now_ms: now_ms(), max_future: config.max_future }
     }
 
-    fn source_of(&mut self, record: &Record<'_>) -> Option<&mut Assigned> {
-        self.assigned(self.topic_of(record)?, record.partition())
-    }
-
-    fn take(&mut self, record: &Record<'_>, horizon: Horizon) {
-        let topic = self.topic_of(record).expect("only configured topics are assigned");
-        let Input { decoder, partitions } = &mut self.inputs[topic];
-        let Some(Some(assigned)) = partitions.get_mut(record.partition() as usize) else { return };
-        let (partition, offset) = (assigned.partition, record.offset());
-        assigned.next = offset + 1;
-
-        let mut refusals: Vec<(usize, Invalid)> = Vec::new();
-        let mut index = 0;
+    fn take(&mut self, topic: usize, origin: Origin, record: &Record<'_>, horizon: Horizon) {
+        // A key without a value is a tombstone, which only tells a compacted topic to drop that key.
+        if record.value().is_none() && record.key().is_some() {
+            return;
+        }
+        let mut refusals = Refusals::default();
         let context = RecordContext { key: record.key(), ts_ms: record.ts_ms() };
-        decoder.record(record.value().unwrap_or_default(), context, |event| {
-            if let Err(invalid) =
-                event.and_then(|event| horizon.admit(event)).and_then(|event| self.router.add(event, partition, offset))
-            {
-                self.router.reject(partition, offset);
-                if offset >= self.reported.get(partition).unwrap_or(0) {
-                    ::metrics::counter!(metrics::REJECTED, "cause" => invalid.cause.name()).increment(1);
-                    refusals.extend((refusals.len() < Rejections::MAX_PER_RECORD).then_some((index, invalid)));
-                }
-            }
-            index += 1;
+        self.decoders[topic].record(record.value().unwrap_or_default(), context, |event| {
+            refusals
+                .note(event.and_then(|event| horizon.admit(event)).and_then(|event| self.router.add(event, origin)));
         });
-        if !refusals.is_empty() {
-            self.rejections.report(&self.config.topics[topic], record, index, &refusals);
+        if refusals.invalid() > 0 {
+            self.router.reject(origin, refusals.invalid());
+            if origin.offset >= self.reported.get(origin.partition).unwrap_or(0) {
+                self.shared.rejections.report(&self.shared.config.topics[topic], origin, record, &refusals);
+            }
         }
     }
-}
-
-/// Goes on without offsets that Kafka no longer has, if that is allowed.
-pub fn skip_expired(
-    config: &Config,
-    progress: &Progress,
-    topic: &str,
-    partition: i32,
-    offsets: Range<i64>,
-) -> Result<(), Fault> {
-    let missing = format!(
-        "offsets {} to {} of partition {partition} of {topic:?} left Kafka before they were read",
-        offsets.start,
-        offsets.end - 1
-    );
-    match (config.embedded_log, config.skip_missing) {
-        (Some(_), _) => tracing::error!(
-            "RECORDS LOST: {missing}. The embedded broker keeps only 5 MiB a partition and cannot slow a producer: \
-             produce more slowly, or use /v1/write or a real Kafka"
-        ),
-        (None, true) => tracing::warn!("{missing}; skipping them, as --skip-missing asks"),
-        (None, false) => {
-            let detail = format!("{missing}. To go on without them, restart once with --skip-missing");
-            return Err(Fault { cause: "expired", detail });
-        }
-    }
-    progress.note_lost((offsets.end - offsets.start) as u64);
-    Ok(())
-}
-
-pub fn truncated(topic: &str, partition: i32, next: i64) -> Fault {
-    let detail = format!(
-        "partition {partition} of {topic:?} was cut back to before offset {next}, where the store had come, so Kafka has lost \
-         records. Make the topic anew, then restart once with --skip-missing"
-    );
-    Fault { cause: "truncated", detail }
 }

@@ -4,7 +4,7 @@ use hexwake_model::Cause;
 use hexwake_store::Tablet;
 use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge};
 
-use crate::fault::Fault;
+use crate::fault;
 
 pub const RECORDS: &str = "hexwake_ingest_records_total";
 pub const EVENTS: &str = "hexwake_ingest_events_total";
@@ -69,11 +69,12 @@ pub fn describe() {
 
     // A series that starts at zero can show its first rise.
     Cause::ALL.iter().for_each(|cause| counter!(REJECTED, "cause" => cause.name()).increment(0));
-    Fault::CAUSES.iter().for_each(|cause| gauge!(FAULT, "cause" => *cause).set(0));
+    fault::Cause::ALL.iter().for_each(|cause| gauge!(FAULT, "cause" => cause.name()).set(0));
     [LOST_RECORDS, ERASURES, REMOVED, CHECKPOINT_BYTES].into_iter().for_each(|name| counter!(name).increment(0));
     ["created", "reopened", "restored", "released"]
         .into_iter()
         .for_each(|how| counter!(MOVES, "how" => how).increment(0));
+    ["delivered", "failed"].into_iter().for_each(|outcome| counter!(DEAD_LETTERS, "outcome" => outcome).increment(0));
     gauge!(NODES).set(1);
     for outcome in ["finished", "failed"] {
         [SWEEPS, BACKUPS, CHECKPOINTS].into_iter().for_each(|name| counter!(name, "outcome" => outcome).increment(0));

@@ -1,100 +1,136 @@
-//! The threads that run reads. They are few and yield to ingest, so that reads cannot starve it.
+//! The threads that run reads. They have a lower priority than ingest, so that reads cannot starve it.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::thread;
 
-use crossbeam_channel::Sender;
+use hexwake_store::Cancel;
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-const MAX_WAITING: usize = 8192;
+use crate::scheduler::{Account, Scheduler};
 
-type Job = Box<dyn FnOnce() + Send>;
+/// Running or waiting. Each has a thread of its own, so that the scheduler alone decides which waits.
+const MAX_READS: usize = 1024;
+
+static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(4, usize::from));
+
+/// Only its pool of blocking threads is used, which starts threads as they are needed and ends the idle ones.
+static THREADS: LazyLock<Runtime> = LazyLock::new(|| {
+    let mut builder = Builder::new_current_thread();
+    builder.thread_name("scan").max_blocking_threads(2 * MAX_READS).on_thread_start(lower_priority);
+    builder.build().expect("it opens nothing")
+});
+
+type Job = Box<dyn FnOnce(&Cancel) + Send>;
 
 pub struct Pool {
-    jobs: Sender<Job>,
+    scheduler: Arc<Scheduler>,
+    room: Arc<Semaphore>,
+}
+
+/// The jobs of one read, one for each tablet.
+struct Read {
+    jobs: Mutex<Vec<Job>>,
+    cancel: Cancel,
+    scheduler: Arc<Scheduler>,
+    account: Arc<Account>,
+    _room: OwnedSemaphorePermit,
 }
 
 impl Pool {
     pub fn new() -> Self {
-        let (jobs, waiting) = crossbeam_channel::bounded::<Job>(MAX_WAITING);
-        // More threads than cores, so that small reads do not queue behind one large one.
-        for _ in 0..thread::available_parallelism().map_or(8, |cores| (2 * cores.get()).max(8)) {
-            let waiting = waiting.clone();
-            let run = move || {
-                lower_priority();
-                waiting.iter().for_each(run_job);
-            };
-            thread::Builder::new().name("scan".into()).spawn(run).expect("a thread to spare");
-        }
-        Self { jobs }
+        // More turns than cores, since a read may be waiting for the disk.
+        Self { scheduler: Scheduler::new(2 * *CORES), room: Arc::new(Semaphore::new(MAX_READS)) }
     }
 
-    /// `None` if too many jobs are waiting.
+    /// `None` if there are too many reads.
     pub fn run<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> Option<oneshot::Receiver<T>> {
-        self.run_all([job])?.pop()
+        self.run_all([|_: &Cancel| job()], &Cancel::default())?.pop()
     }
 
+    /// Each job must check the `Cancel` that it is given between its steps, which is where it is made to wait.
+    ///
     /// The first job is started last, so that awaiting the results in order wakes the caller about once.
     pub fn run_all<T: Send + 'static>(
         &self,
-        jobs: impl IntoIterator<Item = impl FnOnce() -> T + Send + 'static>,
+        jobs: impl IntoIterator<Item = impl FnOnce(&Cancel) -> T + Send + 'static>,
+        cancel: &Cancel,
     ) -> Option<Vec<oneshot::Receiver<T>>> {
+        let room = self.room.clone().try_acquire_owned().ok()?;
         let (jobs, results): (Vec<Job>, _) = jobs
             .into_iter()
             .map(|job| {
                 let (done, result) = oneshot::channel();
-                (Box::new(move || drop(done.send(job()))) as Job, result)
+                (Box::new(move |cancel: &Cancel| drop(done.send(job(cancel)))) as Job, result)
             })
             .unzip();
-        self.jobs.try_send(work_through(Arc::new(Mutex::new(jobs)), self.jobs.clone())).ok().map(|()| results)
+        let read = Read {
+            jobs: Mutex::new(jobs),
+            cancel: cancel.clone(),
+            scheduler: self.scheduler.clone(),
+            account: self.scheduler.open_account(),
+            _room: room,
+        };
+        work_through(Arc::new(read), *CORES);
+        Some(results)
     }
 }
 
-/// A job that panics drops its sender, which is how its caller learns of it.
-fn run_job(job: Job) {
-    drop(catch_unwind(AssertUnwindSafe(job)));
-}
-
-/// Waking a thread costs more than a small read does. So each thread that finds work left calls just one more.
-fn work_through(jobs: Arc<Mutex<Vec<Job>>>, pool: Sender<Job>) -> Job {
-    Box::new(move || {
-        if jobs.lock().len() > 1 {
-            let _ = pool.try_send(work_through(jobs.clone(), pool.clone()));
+/// Waking a thread costs more than a small read does. So each thread that finds work left calls just one more, up to
+/// `threads` in all.
+fn work_through(read: Arc<Read>, threads: usize) {
+    THREADS.spawn_blocking(move || {
+        if threads > 1 && read.jobs.lock().len() > 1 {
+            work_through(read.clone(), threads - 1);
         }
-        std::iter::from_fn(|| jobs.lock().pop()).for_each(run_job);
-    })
+        let runner = Mutex::new(read.scheduler.runner(read.account.clone(), read.cancel.clone()));
+        let cancel = read.cancel.with_hook(move || runner.lock().step());
+        for job in std::iter::from_fn(|| read.jobs.lock().pop()) {
+            // A job that panics drops its sender, which is how its caller learns of it.
+            drop(catch_unwind(AssertUnwindSafe(|| job(&cancel))));
+        }
+    });
 }
 
+/// Puts this thread ten steps below the process.
 #[allow(unsafe_code, reason = "the standard library cannot set a thread's priority")]
 pub fn lower_priority() {
-    // Elsewhere, `nice` would apply to the whole process.
+    // Elsewhere, it would apply to the whole process.
     if cfg!(target_os = "linux") {
-        // SAFETY: `nice` takes an integer and touches no memory.
-        unsafe { libc::nice(10) };
+        // SAFETY: both calls take integers and touch no memory.
+        unsafe {
+            libc::setpriority(libc::PRIO_PROCESS, 0, libc::getpriority(libc::PRIO_PROCESS, std::process::id()) + 10)
+        };
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Barrier;
-
     use super::*;
 
     #[test]
-    fn slow_jobs_run_side_by_side_and_a_panic_fails_only_its_own() {
-        let together = Arc::new(Barrier::new(8));
+    fn a_panic_fails_only_its_own_job() {
         let job = |number| {
-            let together = together.clone();
-            move || {
-                together.wait();
+            move |_: &Cancel| {
                 assert_ne!(number, 11);
                 number
             }
         };
-        let results = Pool::new().run_all((0..16).map(job)).unwrap();
+        let results = Pool::new().run_all((0..16).map(job), &Cancel::default()).unwrap();
         let results = Vec::from_iter(results.into_iter().map(|result| result.blocking_recv().ok()));
         assert_eq!(results, Vec::from_iter((0..16).map(|number| (number != 11).then_some(number))));
+    }
+
+    #[test]
+    fn a_read_ends_while_any_number_of_endless_ones_run() {
+        let (pool, cancel) = (Pool::new(), Cancel::default());
+        let endless = |cancel: &Cancel| while cancel.check().is_ok() {};
+        let large: Vec<_> = (0..16).flat_map(|_| pool.run_all([endless; 4], &cancel).unwrap()).collect();
+        let small = |cancel: &Cancel| (0..1000).all(|_| cancel.check().is_ok());
+        assert!(pool.run_all([small], &Cancel::default()).unwrap().remove(0).blocking_recv().unwrap());
+        cancel.cancel();
+        large.into_iter().for_each(|result| result.blocking_recv().unwrap());
     }
 }

@@ -1,28 +1,53 @@
-//! What becomes of an invalid record: a log line, a place in the recent list, and a dead letter.
+//! What becomes of an invalid record: a count, a log line, a place in the recent list, and a dead letter.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use hexwake_kafka::{Context, Record};
-use hexwake_model::Invalid;
+use hexwake_kafka::Record;
 use hexwake_model::time::now_ms;
 use hexwake_model::wire::Rejection;
+use hexwake_model::{Cause, Invalid};
+use hexwake_store::Origin;
 use parking_lot::Mutex;
-use rdkafka::ClientContext;
-use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::error::KafkaError;
-use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
-use rdkafka::types::RDKafkaErrorCode;
 
+use crate::dead_letters::DeadLetters;
 use crate::{Config, Topic, metrics};
 
 const MAX_RECENT: usize = 100;
+/// How many of one record's invalid events are described. All are counted.
+const MAX_DESCRIBED: usize = 10;
 const EXCERPT_BYTES: usize = 256;
 /// A flood of bad records must not become a flood of logs. The counts and the dead letters stay whole.
 const MAX_LINES_PER_SECOND: u32 = 50;
-/// The longest that a full queue of dead letters may hold up the stream, for each letter.
-const MAX_WAIT: Duration = Duration::from_secs(1);
+
+/// The invalid events of one record.
+#[derive(Default)]
+pub struct Refusals {
+    /// Valid or not.
+    events: usize,
+    counts: BTreeMap<Cause, u32>,
+    /// The first few, each with its place among the record's events.
+    described: Vec<(usize, Invalid)>,
+}
+
+impl Refusals {
+    /// Takes note of the record's next event.
+    #[inline]
+    pub fn note(&mut self, outcome: Result<(), Invalid>) {
+        if let Err(invalid) = outcome {
+            *self.counts.entry(invalid.cause).or_default() += 1;
+            if self.described.len() < MAX_DESCRIBED {
+                self.described.push((self.events, invalid));
+            }
+        }
+        self.events += 1;
+    }
+
+    #[inline]
+    pub fn invalid(&self) -> u32 {
+        if self.described.is_empty() { 0 } else { self.counts.values().sum() }
+    }
+}
 
 struct Recent {
     newest_first: VecDeque<Rejection>,
@@ -32,19 +57,14 @@ struct Recent {
 
 pub struct Rejections {
     recent: Mutex<Recent>,
-    dead_letters: Option<ThreadedProducer<DeadLetters>>,
+    pub dead_letters: DeadLetters,
 }
 
 impl Rejections {
-    /// How many of one record's invalid events are described. All are counted.
-    pub const MAX_PER_RECORD: usize = 10;
-
     pub fn new(config: &Config) -> hexwake_kafka::Result<Self> {
-        let settings = [("queue.buffering.max.kbytes", "65536"), ("message.max.bytes", "33554432")];
-        let wanted = config.topics.iter().any(|topic| topic.dead_letters.is_some());
         Ok(Self {
             recent: Mutex::new(Recent { newest_first: VecDeque::new(), second: Instant::now(), in_second: 0 }),
-            dead_letters: wanted.then(|| config.kafka.producer(DeadLetters::default(), &settings)).transpose()?,
+            dead_letters: DeadLetters::new(config)?,
         })
     }
 
@@ -52,11 +72,13 @@ impl Rejections {
         self.recent.lock().newest_first.iter().cloned().collect()
     }
 
-    /// `refusals` are by their place among the record's `events`.
-    pub fn report(&self, topic: &Topic, record: &Record<'_>, events: usize, refusals: &[(usize, Invalid)]) {
-        let value = record.value().unwrap_or_default();
+    pub fn report(&self, topic: &Topic, origin: Origin, record: &Record<'_>, refusals: &Refusals) {
+        for (cause, count) in &refusals.counts {
+            ::metrics::counter!(metrics::REJECTED, "cause" => cause.name()).increment((*count).into());
+        }
+        let (value, events) = (record.value().unwrap_or_default(), refusals.events);
         let mut details = Vec::new();
-        for (index, invalid) in refusals {
+        for (index, invalid) in &refusals.described {
             let detail =
                 if events > 1 { format!("event {} of {events}: {invalid}", index + 1) } else { invalid.to_string() };
             details.push(detail.clone());
@@ -70,29 +92,15 @@ impl Rejections {
                 excerpt: String::from_utf8_lossy(&value[..value.len().min(EXCERPT_BYTES)]).into_owned(),
             });
         }
-        if let Some((producer, dead_letters)) = self.dead_letters.as_ref().zip(topic.dead_letters.as_ref()) {
-            let ours = [
+        if let Some(to) = &topic.dead_letters {
+            let headers = [
                 ("hexwake.topic", topic.name.clone()),
                 ("hexwake.partition", record.partition().to_string()),
                 ("hexwake.offset", record.offset().to_string()),
-                ("hexwake.cause", refusals[0].1.cause.name().into()),
+                ("hexwake.cause", refusals.described[0].1.cause.name().into()),
                 ("hexwake.detail", details.join("\n")),
             ];
-            let mut headers = OwnedHeaders::new();
-            for (key, value) in record.headers() {
-                headers = headers.insert(Header { key: &key.to_string_lossy(), value });
-            }
-            for (key, value) in &ours {
-                headers = headers.insert(Header { key, value: Some(value) });
-            }
-            send(
-                producer,
-                BaseRecord {
-                    payload: record.value(),
-                    key: record.key(),
-                    ..BaseRecord::to(dead_letters).headers(headers)
-                },
-            );
+            self.dead_letters.send(to, origin, record, &headers);
         }
     }
 
@@ -112,59 +120,5 @@ impl Rejections {
         }
         recent.newest_first.truncate(MAX_RECENT - 1);
         recent.newest_first.push_front(rejection);
-    }
-
-    pub fn flush(&self) {
-        if let Some(Err(error)) = self.dead_letters.as_ref().map(|producer| producer.flush(2 * MAX_WAIT)) {
-            tracing::warn!("some dead letters were not delivered: {error}");
-        }
-    }
-}
-
-fn send(producer: &ThreadedProducer<DeadLetters>, mut letter: BaseRecord<'_, [u8], [u8]>) {
-    let started = Instant::now();
-    while let Err((error, returned)) = producer.send(letter) {
-        let patient = started.elapsed() < MAX_WAIT && !*producer.context().failing.lock();
-        if error != KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull) || !patient {
-            return producer.context().settle(Err(&error));
-        }
-        std::thread::sleep(Duration::from_millis(5));
-        letter = returned;
-    }
-}
-
-#[derive(Default)]
-struct DeadLetters {
-    context: Context,
-    /// While letters fail, the stream does not wait for room for more.
-    failing: Mutex<bool>,
-}
-
-impl DeadLetters {
-    fn settle(&self, outcome: Result<(), &KafkaError>) {
-        let was_failing = std::mem::replace(&mut *self.failing.lock(), outcome.is_err());
-        ::metrics::counter!(metrics::DEAD_LETTERS, "outcome" => if outcome.is_ok() { "delivered" } else { "failed" })
-            .increment(1);
-        if let (Err(error), false) = (outcome, was_failing) {
-            tracing::error!("cannot write to the dead-letter topic: {error}");
-        }
-    }
-}
-
-impl ClientContext for DeadLetters {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.context.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.context.error(error, reason);
-    }
-}
-
-impl ProducerContext for DeadLetters {
-    type DeliveryOpaque = ();
-
-    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
-        self.settle(result.as_ref().map(|_| ()).map_err(|(error, _)| error));
     }
 }

@@ -1,6 +1,5 @@
 //! The gRPC service in front of the tablets.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -20,23 +19,22 @@ use tokio::time::timeout_at;
 use tonic::{Request, Response, Status};
 
 use crate::admin::Admin;
-use crate::holdings::{Holdings, moved};
+use crate::metrics;
 use crate::pool::Pool;
-use crate::progress::{Barrier, Blocked, Progress};
-use crate::rejections::Rejections;
-use crate::{Config, metrics};
+use crate::registry::moved;
+use crate::shared::{Blocked, Shared};
+use crate::watermarks::{Barrier, Unreachable};
 
 /// For this long after a start, eventual reads wait for the replay, so that a quick restart takes back nothing.
 const REPLAY_GRACE: Duration = Duration::from_secs(3);
 
 pub struct Service {
-    pub node: String,
-    pub progress: Arc<Progress>,
-    pub config: Arc<Config>,
-    holdings: Arc<Holdings>,
-    rejections: Arc<Rejections>,
-    admin: Arc<Admin>,
+    /// The address that this process is known by.
+    node: String,
+    shared: Arc<Shared>,
+    admin: Admin,
     pool: Pool,
+    mapped_topics: Vec<String>,
     opened: Instant,
 }
 
@@ -54,21 +52,14 @@ fn busy() -> Status {
 }
 
 impl Service {
-    pub fn new(config: Arc<Config>, holdings: Arc<Holdings>, rejections: Arc<Rejections>, admin: Admin) -> Self {
-        Self {
-            node: String::new(),
-            progress: holdings.progress.clone(),
-            config,
-            holdings,
-            rejections,
-            admin: admin.into(),
-            pool: Pool::new(),
-            opened: Instant::now(),
-        }
+    pub fn new(node: String, shared: Arc<Shared>, admin: Admin) -> Self {
+        let mapped = shared.config.topics.iter().filter(|topic| !topic.format.takes_plain_events());
+        let mapped_topics = mapped.map(|topic| topic.name.clone()).collect();
+        Self { node, shared, admin, pool: Pool::new(), mapped_topics, opened: Instant::now() }
     }
 
     fn layout(&self) -> Result<Layout, Status> {
-        self.holdings.layout.get().copied().ok_or_else(|| Status::aborted(self.progress.delay()))
+        self.shared.registry.layout.get().copied().ok_or_else(|| Status::aborted(self.shared.delay()))
     }
 
     async fn scan(&self, request: ReadRequest, tablets: Vec<Arc<Tablet>>) -> Result<Vec<TabletReply>, Status> {
@@ -82,7 +73,11 @@ impl Service {
         };
         let filter = request.filter.unwrap_or_default();
         let slow_to_prepare = matches!(filter.shape, Some(filter::Shape::Polygon(_)));
-        let limit = Limit { rows: request.limit as usize, attrs_bytes: request.attrs_bytes as usize };
+        let limit = Limit {
+            rows: request.limit as usize,
+            attrs_bytes: request.attrs_bytes as usize,
+            omit_attrs: request.omit_attrs,
+        };
         let prepare = move || Read::new(filter, question, limit, now_ms());
         let read = if slow_to_prepare {
             self.pool.run(prepare).ok_or_else(busy)?.await.map_err(|_| busy())?
@@ -92,11 +87,14 @@ impl Service {
         let read = Arc::new(read.map_err(|error| Status::invalid_argument(error.to_string()))?);
 
         let guard = CancelOnDrop(Cancel::default());
-        let lags = Vec::from_iter(tablets.iter().map(|tablet| (tablet.shard(), self.progress.lag_ms(tablet.shard()))));
-        let scans = self.pool.run_all(tablets.into_iter().map(|tablet| {
-            let (read, cancel) = (read.clone(), guard.0.clone());
-            move || scan_one(&tablet, &read, &cancel)
-        }));
+        let lags = Vec::from_iter(
+            tablets.iter().map(|tablet| (tablet.shard(), self.shared.watermarks.lag_ms(tablet.shard()))),
+        );
+        let job = |tablet: Arc<Tablet>| {
+            let read = read.clone();
+            move |cancel: &Cancel| scan_one(&tablet, &read, cancel)
+        };
+        let scans = self.pool.run_all(tablets.into_iter().map(job), &guard.0);
         let mut replies = Vec::new();
         for ((shard, lag_ms), scan) in lags.into_iter().zip(scans.ok_or_else(busy)?) {
             let outcome = match scan.await {
@@ -114,40 +112,39 @@ impl Service {
     }
 
     async fn pass(&self, barrier: &Barrier, shards: &[u32], deadline: tokio::time::Instant) -> Result<(), Status> {
-        let late = |_| Status::aborted(format!("the tablets did not catch up in time: {}", self.progress.delay()));
-        timeout_at(deadline, self.progress.pass(barrier, shards)).await.map_err(late)?.map_err(
-            |blocked| match blocked {
-                Blocked::Stopped(why) => Status::aborted(format!("ingest has stopped: {why}")),
-                Blocked::Moved(shard) => Status::not_found(moved(shard)),
-                Blocked::OtherLog => Status::invalid_argument(
-                    "after: the token is for a topic or a cluster that this store does not read",
-                ),
-            },
-        )
+        let late = |_| Status::aborted(format!("the tablets did not catch up in time: {}", self.shared.delay()));
+        timeout_at(deadline, self.shared.pass(barrier, shards)).await.map_err(late)?.map_err(|blocked| match blocked {
+            Blocked::Stopped(fault) => Status::aborted(fault.to_string()),
+            Blocked::Unreachable(Unreachable::Moved(shard)) => Status::not_found(moved(shard)),
+            Blocked::Unreachable(Unreachable::OtherLog) => {
+                Status::invalid_argument("after: the token is for a topic or a cluster that this store does not read")
+            }
+        })
     }
 
     fn retention(&self) -> Vec<RetentionRule> {
-        let retention = &self.config.store.retention;
+        let retention = &self.shared.config.store.retention;
         let named = retention.kinds.iter().map(|(kind, rule)| (Some(kind.clone()), *rule));
-        let spell = |(kind, Rule { max_age, max_events, intersection })| RetentionRule {
+        let to_wire = |(kind, Rule { max_age, max_events, intersection })| RetentionRule {
             kind,
             max_age_ms: max_age.map(|age| age.as_millis() as u64),
             max_events,
             intersection,
         };
-        named.chain([(None, retention.other_kinds)]).map(spell).collect()
+        named.chain([(None, retention.other_kinds)]).map(to_wire).collect()
     }
 
     /// Keeps the gauges current, for as long as it is polled.
     pub async fn publish_gauges(&self) {
         let mut ticks = tokio::time::interval(Duration::from_secs(1));
         loop {
-            gauge!(metrics::CONSUMER_LAG).set(self.progress.records_behind() as f64);
-            gauge!(metrics::CONSUMING).set(u8::from(self.progress.problem().is_none()));
-            self.holdings
+            gauge!(metrics::CONSUMER_LAG).set(self.shared.watermarks.records_behind() as f64);
+            gauge!(metrics::CONSUMING).set(u8::from(self.shared.health.problem().is_none()));
+            self.shared
+                .registry
                 .tablets()
                 .iter()
-                .for_each(|tablet| metrics::publish(tablet, self.progress.lag_ms(tablet.shard())));
+                .for_each(|tablet| metrics::publish(tablet, self.shared.watermarks.lag_ms(tablet.shard())));
             ticks.tick().await;
         }
     }
@@ -177,10 +174,12 @@ impl Tablets for Service {
         let timeout = Duration::from_millis(request.timeout_ms.min(u32::MAX.into()));
         let deadline = (started + timeout).into();
         // A tablet that has just moved here may be minutes behind the one that answered before.
-        let readable = |shard: &u32| self.config.cluster.is_none() || request.strong || self.progress.is_ready(*shard);
+        let readable = |shard: &u32| {
+            self.shared.config.cluster.is_none() || request.strong || self.shared.watermarks.is_ready(*shard)
+        };
         let (mut tablets, mut absent) = (Vec::new(), Vec::new());
         for shard in &request.shards {
-            match self.holdings.get(*shard).filter(|_| readable(shard)) {
+            match self.shared.registry.get(*shard).filter(|_| readable(shard)) {
                 Some(tablet) => tablets.push(tablet),
                 None => absent.push(TabletReply {
                     shard: *shard,
@@ -189,24 +188,24 @@ impl Tablets for Service {
                 }),
             }
         }
-        if self.config.cluster.is_none() && !self.progress.has_caught_up() {
-            let (replayed, patience) =
-                (Barrier { complete_at: Some(self.opened), ..Barrier::default() }, started + timeout / 2);
+        if self.shared.config.cluster.is_none() && !self.shared.watermarks.has_caught_up() {
+            let replayed = Barrier { complete_at: Some(self.opened), ..Barrier::default() };
+            let patience = started + timeout / 2;
             let _ = timeout_at(
                 patience.min(self.opened + REPLAY_GRACE).into(),
-                self.progress.pass(&replayed, &request.shards),
+                self.shared.pass(&replayed, &request.shards),
             )
             .await;
-            if !self.progress.has_caught_up() && crate::erasures::is_from_backup(&self.config) {
+            if !self.shared.watermarks.has_caught_up() && crate::erasures::is_from_backup(&self.shared.config) {
                 return Err(Status::aborted(format!(
                     "the store is from a backup, and has yet to read from Kafka what was erased since: {}. \
                      To read it as it is, remove the file {FROM_BACKUP} from its directory",
-                    self.progress.delay()
+                    self.shared.delay()
                 )));
             }
         }
         let token = request.after.as_ref().filter(|token| !token.stored);
-        let offsets = token.map(|token| Offsets::from_wire(&token.offsets)).unwrap_or_default();
+        let offsets = token.map(|token| Offsets::from_stored(&token.offsets)).unwrap_or_default();
         let barrier = Barrier { complete_at: request.strong.then_some(started), offsets };
         self.pass(&barrier, &Vec::from_iter(tablets.iter().map(|tablet| tablet.shard())), deadline).await?;
         let late = |_| Status::aborted("the tablets did not finish the read in time: narrow it, or raise timeout");
@@ -220,7 +219,7 @@ impl Tablets for Service {
         let shard = self.layout()?.shard_of(object_hash(&kind, &id));
         let behind = |status: Status| Status::aborted(format!("nothing was erased: {}", status.message()));
         self.pass(&Barrier::now(), &[shard], deadline.into()).await.map_err(behind)?;
-        self.admin.clone().erase(shard, kind, id).await.map(|()| Response::new(Nothing {}))
+        self.admin.erase(shard, kind, id).await.map(|()| Response::new(Nothing {}))
     }
 
     async fn sweep(&self, _: Request<Nothing>) -> Result<Response<SweepReply>, Status> {
@@ -234,13 +233,13 @@ impl Tablets for Service {
     }
 
     async fn heat(&self, _: Request<Nothing>) -> Result<Response<HeatReply>, Status> {
-        let tablets = self.holdings.tablets();
+        let tablets = self.shared.registry.tablets();
         let heat = self.pool.run(move || tablets.iter().map(|tablet| tablet.heat()).collect()).ok_or_else(busy)?;
         Ok(Response::new(HeatReply { tablets: heat.await.map_err(|_| busy())? }))
     }
 
     async fn status(&self, _: Request<Nothing>) -> Result<Response<StatusReply>, Status> {
-        let tablets = self.holdings.tablets();
+        let tablets = self.shared.registry.tablets();
         let status = |tablet: &Arc<Tablet>| {
             let (counts, span) = (tablet.counts(), tablet.span());
             TabletStatus {
@@ -251,25 +250,26 @@ impl Tablets for Service {
                 rejected: counts.rejected,
                 objects: tablet.object_count(),
                 disk_bytes: tablet.disk_bytes(),
-                lag_ms: self.progress.lag_ms(tablet.shard()),
+                lag_ms: self.shared.watermarks.lag_ms(tablet.shard()),
                 first_ms: span.as_ref().map(|span| *span.start()),
-                replaying: self.config.cluster.is_some() && !self.progress.is_ready(tablet.shard()),
+                replaying: self.shared.config.cluster.is_some() && !self.shared.watermarks.is_ready(tablet.shard()),
                 last_ms: span.as_ref().map(|span| *span.end()),
             }
         };
         Ok(Response::new(StatusReply {
             layout: Some(self.layout()?),
-            loading: self.progress.loading(),
+            loading: self.shared.registry.loading.lock().iter().copied().collect(),
             tablets: tablets.iter().map(status).collect(),
-            topics: self.config.topics.iter().map(|topic| topic.name.clone()).collect(),
-            kinds: BTreeSet::from_iter(tablets.iter().flat_map(|tablet| tablet.kinds())).into_iter().collect(),
+            topics: self.shared.config.topic_names(),
+            mapped_topics: self.mapped_topics.clone(),
+            kinds: self.shared.registry.kinds().into_iter().collect(),
             retention: self.retention(),
-            problem: self.progress.problem(),
-            lost_records: self.progress.lost_records(),
-            rejections: self.rejections.recent(),
-            not_ready: (self.progress.fault().is_some()
-                || self.config.cluster.is_none() && !self.progress.has_caught_up())
-            .then(|| self.progress.delay()),
+            problem: self.shared.health.problem(),
+            lost_records: self.shared.health.lost_records(),
+            rejections: self.shared.rejections.recent(),
+            not_ready: (self.shared.health.fault().is_some()
+                || self.shared.config.cluster.is_none() && !self.shared.watermarks.has_caught_up())
+            .then(|| self.shared.delay()),
         }))
     }
 }

@@ -1,42 +1,41 @@
-//! The thread that owns one tablet's writer.
+//! The thread that owns one tablet's writer, and applies its stream of commands.
 
-use std::thread::{self, ScopedJoinHandle};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use ::metrics::{counter, gauge, histogram};
+use ::metrics::{Counter, Histogram, counter, gauge, histogram};
 use crossbeam_channel::{Receiver, select};
+use hexwake_model::Erasure;
 use hexwake_model::time::now_ms;
-use hexwake_store::{Batch, Erasure, Sweep, Writer};
+use hexwake_store::{Batch, Sweep, Writer};
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use crate::command::{Command, Envelope};
 use crate::fault::Fault;
-use crate::progress::Progress;
+use crate::health::Health;
+use crate::router::REJECTIONS_SHARD;
+use crate::rules::Sequencer;
+use crate::watermarks::Watermarks;
 use crate::{SealPolicy, metrics};
-
-pub const QUEUE_BATCHES: usize = 64;
 
 /// A head numbers its bytes of attributes in 32 bits.
 const MAX_HEAD_BYTES: usize = 1 << 30;
+/// Up to this many commands that are queued already share one sync of the journal.
+const COMMANDS_PER_SYNC: usize = 9;
+const IDLE_WAIT: Duration = Duration::from_millis(200);
 
-pub struct Work {
-    pub batch: Batch,
-    /// It comes after the batch.
-    pub erasure: Option<Erasure>,
-    /// Kafka's timestamp of the first record.
-    pub first_record_ms: Option<i64>,
-    /// It says where reading begins. A crash must not move that, so it is sealed before it counts as applied.
-    pub begins: bool,
-}
+/// Those who wait for an erasure to be applied, by its identity. They get it back with its offsets.
+pub type ErasureWaiters = Mutex<HashMap<u64, oneshot::Sender<Erasure>>>;
 
-/// What other threads ask of a worker. It runs an errand between two batches.
-pub enum Errand {
-    Erase {
-        kind: String,
-        id: String,
-        done: oneshot::Sender<Erasure>,
-    },
+/// What other threads ask of a worker, between two commands. It concerns only this replica, so it has no place in
+/// the stream.
+pub enum Request {
+    /// Catch up with the store's past erasures.
     Recall {
-        erasures: Vec<Erasure>,
+        erasures: Arc<[Erasure]>,
         done: oneshot::Sender<()>,
     },
     /// Before a sweep, it first retires the objects that have expired.
@@ -44,160 +43,228 @@ pub enum Errand {
         before: Option<Sweep>,
         done: oneshot::Sender<()>,
     },
+    Stop,
 }
 
-/// Returns who waits for a seal, if anyone does. An asker that has left is no loss.
-fn run_errand(writer: &mut Writer, errand: Errand) -> Result<Option<oneshot::Sender<()>>, Fault> {
-    match errand {
-        Errand::Erase { kind, id, done } => drop(done.send(writer.erase(&kind, &id)?)),
-        Errand::Recall { erasures, done } => {
-            erasures.into_iter().for_each(|erasure| writer.recall(erasure));
-            let _ = done.send(());
-        }
-        Errand::Seal { before, done } => {
-            before.inspect(|sweep| writer.retire_expired(*sweep));
-            return Ok(Some(done));
+pub struct Worker {
+    pub writer: Writer,
+    pub sequencer: Sequencer,
+    pub policy: SealPolicy,
+    pub health: Arc<Health>,
+    pub watermarks: Arc<Watermarks>,
+    pub erasure_waiters: Arc<ErasureWaiters>,
+}
+
+/// Looking a metric up by its name is too slow to do for each command.
+struct Meters {
+    events: Counter,
+    repeats: Counter,
+    freshness: Histogram,
+}
+
+/// The seal that is being written on a second thread, so that events stay fresh meanwhile.
+#[derive(Default)]
+struct Sealing(Option<JoinHandle<()>>);
+
+impl Sealing {
+    fn wait(&mut self) {
+        if let Some(thread) = self.0.take() {
+            // Its failure or panic has become a fault.
+            let _ = thread.join();
         }
     }
-    Ok(None)
 }
 
-/// Runs until the queue closes, or the tablet is given up. Seals are written on a second thread, so that events stay fresh meanwhile.
-pub fn run(
-    mut writer: Writer,
-    queue: &Receiver<Work>,
-    errands: &Receiver<Errand>,
-    policy: SealPolicy,
-    progress: &Progress,
-) -> Result<(), Fault> {
-    let (shard, shards) = (writer.tablet().shard(), writer.tablet().layout().shards);
-    let label = [("shard", shard.to_string())];
-    let (events, repeats) = (counter!(metrics::EVENTS, &label), counter!(metrics::REPEATS, &label));
-    let (depth, freshness, seal_time) =
-        (gauge!(metrics::QUEUE, &label), histogram!(metrics::FRESHNESS), histogram!(metrics::SEAL));
-    let head_bytes = (policy.bytes / shards as usize).min(MAX_HEAD_BYTES);
-    // The tablets take turns to seal, which evens out CPU and memory.
-    let mut due = Instant::now() + policy.age * (shard + 1) / shards;
+impl Drop for Sealing {
+    fn drop(&mut self) {
+        self.wait();
+    }
+}
 
-    thread::scope(|scope| {
-        let mut sealing: Option<ScopedJoinHandle<'_, ()>> = None;
+impl Worker {
+    fn shard(&self) -> u32 {
+        self.writer.tablet().shard()
+    }
+
+    /// Runs until it is asked to stop, and then seals.
+    pub fn run(mut self, commands: &Receiver<Envelope>, requests: &Receiver<Request>) -> Result<(), Fault> {
+        self.serve(commands, requests)?;
+        // A seal that failed has left its head behind, and only a new start can bring those events back.
+        if self.writer.is_sealing() {
+            return Ok(());
+        }
+        let complete_at_ms = self.watermarks.complete_at_ms(self.shard());
+        Ok(self.writer.close(complete_at_ms)?)
+    }
+
+    fn serve(&mut self, commands: &Receiver<Envelope>, requests: &Receiver<Request>) -> Result<(), Fault> {
+        let shard = self.shard();
+        let shards = self.writer.tablet().layout().shards;
+        let label = [("shard", shard.to_string())];
+        let meters = Meters {
+            events: counter!(metrics::EVENTS, &label),
+            repeats: counter!(metrics::REPEATS, &label),
+            freshness: histogram!(metrics::FRESHNESS),
+        };
+        let depth = gauge!(metrics::QUEUE, &label);
+        let head_bytes = (self.policy.bytes / shards as usize).min(MAX_HEAD_BYTES);
+        // The tablets take turns to seal, which evens out CPU and memory.
+        let mut due = Instant::now() + self.policy.age * (shard + 1) / shards;
+        let mut sealing = Sealing::default();
         loop {
-            let (first, errand) = select! {
-                recv(queue) -> work => match work {
-                    Ok(work) => (Some(work), None),
-                    Err(_) => return Ok::<_, Fault>(()),
-                },
-                recv(errands) -> errand => match errand {
-                    Ok(errand) => (None, Some(errand)),
-                    Err(_) => return Ok(()),
-                },
-                default(Duration::from_millis(200)) => (None, None),
+            let (first, request) = select! {
+                recv(commands) -> command => (command.ok(), None),
+                recv(requests) -> request => (None, Some(request.unwrap_or(Request::Stop))),
+                default(IDLE_WAIT) => (None, None),
             };
-            depth.set(queue.len() as f64);
-            let sealed = errand.map(|errand| run_errand(&mut writer, errand)).transpose()?.flatten();
+            depth.set(commands.len() as f64);
+            let stops = matches!(request, Some(Request::Stop));
+            let seal_waiter = request.and_then(|request| self.answer(request));
+            let count = if stops { commands.len() } else { COMMANDS_PER_SYNC };
             let mut begins = false;
-            // What is queued already shares one sync of the journal.
-            for work in first.into_iter().chain(queue.try_iter().take(8)) {
-                let counts = writer.apply(&work.batch)?;
-                if let Some(erasure) = work.erasure {
-                    let _ = progress.erased.send(writer.apply_erasure(erasure)?);
-                }
-                events.increment(counts.events);
-                repeats.increment(counts.repeats);
-                if let Some(sent_ms) = work.first_record_ms.filter(|_| counts.events > 0) {
-                    freshness.record((now_ms() - sent_ms).max(0) as f64 / 1e3);
-                }
-                begins |= work.begins;
+            for envelope in first.into_iter().chain(commands.try_iter()).take(count) {
+                begins |= self.apply(envelope, &meters)?;
             }
-            writer.sync()?;
+            self.writer.sync()?;
+            if stops {
+                return Ok(());
+            }
+            // Reads must not see where reading begins until a crash can no longer move it.
+            begins &= !self.writer.is_journaling();
             if !begins {
-                progress.note_applied(shard, writer.applied());
+                self.watermarks.note_applied(shard, self.writer.applied());
             }
 
-            let seal = begins || sealed.is_some();
-            if seal || Instant::now() >= due || writer.head_bytes() >= head_bytes {
+            let is_asked = begins || seal_waiter.is_some();
+            if is_asked || Instant::now() >= due || self.writer.head_bytes() >= head_bytes {
                 // Waiting here is what bounds memory to two heads.
-                sealing.take().map(ScopedJoinHandle::join);
-                if progress.fault().is_some() {
+                sealing.wait();
+                if self.health.fault().is_some() {
                     return Ok(());
                 }
-                let (job, seal_time) = (writer.freeze(progress.complete_at_ms(shard))?, &seal_time);
-                let write = move || {
-                    let started = Instant::now();
-                    progress.guard(|| {
-                        progress.note_durable(shard, job.write()?);
-                        sealed.map(|done| done.send(()));
-                        Ok(())
-                    });
-                    seal_time.record(started.elapsed());
-                };
-                sealing = Some(
-                    thread::Builder::new()
-                        .name(format!("seal-{shard}"))
-                        .spawn_scoped(scope, write)
-                        .expect("a thread to spare"),
-                );
+                sealing = self.seal(seal_waiter)?;
                 if begins {
-                    sealing.take().map(ScopedJoinHandle::join);
-                    progress.note_applied(shard, writer.applied());
-                } else if !seal {
-                    due = Instant::now() + policy.age;
+                    sealing.wait();
+                    self.watermarks.note_applied(shard, self.writer.applied());
+                } else if !is_asked {
+                    due = Instant::now() + self.policy.age;
                 }
             }
         }
-    })?;
-    // A seal that failed has left its head behind, and only a new start can bring those events back.
-    if writer.is_sealing() {
-        return Ok(());
     }
-    Ok(writer.close(progress.complete_at_ms(shard))?)
+
+    /// Returns who waits for a seal, if anyone does.
+    fn answer(&mut self, request: Request) -> Option<oneshot::Sender<()>> {
+        match request {
+            Request::Recall { erasures, done } => {
+                self.writer.recall(&*erasures);
+                let _ = done.send(());
+                None
+            }
+            Request::Seal { before, done } => {
+                if let Some(sweep) = before {
+                    self.writer.retire_expired(sweep);
+                }
+                Some(done)
+            }
+            Request::Stop => None,
+        }
+    }
+
+    /// Returns whether the command says where reading begins.
+    fn apply(&mut self, Envelope { command, feed }: Envelope, meters: &Meters) -> Result<bool, Fault> {
+        match command {
+            Command::Write(mut records) => {
+                let admitted = self.sequencer.admit(&mut records, self.writer.applied(), Instant::now())?;
+                // Every tablet lacks the same records, so one counts them.
+                if admitted.lost > 0 && self.shard() == REJECTIONS_SHARD {
+                    self.health.note_lost(admitted.lost);
+                }
+                records.batch.positions.applied.extend(feed);
+                let counts = self.writer.apply(&records.batch)?;
+                meters.events.increment(counts.events);
+                meters.repeats.increment(counts.repeats);
+                if let Some(sent_ms) = records.first_record_ms.filter(|_| counts.events > 0) {
+                    meters.freshness.record((now_ms() - sent_ms).max(0) as f64 / 1e3);
+                }
+                Ok(admitted.begins)
+            }
+            Command::Erase(erasure) => {
+                let mut progress = Batch::default();
+                progress.positions = self.writer.positions().clone();
+                progress.positions.applied.extend(feed);
+                self.writer.apply(&progress)?;
+                let applied = self.writer.erase(erasure)?;
+                if let Some(waiter) = self.erasure_waiters.lock().remove(&applied.identity()) {
+                    let _ = waiter.send(applied);
+                }
+                Ok(false)
+            }
+        }
+    }
+
+    fn seal(&mut self, waiter: Option<oneshot::Sender<()>>) -> Result<Sealing, Fault> {
+        let shard = self.shard();
+        let seal = self.writer.freeze(self.watermarks.complete_at_ms(shard))?;
+        let watermarks = self.watermarks.clone();
+        let write = move || {
+            let started = Instant::now();
+            watermarks.note_durable(shard, seal.write()?);
+            histogram!(metrics::SEAL).record(started.elapsed());
+            if let Some(waiter) = waiter {
+                let _ = waiter.send(());
+            }
+            Ok(())
+        };
+        Ok(Sealing(Some(self.health.spawn(format!("seal-{shard}"), write))))
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use hexwake_model::{Offsets, Partition};
+
     use super::*;
-    use crate::progress::{Barrier, Blocked};
+    use crate::command::{OffsetRange, Records};
+    use crate::fault::Cause;
+    use crate::registry::{Registry, WorkerHandle};
+    use crate::rules::{OnMissing, Policy};
+    use crate::watermarks::Barrier;
+
+    fn start(writer: Writer, seal: SealPolicy) -> (Arc<Health>, Arc<Watermarks>, WorkerHandle, JoinHandle<()>) {
+        let (health, watermarks) = (Arc::new(Health::default()), Arc::new(Watermarks::new().0));
+        let sequencer = Sequencer::new(Policy { topics: Vec::new(), on_missing: OnMissing::Stop }, Offsets::default());
+        let (handle, thread) = Registry::new(health.clone(), watermarks.clone()).add(writer, sequencer, seal);
+        (health, watermarks, handle, thread)
+    }
 
     #[test]
-    fn a_panic_stops_ingest_with_its_cause_and_fails_the_reads_that_wait() {
+    fn a_panic_stops_ingest_with_its_cause_and_wakes_those_who_wait() {
         let dir = tempfile::tempdir().unwrap();
-        let mut writers = hexwake_store::open(dir.path(), &hexwake_store::Options::default()).unwrap();
-        let ((progress, _probes), mut writer) = (Progress::new(), writers.remove(0));
-        progress.add(&writer);
+        let mut writer = hexwake_store::open(dir.path(), &hexwake_store::Options::default()).unwrap().remove(0);
         // With this one unwritten, the worker's own seal breaks an assertion.
         let _seal = writer.freeze(None).unwrap();
-        let ((queue, work), errands) = (crossbeam_channel::bounded(1), crossbeam_channel::never());
-        let policy = SealPolicy { age: Duration::ZERO, bytes: 0 };
-        let worker = move |progress: &Progress| run(writer, &work, &errands, policy, progress);
-        progress.spawn("worker-0".into(), worker).join().unwrap();
-        drop(queue);
-
-        assert_eq!(progress.fault().unwrap().cause, "panic");
-        let strong = Barrier { complete_at: Some(Instant::now()), ..Barrier::default() };
-        let outcome = futures_executor::block_on(progress.pass(&strong, &[0]));
-        assert!(matches!(outcome, Err(Blocked::Stopped(why)) if why.contains("worker-0 panicked: restart")));
+        let (health, _, _handle, _) = start(writer, SealPolicy { age: Duration::ZERO, bytes: 0 });
+        let fault = futures_executor::block_on(health.stopped());
+        assert!(fault.cause == Cause::Panic && fault.detail.contains("worker-0 panicked: restart"), "{fault}");
     }
 
     #[test]
     fn where_reading_begins_is_on_disk_before_reads_see_it() {
         let dir = tempfile::tempdir().unwrap();
         let writer = hexwake_store::open(dir.path(), &hexwake_store::Options::default()).unwrap().remove(0);
-        let ((progress, _probes), (queue, work)) = (Progress::new(), crossbeam_channel::bounded(1));
-        progress.add(&writer);
-        let policy = SealPolicy { age: Duration::from_secs(3600), bytes: 1 << 30 };
-        let worker = move |progress: &Progress| run(writer, &work, &crossbeam_channel::never(), policy, progress);
-        let worker = progress.spawn("worker-0".into(), worker);
-
-        let partition = hexwake_model::Partition { log: 1, index: 0 };
-        for offset in 1..=20 {
-            let mut batch = Batch::default();
-            batch.reaches.advance(partition, offset);
-            let barrier = Barrier { offsets: batch.reaches.clone(), ..Barrier::default() };
-            queue.send(Work { batch, erasure: None, first_record_ms: None, begins: true }).unwrap();
-            futures_executor::block_on(progress.pass(&barrier, &[0])).unwrap();
-            assert_eq!(progress.durable_in_all(partition), Some(offset));
+        let (_, watermarks, handle, thread) =
+            start(writer, SealPolicy { age: Duration::from_secs(3600), bytes: 1 << 30 });
+        for index in 0..20 {
+            let partition = Partition { log: 1, index };
+            let ranges = vec![OffsetRange { partition, from: 7, to: 7.into(), first: true, skips: false }];
+            let command = Command::Write(Records { ranges, ..Records::default() });
+            handle.commands.send(Envelope { command, feed: None }).unwrap();
+            let barrier = Barrier { offsets: Offsets::from_iter([(partition, 7)]), ..Barrier::default() };
+            futures_executor::block_on(watermarks.pass(&barrier, &[0])).unwrap();
+            assert_eq!(watermarks.durable_in_all(partition), Some(7));
         }
-        drop(queue);
-        worker.join().unwrap();
+        drop(handle);
+        thread.join().unwrap();
     }
 }

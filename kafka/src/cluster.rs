@@ -36,7 +36,7 @@ impl ClusterName {
     }
 
     /// The group that shares out the input partitions. Its commits say what a feed has, so each feed has its own.
-    pub fn routers_group(&self, feed: crate::LogId) -> String {
+    pub fn forwarders_group(&self, feed: crate::LogId) -> String {
         format!("hexwake.{self}.routers.{:010x}", feed.0 << 24 >> 24)
     }
 

@@ -15,6 +15,29 @@ use rdkafka::{ClientConfig, ClientContext};
 /// How long a connection error explains what fails after it, and how often one is logged.
 const ERROR_LIFETIME: Duration = Duration::from_secs(15);
 
+/// Each is another name for the second. rdkafka applies properties in no set order, so two names would race.
+const ALIASES: [(&str, &str); 12] = [
+    ("acks", "request.required.acks"),
+    ("auto.commit.enable", "enable.auto.commit"),
+    ("bootstrap.servers", "metadata.broker.list"),
+    ("compression.type", "compression.codec"),
+    ("delivery.timeout.ms", "message.timeout.ms"),
+    ("linger.ms", "queue.buffering.max.ms"),
+    ("max.in.flight", "max.in.flight.requests.per.connection"),
+    ("max.partition.fetch.bytes", "fetch.message.max.bytes"),
+    ("retries", "message.send.max.retries"),
+    ("sasl.mechanism", "sasl.mechanisms"),
+    ("sasl.oauthbearer.client.credentials.client.id", "sasl.oauthbearer.client.id"),
+    ("sasl.oauthbearer.client.credentials.client.secret", "sasl.oauthbearer.client.secret"),
+];
+
+fn canonical_name(key: &str) -> &str {
+    // librdkafka takes `topic.` before any property of a topic. Two of its own names start that way too.
+    let is_own_name = key.starts_with("topic.metadata.") || key == "topic.blacklist";
+    let key = key.strip_prefix("topic.").filter(|_| !is_own_name).unwrap_or(key);
+    ALIASES.iter().find(|(alias, _)| *alias == key).map_or(key, |(_, name)| name)
+}
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -69,12 +92,7 @@ impl Connection {
 
     /// The user's properties override `defaults`, but not `required`, which correctness rests on. An empty
     /// value unsets a property.
-    pub fn client<C: ClientContext, T: FromClientConfigAndContext<C>>(
-        &self,
-        context: C,
-        defaults: &[(&str, &str)],
-        required: &[(&str, &str)],
-    ) -> Result<T> {
+    fn config(&self, defaults: &[(&str, &str)], required: &[(&str, &str)]) -> Result<ClientConfig> {
         let mut config = ClientConfig::new();
         config.set_log_level(RDKafkaLogLevel::Debug);
         let common =
@@ -84,11 +102,33 @@ impl Connection {
             common.into_iter().chain(defaults.iter().copied()).chain(given).chain(required.iter().copied())
         {
             if value.is_empty() {
-                config.remove(key)
+                config.remove(canonical_name(key))
             } else {
-                config.set(key, value)
+                config.set(canonical_name(key), value)
             };
         }
+        let is = |key, value: &str| config.get(key).is_some_and(|set| set.eq_ignore_ascii_case(value));
+        let has_tokens = is("sasl.oauthbearer.method", "oidc") || is("enable.sasl.oauthbearer.unsecure.jwt", "true");
+        if is("sasl.mechanisms", "OAUTHBEARER") && !has_tokens {
+            let why = "OAUTHBEARER would wait for a token for ever: set sasl.oauthbearer.method=oidc";
+            return Err(Error::Settings(why.into()));
+        }
+        Ok(config)
+    }
+
+    /// A client that does not produce.
+    pub(crate) fn client<C: ClientContext, T: FromClientConfigAndContext<C>>(
+        &self,
+        context: C,
+        defaults: &[(&str, &str)],
+        required: &[(&str, &str)],
+    ) -> Result<T> {
+        // It is meant for producers. librdkafka refuses a consumer whose fetches are smaller, though any record fits.
+        let required = [required, &[("message.max.bytes", "")]].concat();
+        Self::create(&self.config(defaults, &required)?, context)
+    }
+
+    fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(config: &ClientConfig, context: C) -> Result<T> {
         config.create_with_context(context).map_err(|error| match error {
             KafkaError::ClientConfig(_, why, key, value) => {
                 Error::Settings(format!("{key}: {}", why.replace(&format!("\"{value}\""), "…")))
@@ -107,7 +147,7 @@ impl Connection {
             &[("enable.idempotence", "true"), ("partitioner", "murmur2_random"), ("compression.type", "lz4")],
             defaults,
         ];
-        self.client(context, &defaults.concat(), &[("acks", "all")])
+        Self::create(&self.config(&defaults.concat(), &[("acks", "all")])?, context)
     }
 }
 
@@ -146,9 +186,10 @@ impl ClientContext for Context {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        use RDKafkaErrorCode::{AllBrokersDown, PartitionEOF};
-        // The first only repeats the errors of the brokers, and the second is none.
-        if !matches!(error.rdkafka_error_code(), Some(AllBrokersDown | PartitionEOF)) {
+        use RDKafkaErrorCode::{AllBrokersDown, GroupAuthorizationFailed, PartitionEOF};
+        // The first only repeats the errors of the brokers, and the second is none. The third matters only to a
+        // member of a group, which reports it.
+        if !matches!(error.rdkafka_error_code(), Some(AllBrokersDown | PartitionEOF | GroupAuthorizationFailed)) {
             self.note(reason);
         }
     }
@@ -161,6 +202,42 @@ mod tests {
     use rdkafka::producer::FutureProducer;
 
     use super::*;
+
+    fn with(properties: &[&str]) -> Connection {
+        Connection { properties: properties.iter().map(|text| text.parse().unwrap()).collect(), ..Connection::new("") }
+    }
+
+    #[test]
+    fn a_property_has_the_same_effect_under_each_of_its_names() {
+        let given = ["compression.codec=none", "topic.request.required.acks=1", "topic.auto.offset.reset=latest"];
+        let config =
+            with(&given).config(&[("compression.type", "lz4")], &[("acks", "all"), ("auto.offset.reset", "error")]);
+        // Each native configuration takes the properties in another order.
+        for _ in 0..20 {
+            let fresh = ClientConfig::from_iter(
+                config
+                    .as_ref()
+                    .unwrap()
+                    .config_map()
+                    .into_iter()
+                    .map(|(key, value)| (key.to_string(), value.to_string())),
+            );
+            let native = fresh.create_native_config().unwrap();
+            let values = ["compression.type", "acks", "auto.offset.reset"].map(|key| native.get(key).unwrap());
+            assert_eq!(values, ["none", "-1", "error"]);
+        }
+    }
+
+    #[test]
+    fn a_large_limit_on_records_does_not_keep_a_consumer_from_starting() {
+        crate::Reader::new(&with(&["message.max.bytes=104857600"]), &[]).unwrap();
+    }
+
+    #[test]
+    fn a_mechanism_that_has_no_source_of_tokens_is_refused() {
+        let error = with(&["sasl.mechanism=OAUTHBEARER"]).config(&[], &[]).unwrap_err();
+        assert!(error.to_string().contains("sasl.oauthbearer.method=oidc"));
+    }
 
     #[test]
     fn a_refused_property_is_named_without_its_value() {

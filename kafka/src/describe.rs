@@ -1,4 +1,4 @@
-//! Asks a cluster for a topic's id, which changes when the topic is made again, and for a group's members.
+//! Asks a cluster for its id, for a topic's id, which changes when the topic is made again, and for a group's members.
 
 use std::ffi::{CStr, CString};
 use std::time::Duration;
@@ -7,6 +7,19 @@ use rdkafka::ClientContext;
 use rdkafka::bindings as native;
 use rdkafka::client::Client;
 use rdkafka::types::{RDKafkaAdminOp, RDKafkaErrorCode};
+
+pub fn cluster_id(client: &Client<impl ClientContext>, timeout: Duration) -> Option<String> {
+    // SAFETY: `client` is alive for the borrow. The id is null or a C string that is ours, and is freed once copied.
+    unsafe {
+        let id = native::rd_kafka_clusterid(client.native_ptr(), timeout.as_millis() as i32);
+        if id.is_null() {
+            return None;
+        }
+        let copy = CStr::from_ptr(id).to_string_lossy().into_owned();
+        native::rd_kafka_mem_free(client.native_ptr(), id.cast());
+        Some(copy)
+    }
+}
 
 /// Zero from a broker that has no topic ids.
 pub fn topic_id(client: &Client<impl ClientContext>, topic: &str, timeout: Duration) -> Result<u128, RDKafkaErrorCode> {

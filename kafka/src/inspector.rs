@@ -1,8 +1,9 @@
 //! Questions about topics. Each call blocks, for a few seconds at most.
 
+use std::ops::Range;
 use std::time::Duration;
 
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::types::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
@@ -30,7 +31,7 @@ impl Inspector {
         Ok(Self { client, context, connection: connection.clone() })
     }
 
-    fn outcome<T>(&self, result: std::result::Result<T, impl std::fmt::Display>) -> Result<T> {
+    pub(crate) fn outcome<T>(&self, result: std::result::Result<T, impl std::fmt::Display>) -> Result<T> {
         // Errors and logs queue up until they are polled.
         for _ in 0..if result.is_ok() { 1 } else { 100 } {
             self.client.poll(Duration::ZERO);
@@ -56,7 +57,7 @@ impl Inspector {
             described => self.outcome(described)?,
         };
         let cluster =
-            self.outcome(self.client.client().fetch_cluster_id(TIMEOUT).ok_or("the cluster did not give its id"))?;
+            self.outcome(describe::cluster_id(self.client.client(), TIMEOUT).ok_or("the cluster did not give its id"))?;
         Ok(LogId::new(topic, &cluster, topic_id))
     }
 
@@ -65,9 +66,11 @@ impl Inspector {
         self.offsets(topic, partitions, Offset::End)
     }
 
-    /// The oldest offset that each partition still has.
-    pub fn starts(&self, topic: &str, partitions: i32) -> Result<Vec<i64>> {
-        self.offsets(topic, partitions, Offset::Beginning)
+    /// The offsets that each partition has.
+    pub fn bounds(&self, topic: &str) -> Result<Vec<Range<i64>>> {
+        let partitions = self.partition_count(topic)?;
+        let starts = self.offsets(topic, partitions, Offset::Beginning)?;
+        Ok(starts.into_iter().zip(self.ends(topic, partitions)?).map(|(start, end)| start..end).collect())
     }
 
     fn offsets(&self, topic: &str, partitions: i32, which: Offset) -> Result<Vec<i64>> {
@@ -81,44 +84,6 @@ impl Inspector {
                 other => self.outcome(Err(format!("partition {index} of {topic:?} gave no offset: {other:?}"))),
             };
         (0..partitions).map(offset).collect()
-    }
-
-    /// Makes the topic if it is missing, with the broker's defaults, and returns its number of partitions.
-    pub fn ensure_topic(&self, topic: &str) -> Result<i32> {
-        self.ensure(&NewTopic::new(topic, -1, TopicReplication::Fixed(-1)))
-    }
-
-    /// [`Self::ensure_topic`] for a command that gives up. A first connection, with TLS and SASL, can outlast one try.
-    pub fn reach_topic(&self, topic: &str) -> Result<i32> {
-        let again = |error| if matches!(error, Error::Unavailable(_)) { self.ensure_topic(topic) } else { Err(error) };
-        self.ensure_topic(topic).or_else(again).or_else(again)
-    }
-
-    /// Makes the topic if it is missing, so that it keeps the last record of each key for ever.
-    pub fn ensure_compacted_topic(&self, topic: &str) -> Result<()> {
-        self.ensure(&NewTopic::new(topic, 1, TopicReplication::Fixed(-1)).set("cleanup.policy", "compact"))?;
-        match self.setting(topic, "cleanup.policy")? {
-            Some(policy) if policy != "compact" => Err(Error::Settings(format!(
-                "the topic {topic:?} has cleanup.policy={policy}, and would forget its records: set it to compact"
-            ))),
-            _ => Ok(()),
-        }
-    }
-
-    /// Makes the topic if it is missing, so that it keeps records until they are trimmed. Returns its partitions.
-    pub fn ensure_lasting_topic(&self, topic: &str, partitions: i32, max_record_bytes: usize) -> Result<i32> {
-        let (new, max_bytes) =
-            (NewTopic::new(topic, partitions, TopicReplication::Fixed(-1)), max_record_bytes.to_string());
-        // Trimming frees whole segments.
-        let new = new.set("cleanup.policy", "delete").set("segment.bytes", "134217728").set("segment.ms", "3600000");
-        let count = self
-            .ensure(&new.set("retention.ms", "-1").set("retention.bytes", "-1").set("max.message.bytes", &max_bytes))?;
-        match self.setting(topic, "retention.ms")? {
-            Some(ms) if ms != "-1" => {
-                Err(Error::Settings(format!("the topic {topic:?} has retention.ms={ms}: set it to -1")))
-            }
-            _ => Ok(count),
-        }
     }
 
     /// Removes a partition's records before an offset.
@@ -135,43 +100,8 @@ impl Inspector {
         Ok(std::collections::BTreeSet::from_iter(members).into_iter().collect())
     }
 
-    fn admin(&self) -> Result<(AdminClient<Context>, AdminOptions)> {
+    pub(crate) fn admin(&self) -> Result<(AdminClient<Context>, AdminOptions)> {
         let options = AdminOptions::new().request_timeout(Some(2 * TIMEOUT)).operation_timeout(Some(TIMEOUT));
         Ok((self.connection.client(self.context.clone(), &[], &[])?, options))
-    }
-
-    /// `None` if this user may not see it.
-    fn setting(&self, topic: &str, name: &str) -> Result<Option<String>> {
-        let (admin, options) = self.admin()?;
-        let described =
-            futures_executor::block_on(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options));
-        Ok(self.outcome(described)?.pop().and_then(|settings| settings.ok()?.get(name)?.value.clone()))
-    }
-
-    fn ensure(&self, new: &NewTopic<'_>) -> Result<i32> {
-        let topic = new.name;
-        let mut count = self.partition_count(topic);
-        if let Err(Error::NoTopic(_)) = count {
-            self.create_topic(new)?;
-            tracing::info!("created the topic {topic:?}");
-        }
-        // The brokers hear of a new topic a moment after the controller.
-        for _ in 0..20 {
-            let Err(Error::NoTopic(_)) = count else { break };
-            std::thread::sleep(Duration::from_millis(50));
-            count = self.partition_count(topic);
-        }
-        count
-    }
-
-    fn create_topic(&self, new: &NewTopic<'_>) -> Result<()> {
-        let (admin, options) = self.admin()?;
-        let created = futures_executor::block_on(admin.create_topics([new], &options));
-        match self.outcome(created)?.pop() {
-            Some(Err((topic, code))) if code != RDKafkaErrorCode::TopicAlreadyExists => Err(Error::Unavailable(
-                format!("the topic {topic:?} does not exist, and Kafka did not create it: {code}"),
-            )),
-            _ => Ok(()),
-        }
     }
 }

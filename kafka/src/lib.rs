@@ -2,18 +2,25 @@
 
 pub mod cluster;
 mod connection;
-#[allow(unsafe_code, reason = "rdkafka has no DescribeTopics, and drops a partial list of groups")]
+#[allow(
+    unsafe_code,
+    reason = "rdkafka has no DescribeTopics, leaks the cluster id, and drops a partial list of groups"
+)]
 mod describe;
 mod inspector;
 mod log_id;
 mod membership;
+mod producer;
 #[allow(unsafe_code, reason = "rdkafka drops the offset from an end-of-partition event")]
 mod reader;
 mod tail;
+mod topics;
 
 pub use connection::{Connection, Context, Error, Property, Result};
 pub use inspector::Inspector;
 pub use log_id::LogId;
-pub use membership::{Membership, Share};
+pub use membership::{Commit, Membership, Share};
+pub use producer::{Delivered, Delivery, Outgoing, Producer, Renewing, SendError};
 pub use reader::{Polled, Reader, Record};
 pub use tail::Tail;
+pub use topics::MAX_FEED_RECORD_BYTES;

@@ -10,7 +10,8 @@ use xxhash_rust::xxh3::xxh3_64;
 pub struct LogId(pub u64);
 
 impl LogId {
-    pub(crate) fn new(name: &str, cluster: &str, topic_id: u128) -> Self {
+    /// `topic_id` is zero from a broker that has no topic ids.
+    pub fn new(name: &str, cluster: &str, topic_id: u128) -> Self {
         let top = |bytes: &[u8], bits: u32| xxh3_64(bytes) >> (64 - bits);
         Self(top(name.as_bytes(), 24) << 40 | top(cluster.as_bytes(), 16) << 24 | top(&topic_id.to_be_bytes(), 24))
     }
@@ -27,6 +28,11 @@ impl LogId {
 
     pub fn is_named(self, name: &str) -> bool {
         self.same_name(Self::new(name, "", 0))
+    }
+
+    /// False if the broker gave the topic no id, as those before Kafka 2.8 do.
+    pub fn has_topic_id(self) -> bool {
+        self.0 << 40 != Self::new("", "", 0).0 << 40
     }
 
     pub fn same_name(self, other: Self) -> bool {

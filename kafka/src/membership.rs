@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
 use rdkafka::error::KafkaError;
-use rdkafka::types::RDKafkaRespErr;
+use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr};
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
 use crate::reader::list_of;
@@ -18,10 +18,19 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 /// Topics and partitions.
 pub type Share = Vec<(String, i32)>;
 
+/// What the group has committed for one partition.
+pub struct Commit {
+    pub offset: i64,
+    /// Kafka keeps this text with the offset.
+    pub metadata: String,
+}
+
 #[derive(Default)]
 struct Listener {
     context: Context,
     share: Mutex<Option<Share>>,
+    /// Set from when Kafka denies something until the member gets a share.
+    denied: Mutex<Option<KafkaError>>,
 }
 
 impl ClientContext for Listener {
@@ -40,6 +49,7 @@ impl ConsumerContext for Listener {
         let _ = if event == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
             *self.share.lock() =
                 Some(list.elements().iter().map(|given| (given.topic().into(), given.partition())).collect());
+            *self.denied.lock() = None;
             consumer.assign(&TopicPartitionList::new())
         } else {
             consumer.unassign()
@@ -51,6 +61,7 @@ pub struct Membership {
     /// Dropping it could wait 45 s for a broker that is down.
     consumer: ManuallyDrop<BaseConsumer<Listener>>,
     connection: Connection,
+    group: String,
 }
 
 impl Membership {
@@ -71,7 +82,7 @@ impl Membership {
         ];
         let consumer: BaseConsumer<_> = connection.client(Listener::default(), &defaults, &required)?;
         consumer.subscribe(topics).map_err(|error| consumer.context().context.explain(connection, error))?;
-        Ok(Self { consumer: ManuallyDrop::new(consumer), connection: connection.clone() })
+        Ok(Self { consumer: ManuallyDrop::new(consumer), connection: connection.clone(), group: group.into() })
     }
 
     /// Call it often. Returns this member's share after each rebalance.
@@ -80,21 +91,36 @@ impl Membership {
         for _ in 0..4 {
             if let Some(Err(error)) = self.consumer.poll(Duration::ZERO) {
                 tracing::debug!("Kafka: {error}");
+                if error.rdkafka_error_code() == Some(RDKafkaErrorCode::GroupAuthorizationFailed) {
+                    *self.consumer.context().denied.lock() = Some(error);
+                }
             }
         }
         self.consumer.context().share.lock().take()
     }
 
-    pub fn committed(&self, topic: &str, partition: i32) -> Result<Option<i64>> {
+    /// Why Kafka keeps this member out of its group, if it does.
+    pub fn problem(&self) -> Option<String> {
+        let denied = self.consumer.context().denied.lock();
+        denied.as_ref().map(|error| format!("this user needs the right to Read the group {:?}: {error}", self.group))
+    }
+
+    pub fn committed(&self, topic: &str, partition: i32) -> Result<Option<Commit>> {
         let asked = list_of([(topic, partition, 0)]).and_then(|list| self.consumer.committed_offsets(list, TIMEOUT));
-        let found = asked.and_then(|list| list.elements()[0].error().map(|()| list.elements()[0].offset()));
-        let found = found.map_err(|error| self.consumer.context().context.explain(&self.connection, error))?;
-        Ok(if let Offset::Offset(offset) = found { Some(offset) } else { None })
+        let found = asked.and_then(|list| list.elements()[0].error().map(|()| list.clone()));
+        let list = found.map_err(|error| self.consumer.context().context.explain(&self.connection, error))?;
+        let found = &list.elements()[0];
+        let Offset::Offset(offset) = found.offset() else { return Ok(None) };
+        Ok(Some(Commit { offset, metadata: found.metadata().into() }))
     }
 
     /// It may be lost, and Kafka refuses it from a member that the group has dropped.
-    pub fn commit<'a>(&self, offsets: impl IntoIterator<Item = (&'a str, i32, i64)>) {
-        let list = list_of(offsets).ok().filter(|list| list.count() > 0);
+    pub fn commit(&self, commits: &[(&str, i32, Commit)]) {
+        let list = list_of(commits.iter().map(|(topic, partition, commit)| (*topic, *partition, commit.offset)));
+        let list = list.ok().filter(|list| list.count() > 0);
+        for (mut element, (_, _, commit)) in list.iter().flat_map(TopicPartitionList::elements).zip(commits) {
+            element.set_metadata(&commit.metadata);
+        }
         if let Some(Err(error)) = list.map(|list| self.consumer.commit(&list, CommitMode::Async)) {
             tracing::debug!("cannot commit offsets: {error}");
         }

@@ -15,6 +15,7 @@ use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::KafkaResult;
 use rdkafka::types::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::{Connection, Context, Result};
 
@@ -29,8 +30,12 @@ pub enum Polled<'a> {
     End(Record<'a>),
     /// The offset that is to be read next is not in the partition. Reading it has stopped.
     OutOfRange(Record<'a>),
-    /// Something that librdkafka retries by itself.
-    Trouble(RDKafkaErrorCode, String),
+    /// This user may not read the partition. librdkafka says so once, and keeps trying.
+    Denied(Record<'a>),
+    /// A batch of records has failed its checksum. librdkafka would go on after it.
+    Damaged(Record<'a>),
+    /// Something that librdkafka retries by itself. It has been logged, if it is of any interest.
+    Retrying,
 }
 
 impl Reader {
@@ -38,6 +43,8 @@ impl Reader {
     pub fn new(connection: &Connection, settings: &[(&str, &str)]) -> Result<Self> {
         let defaults = [
             ("group.id", "hexwake"),
+            // Otherwise a bit that has flipped on a broker's disk could be stored as a position.
+            ("check.crcs", "true"),
             // The default pauses for a second whenever the local queue fills.
             ("fetch.queue.backoff.ms", "5"),
             // The end of a partition is reported only once a fetch comes back empty.
@@ -77,10 +84,6 @@ impl Reader {
         self.consumer.incremental_unassign(&list_of([(topic, partition, 0)])?)
     }
 
-    pub fn stop_reading(&self) -> KafkaResult<()> {
-        self.consumer.incremental_unassign(&self.consumer.assignment()?)
-    }
-
     /// Tells Kafka how far the group has come, for monitoring tools. Nothing reads it back.
     pub fn commit<'a>(&self, offsets: impl IntoIterator<Item = (&'a str, i32, i64)>) -> KafkaResult<()> {
         self.consumer.commit(&list_of(offsets)?, CommitMode::Async)
@@ -95,7 +98,16 @@ impl Reader {
             RDKafkaErrorCode::NoError => Polled::Record(record),
             RDKafkaErrorCode::PartitionEOF => Polled::End(record),
             RDKafkaErrorCode::AutoOffsetReset => Polled::OutOfRange(record),
-            code => Polled::Trouble(code, String::from_utf8_lossy(record.value().unwrap_or_default()).into_owned()),
+            RDKafkaErrorCode::TopicAuthorizationFailed => Polled::Denied(record),
+            // The probes report a broker that is away, and the group is only for monitoring tools.
+            RDKafkaErrorCode::BrokerTransportFailure
+            | RDKafkaErrorCode::AllBrokersDown
+            | RDKafkaErrorCode::GroupAuthorizationFailed => Polled::Retrying,
+            RDKafkaErrorCode::BadMessage => Polled::Damaged(record),
+            code => {
+                tracing::warn!("Kafka: {code}: {}", String::from_utf8_lossy(record.value().unwrap_or_default()));
+                Polled::Retrying
+            }
         })
     }
 }
@@ -150,6 +162,11 @@ impl Record<'_> {
         // SAFETY: the message is valid, and the timestamp's type may be left unasked.
         Some(unsafe { native::rd_kafka_message_timestamp(self.message.as_ptr(), std::ptr::null_mut()) })
             .filter(|ts_ms| *ts_ms >= 0)
+    }
+
+    /// Tells this record from another that has come to have its offset. It is part of the stored format.
+    pub fn checksum(&self) -> u32 {
+        xxh3_64_with_seed(self.value().unwrap_or_default(), self.ts_ms().unwrap_or(0) as u64) as u32
     }
 
     /// Names and values, in order.

@@ -46,7 +46,7 @@ impl Cause {
     }
 }
 
-/// A refusal whose text names the field, the value and the mend.
+/// A refusal whose text names the field, the value and the fix.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{detail}")]
 pub struct Invalid {

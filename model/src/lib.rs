@@ -2,20 +2,28 @@
 //! an event, and the messages between processes. No I/O.
 
 pub mod decode;
+mod erasure;
 mod event;
 pub mod geo;
 mod invalid;
+mod keyed;
 mod offsets;
 mod owned;
 pub mod render;
 pub mod time;
 
-pub use event::{EventRef, SortKey, admit_kind, attrs_hash, check_id, check_kind, object_hash};
+pub use event::{EventRef, Found, SortKey, admit_kind, attrs_hash, check_id, check_kind, object_hash};
 pub use geo::Point;
 pub use invalid::{Cause, Invalid, printable, quoted};
-pub use offsets::{Offsets, Partition};
+pub use keyed::{KeyedRecord, KeyedRecords};
+pub use offsets::{Offsets, Partition, Position};
 pub use owned::Event;
-pub use wire::Layout;
+pub use stored::{Erasure, LastRecord, Layout};
+
+/// The messages of `proto/stored.proto`, whose bytes every later version must read.
+pub mod stored {
+    tonic::include_proto!("hexwake.stored");
+}
 
 /// The messages and the service of `proto/tablets.proto`.
 pub mod wire {

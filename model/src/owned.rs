@@ -1,4 +1,4 @@
-//! The `Event` of `proto/tablets.proto`, written out so that short names need no allocation. With the `String`s
+//! The `Event` of `proto/stored.proto`, written out so that short names need no allocation. With the `String`s
 //! that prost generates, the allocator took a seventh of a large answer's time.
 
 use std::cell::RefCell;

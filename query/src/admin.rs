@@ -27,18 +27,21 @@ pub struct Swept {
     removed: Option<u64>,
 }
 
-/// An erasure that ignored `to=…` would remove more than was meant.
-async fn refuse_parameters(app: &App, request: Request) -> Result<()> {
+/// An erasure that ignored `to=…` would remove more than was meant. `effect` is what the route does without them.
+async fn refuse_parameters(app: &App, request: Request, effect: &str) -> Result<()> {
     let (head, body) = request.into_parts();
     let (body, _permit) = app.bodies.read(body).await?;
     if head.uri.query().is_none_or(str::is_empty) && matches!(body.trim_ascii(), b"" | b"{}") {
         return Ok(());
     }
-    Err(Problem::bad(format!("{} on this route takes no parameters and no body: leave them out", head.method)))
+    Err(Problem::bad(format!(
+        "nothing was done, because {} on this route takes no parameters and no body. Without them, it {effect}",
+        head.method
+    )))
 }
 
 pub async fn erase(State(app): State<Arc<App>>, path: PathParams, request: Request) -> Result<StatusCode> {
-    refuse_parameters(&app, request).await?;
+    refuse_parameters(&app, request, "erases the object's whole history, of all times").await?;
     let (kind, id) = object_in(path)?.expect("the route has both");
     check_kind(&kind).and(check_id(&id)).map_err(|invalid| Problem::bad(invalid.detail))?;
     app.tablets.erase(EraseRequest { kind, id, timeout_ms: DEFAULT_TIMEOUT.as_millis() as u64 }).await?;
@@ -46,13 +49,13 @@ pub async fn erase(State(app): State<Arc<App>>, path: PathParams, request: Reque
 }
 
 pub async fn sweep(State(app): State<Arc<App>>, request: Request) -> Result<(StatusCode, Json<Swept>)> {
-    refuse_parameters(&app, request).await?;
+    refuse_parameters(&app, request, "sweeps the whole store").await?;
     let removed = tokio::time::timeout(MAX_SWEEP_WAIT, app.tablets.sweep()).await.ok().transpose()?;
     Ok((if removed.is_some() { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(Swept { removed })))
 }
 
 pub async fn backup(State(app): State<Arc<App>>, request: Request) -> Result<Response> {
-    refuse_parameters(&app, request).await?;
+    refuse_parameters(&app, request, "backs up the whole store").await?;
     let archive = Body::from_stream(app.tablets.backup().await?.map_ok(|chunk| chunk.bytes));
     Ok(([(header::CONTENT_TYPE, "application/x-tar")], archive).into_response())
 }

@@ -23,15 +23,16 @@ struct Lane {
 }
 
 pub struct Admission {
-    /// Reads that wait for the log have a lane of their own, or a dead broker would hold up eventual reads too.
-    lanes: [Lane; 2],
+    /// By whether a read waits for the log, and then by whether it is large. So neither a dead broker nor large
+    /// reads can hold up the others.
+    lanes: [[Lane; 2]; 2],
     sending: Arc<Semaphore>,
 }
 
 impl Default for Admission {
     fn default() -> Self {
         let lane = || Lane { waiting: Semaphore::new(MAX_WAITING), running: Semaphore::new(SHARES) };
-        Self { lanes: [lane(), lane()], sending: Arc::new(Semaphore::new(MAX_SENDING_BYTES)) }
+        Self { lanes: [[lane(), lane()], [lane(), lane()]], sending: Arc::new(Semaphore::new(MAX_SENDING_BYTES)) }
     }
 }
 
@@ -49,7 +50,7 @@ impl AsRef<[u8]> for Sending {
 
 impl Admission {
     pub async fn admit(&self, plan: &Plan, deadline: Instant) -> Result<SemaphorePermit<'_>> {
-        let lane = &self.lanes[usize::from(plan.strong || plan.after.is_some())];
+        let lane = &self.lanes[usize::from(plan.strong || plan.after.is_some())][usize::from(plan.is_large())];
         let busy = |why: String| Problem::unavailable(format!("{why}: try again shortly, and see /v1/status"));
         let _waiting =
             lane.waiting.try_acquire().map_err(|_| busy(format!("{MAX_WAITING} reads are waiting already")))?;

@@ -11,6 +11,7 @@ mod line;
 mod merge;
 mod metrics;
 mod openapi;
+mod oversized;
 mod params;
 mod plan;
 mod problem;
@@ -104,7 +105,7 @@ pub async fn serve(
         .route("/v1/status", get(status::status))
         .route("/v1/rejections", get(status::rejections))
         .route("/v1/keys", get(keys::keys))
-        .route("/healthz", get(async || "ok\n"))
+        .route("/healthz", get(server::alive))
         .route("/readyz", get(status::ready))
         .route("/openapi.json", get(openapi::document));
     for route in Route::ALL {

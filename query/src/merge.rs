@@ -2,9 +2,10 @@
 
 use std::cmp::Ordering;
 
-use hexwake_model::Event;
+use hexwake_model::stored::{CellCount, Cursor};
+use hexwake_model::wire::Answer;
 use hexwake_model::wire::read_request::Question;
-use hexwake_model::wire::{Answer, CellCount, Cursor};
+use hexwake_model::{Event, Found};
 
 use crate::cursor;
 use crate::plan::Plan;
@@ -41,14 +42,20 @@ pub fn merge(plan: &Plan, answers: Vec<Answer>) -> Result<Page> {
         return Ok(Page { next: next(more, None, cells.last().copied()), rows: Rows::Cells(cells) });
     }
 
-    let by_name = |a: &Event, b: &Event| (&a.kind, &a.id).cmp(&(&b.kind, &b.id));
-    let lists = answers.into_iter().map(|answer| (answer.events, answer.more));
+    let by_name = |a: &Found, b: &Found| (&a.event.kind, &a.event.id).cmp(&(&b.event.kind, &b.event.id));
+    let lists = answers.into_iter().map(|answer| {
+        let more = answer.more;
+        (answer.into_events(), more)
+    });
     let (mut events, mut more) = match (&plan.question, plan.style.origin) {
         (Question::Nearest(_), Some(origin)) => sorted(plan, lists, |a, b| {
-            origin.distance_m(a.point()).total_cmp(&origin.distance_m(b.point())).then_with(|| by_name(a, b))
+            origin
+                .distance_m(a.event.point())
+                .total_cmp(&origin.distance_m(b.event.point()))
+                .then_with(|| by_name(a, b))
         }),
         (Question::Latest(_), _) => sorted(plan, lists, by_name),
-        _ => sorted(plan, lists, |a, b| a.view().sort_key().cmp(&b.view().sort_key())),
+        _ => sorted(plan, lists, |a, b| a.sort_key().cmp(&b.sort_key())),
     };
     more |= cut(&mut events, plan);
     if let Question::Nearest(_) = plan.question
@@ -61,7 +68,8 @@ pub fn merge(plan: &Plan, answers: Vec<Answer>) -> Result<Page> {
             events.len()
         )));
     }
-    Ok(Page { next: next(more, events.last().map(Event::key), None), rows: Rows::Events(events) })
+    let next = next(more, events.last().map(Found::key), None);
+    Ok(Page { next, rows: Rows::Events(events.into_iter().map(|found| found.event).collect()) })
 }
 
 /// All rows up to where the first tablet that has more left off: beyond that, its rows would be missing.

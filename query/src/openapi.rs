@@ -24,7 +24,7 @@ fn content(media_type: &str, schema: &str) -> Value {
 }
 
 fn operation(id: &str, summary: &str, answer: Value) -> Value {
-    let problem = json!({ "description": "What is wrong, and its mend.", "content": content("application/problem+json", "Problem") });
+    let problem = json!({ "description": "What is wrong, and its fix.", "content": content("application/problem+json", "Problem") });
     let responses = json!({ "200": { "description": summary, "content": answer }, "default": problem });
     json!({ "operationId": id, "summary": summary, "responses": responses })
 }
@@ -59,7 +59,8 @@ fn read(route: Route) -> Value {
     let mut get = operation(id, summary, answer.clone());
     let in_query = |parameter: &Parameter| {
         let schema = schema(parameter, false);
-        json!({ "name": parameter.name, "in": "query", "description": parameter.meaning, "schema": schema })
+        let (name, description) = (parameter.name, parameter.meaning);
+        json!({ "name": name, "in": "query", "description": description, "required": parameter.is_required(), "schema": schema })
     };
     get["parameters"] = route.parameters().map(in_query).collect();
     if matches!(route, Route::Object | Route::Latest) {
@@ -73,8 +74,12 @@ fn read(route: Route) -> Value {
         (parameter.name.to_owned(), schema)
     };
     let properties: Map<_, _> = route.parameters().map(in_body).collect();
-    let body = json!({ "type": "object", "additionalProperties": false, "properties": properties });
-    post["requestBody"] = json!({ "content": { "application/json": { "schema": body } } });
+    let required: Vec<_> =
+        route.parameters().filter(|parameter| parameter.is_required()).map(|parameter| parameter.name).collect();
+    let body =
+        json!({ "type": "object", "additionalProperties": false, "properties": properties, "required": required });
+    post["requestBody"] =
+        json!({ "required": !required.is_empty(), "content": { "application/json": { "schema": body } } });
 
     let in_path = ["kind", "id"].into_iter().filter(|name| route.path().contains(&format!("{{{name}}}")));
     let in_path: Value = in_path
@@ -107,6 +112,9 @@ pub async fn document() -> Json<Value> {
     write["requestBody"] = json!({ "required": true, "content": {
         "application/json": { "schema": { "oneOf": [event, { "type": "array", "items": event }] } },
         "application/x-ndjson": { "schema": { "type": "string" } },
+        "application/x-protobuf": {
+            "schema": { "type": "string", "format": "binary", "description": "A `hexwake.v1.Batch`." },
+        },
     } });
 
     let mut document = json!(Schemas::openapi());
@@ -121,6 +129,7 @@ pub async fn document() -> Json<Value> {
         "/readyz": get("readyz", "Reads can be answered in full.", text()),
         "/metrics": get("metrics", "Prometheus metrics.", text()),
     });
+    document["paths"]["/v1/sweep"]["post"]["responses"]["202"] = json!({ "description": "It is still running after 10 minutes.", "content": content("application/json", "Swept") });
     Route::ALL.into_iter().for_each(|route| document["paths"][route.path()] = read(route));
     let mut erase = operation("erase", "Erases all that was written of an object so far.", Value::Null);
     erase["responses"] =

@@ -57,6 +57,12 @@ pub struct Parameter {
     pub meaning: &'static str,
 }
 
+impl Parameter {
+    pub fn is_required(&self) -> bool {
+        self.name == "res"
+    }
+}
+
 use Route::{Cells, Events, Latest, Object, Track};
 use Type::{Boolean, Integer, Json, List, Number, Numbers, OneOf, Text};
 
@@ -107,8 +113,8 @@ pub struct Params {
 }
 
 /// The error for one parameter's value.
-pub fn invalid(name: &str, value: &str, mend: impl Display) -> Problem {
-    Problem::bad(format!("{name}={} is not valid: {mend}", quoted(value)))
+pub fn invalid(name: &str, value: &str, fix: impl Display) -> Problem {
+    Problem::bad(format!("{name}={} is not valid: {fix}", quoted(value)))
 }
 
 impl Params {
@@ -187,18 +193,18 @@ impl Params {
         matches!(self.text(name), Some("" | "true" | "1"))
     }
 
-    /// `parse` fails with the mend.
+    /// The error of `parse` should tell the user what to write instead.
     pub fn parsed<T, E: Display>(
         &self,
         name: &'static str,
         parse: impl FnOnce(&str) -> std::result::Result<T, E>,
     ) -> Result<Option<T>> {
-        self.text(name).map(|text| parse(text).map_err(|mend| invalid(name, text, mend))).transpose()
+        self.text(name).map(|text| parse(text).map_err(|fix| invalid(name, text, fix))).transpose()
     }
 
     pub fn integer(&self, name: &'static str, range: std::ops::RangeInclusive<u32>) -> Result<Option<u32>> {
-        let mend = || format!("use a whole number from {} to {}", range.start(), range.end());
-        self.parsed(name, |text| text.parse().ok().filter(|number| range.contains(number)).ok_or_else(mend))
+        let fix = || format!("use a whole number from {} to {}", range.start(), range.end());
+        self.parsed(name, |text| text.parse().ok().filter(|number| range.contains(number)).ok_or_else(fix))
     }
 
     pub fn metres(&self, name: &'static str) -> Result<Option<f64>> {

@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use hexwake_model::geo::{Shape, cover};
 use hexwake_model::render::Style;
+use hexwake_model::stored::{Cursor, Token};
 use hexwake_model::time::{ALL_TIME, TimeFormat, now_ms, parse_duration};
 use hexwake_model::wire::read_request::Question;
-use hexwake_model::wire::{
-    CellsQuestion, Count, Cursor, EventsQuestion, Filter, LatestQuestion, NearestQuestion, ReadRequest, Token,
-};
+use hexwake_model::wire::{CellsQuestion, Count, EventsQuestion, Filter, LatestQuestion, NearestQuestion, ReadRequest};
 use hexwake_model::{Layout, check_id, check_kind, object_hash};
 use prost::Message;
 use xxhash_rust::xxh3::xxh3_64;
@@ -20,6 +19,8 @@ use crate::{cursor, shapes};
 const DEFAULT_LIMIT: u32 = 1000;
 const MAX_LIMIT: u32 = 100_000;
 const ROWS_PER_SHARE: u32 = 5000;
+/// Each tablet remembers which objects it has seen in which cells.
+const DISTINCT_COUNT_SHARES: u32 = 8;
 const ATTRS_BYTES_PER_SHARE: u32 = 4 << 20;
 /// From one tablet.
 const MAX_ATTRS_BYTES: u32 = 16 << 20;
@@ -145,9 +146,20 @@ impl Plan {
         })
     }
 
-    /// How much memory the read may take, in shares.
-    pub fn shares(&self) -> u32 {
+    /// How much memory the answer may take, in shares.
+    fn answer_shares(&self) -> u32 {
         1 + self.limit / ROWS_PER_SHARE
+    }
+
+    /// How much memory the read may take, here or beside the tablets, in shares.
+    pub fn shares(&self) -> u32 {
+        let counts_objects = matches!(&self.question, Question::Cells(cells) if cells.count() == Count::Objects);
+        self.answer_shares().max(if counts_objects { DISTINCT_COUNT_SHARES } else { 0 })
+    }
+
+    /// Whether the answer may be long, or counts over history. No limit ends such a count early.
+    pub fn is_large(&self) -> bool {
+        self.answer_shares() > 1 || matches!(&self.question, Question::Cells(cells) if cells.count() != Count::Latest)
     }
 
     /// The request for a store of this layout: its shape as key ranges, sent only to the tablets that matter.
@@ -171,10 +183,11 @@ impl Plan {
         let cover = shape.map(|shape| cover(&shape, layout.cell_resolution())).unwrap_or_default();
         ReadRequest {
             layout: Some(layout),
-            attrs_bytes: (self.shares() * ATTRS_BYTES_PER_SHARE / shards.len() as u32).min(MAX_ATTRS_BYTES),
+            attrs_bytes: (self.answer_shares() * ATTRS_BYTES_PER_SHARE / shards.len() as u32).min(MAX_ATTRS_BYTES),
             shards,
             filter: Some(Filter { cover, ..self.filter.clone() }),
             limit: self.limit,
+            omit_attrs: self.style.keys_only,
             question: Some(self.question.clone()),
             strong: self.strong,
             after: self.after.clone(),

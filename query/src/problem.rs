@@ -15,7 +15,7 @@ pub struct Problem {
     r#type: &'static str,
     title: &'static str,
     status: u16,
-    /// Names the field, the value and the mend.
+    /// Names the field, the value and the fix.
     pub detail: String,
     /// For a write: its invalid events.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -64,8 +64,8 @@ impl IntoResponse for Problem {
 
 pub async fn no_route(request: Request) -> Problem {
     let path = request.uri().path();
-    let mend = if path.starts_with("/v1/objects/") { "write a `/` within an id as %2F" } else { "see /openapi.json" };
-    Problem::new(StatusCode::NOT_FOUND, format!("there is no route {}: {mend}", quoted(path)))
+    let fix = if path.starts_with("/v1/objects/") { "write a `/` within an id as %2F" } else { "see /openapi.json" };
+    Problem::new(StatusCode::NOT_FOUND, format!("there is no route {}: {fix}", quoted(path)))
 }
 
 pub async fn wrong_method(request: Request) -> Problem {

@@ -1,12 +1,12 @@
-//! Spells a page as JSON, GeoJSON or CSV.
+//! Writes a page as JSON, GeoJSON or CSV.
 
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use h3o::CellIndex;
 use hexwake_model::render::{EventJson, Feature, Geometry};
+use hexwake_model::stored::CellCount;
 use hexwake_model::time::rfc3339;
-use hexwake_model::wire::CellCount;
 use hexwake_model::wire::read_request::Question;
 use hexwake_model::{Event, quoted};
 use prost::Message;

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::http::header::CONNECTION;
+use axum::routing::get;
 use futures_util::StreamExt;
-use hexwake_net::{Connection, Listener};
+use hexwake_net::Listener;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -15,12 +16,11 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use crate::oversized::{Intercepting, MAX_HEAD_BYTES};
 use crate::problem::Problem;
 
 /// How long requests in flight may take to finish once a stop is asked for.
 const DRAIN: Duration = Duration::from_secs(3);
-/// Above the 64 KiB that a URL may have.
-const MAX_HEAD_BYTES: usize = 128 << 10;
 /// Beyond the limit, this many connections get this long to hear why they are refused.
 const MAX_REFUSING: usize = 256;
 const REFUSING_TIME: Duration = Duration::from_secs(2);
@@ -40,11 +40,18 @@ pub struct Client {
     pub hang_up: CancellationToken,
 }
 
+pub async fn alive() -> &'static str {
+    "ok\n"
+}
+
 pub async fn serve(listener: Listener, router: Router, limits: ClientLimits, shutdown: CancellationToken) {
     let (open, refusing) =
         (Arc::new(Semaphore::new(limits.connections as usize)), Arc::new(Semaphore::new(MAX_REFUSING)));
     let full = format!("{} connections are open, which is all that --max-connections allows", limits.connections);
-    let refusal = Router::new().fallback(async || ([(CONNECTION, "close")], Problem::unavailable(full)));
+    // A busy process is alive, and restarting it would not help.
+    let refusal = Router::new()
+        .route("/healthz", get(async || ([(CONNECTION, "close")], alive().await)))
+        .fallback(async || ([(CONNECTION, "close")], Problem::unavailable(full)));
     let mut connections = listener.connections(limits.timeout);
     while let Some(Some(connection)) = shutdown.run_until_cancelled(connections.next()).await {
         let admitted = open.clone().try_acquire_owned().map(|permit| (permit, &router, limits.timeout));
@@ -53,9 +60,11 @@ pub async fn serve(listener: Listener, router: Router, limits: ClientLimits, shu
         else {
             continue;
         };
-        let conversation = converse(connection, router.clone(), patience, shutdown.clone());
+        let (router, shutdown) = (router.clone(), shutdown.clone());
         tokio::spawn(async move {
-            conversation.await;
+            let mut connection = Intercepting::new(connection);
+            converse(&mut connection, router, patience, shutdown).await;
+            let _ = timeout(REFUSING_TIME, connection.explain()).await;
             drop(permit);
         });
     }
@@ -63,7 +72,7 @@ pub async fn serve(listener: Listener, router: Router, limits: ClientLimits, shu
     let _ = timeout(DRAIN, open.acquire_many(limits.connections)).await;
 }
 
-async fn converse(connection: Connection, router: Router, timeout: Duration, shutdown: CancellationToken) {
+async fn converse(connection: &mut Intercepting, router: Router, timeout: Duration, shutdown: CancellationToken) {
     let (client, router) = (Client { timeout, hang_up: CancellationToken::new() }, TowerToHyperService::new(router));
     let service = service_fn(|mut request| {
         request.extensions_mut().insert(client.clone());

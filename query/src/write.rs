@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{Request, State};
-use futures_util::{StreamExt, TryStreamExt, stream};
-use hexwake_kafka::{Context, Inspector, LogId};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{StreamExt, TryStreamExt};
+use hexwake_kafka::{Delivered, Inspector, LogId, Outgoing, Producer};
 use hexwake_model::decode::{Decoder, Horizon, RecordContext};
-use hexwake_model::render::Style;
+use hexwake_model::stored::Token;
 use hexwake_model::time::now_ms;
-use hexwake_model::wire::{ReadRequest, Token};
-use hexwake_model::{Offsets, Partition, admit_kind};
-use rdkafka::producer::{FutureProducer, FutureRecord};
+use hexwake_model::wire::{ReadRequest, StatusReply};
+use hexwake_model::{KeyedRecord, KeyedRecords, Offsets, Partition, admit_kind};
 use serde::Serialize;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, timeout_at};
@@ -24,10 +24,10 @@ use crate::problem::{InvalidEvent, Problem, Result};
 use crate::tablets::{self, STATUS_TIMEOUT};
 use crate::{App, Config, compute, cursor, metrics};
 
-/// Well under the 1 MB that brokers take by default.
-const RECORD_BYTES: usize = 256 << 10;
-/// The embedded broker keeps 5 MiB a partition, so no more than this many records may be unread.
-const EMBEDDED_RECORDS: usize = 8;
+/// The embedded broker keeps 5 MiB a partition. So records go to it in parts of about this size, and only so many
+/// parts may be unread.
+const EMBEDDED_PART_BYTES: usize = 256 << 10;
+const EMBEDDED_PARTS: usize = 6;
 const MAX_ERRORS_LISTED: usize = 1000;
 const MAX_ERRORS_IN_DETAIL: usize = 10;
 /// A topic that is made again gets a new identity, which tokens must carry.
@@ -42,8 +42,7 @@ pub struct Receipt {
 }
 
 pub struct Publisher {
-    producer: FutureProducer<Context>,
-    context: Context,
+    producer: Producer,
     inspector: Arc<Inspector>,
     log: Mutex<Option<(LogId, Instant)>>,
     embedded_room: Semaphore,
@@ -52,15 +51,12 @@ pub struct Publisher {
 
 impl Publisher {
     pub fn new(config: &Config) -> hexwake_kafka::Result<Self> {
-        let (context, timeout_ms) = (Context::default(), DEFAULT_TIMEOUT.as_millis().to_string());
-        let settings =
-            [("linger.ms", "1"), ("message.timeout.ms", &*timeout_ms), ("queue.buffering.max.kbytes", "262144")];
+        let settings = [("linger.ms", "1"), ("queue.buffering.max.kbytes", "262144")];
         Ok(Self {
-            producer: config.kafka.producer(context.clone(), &settings)?,
-            context,
+            producer: Producer::new(&config.kafka, DEFAULT_TIMEOUT, &settings)?,
             inspector: Arc::new(Inspector::new(&config.kafka)?),
             log: Mutex::new(None),
-            embedded_room: Semaphore::new(EMBEDDED_RECORDS),
+            embedded_room: Semaphore::new(EMBEDDED_PARTS),
             stored_kinds: parking_lot::Mutex::default(),
         })
     }
@@ -80,11 +76,20 @@ impl Publisher {
         Ok(known.insert((log, Instant::now())).0)
     }
 
-    async fn produce(&self, config: &Config, log: LogId, record: Vec<u8>) -> Result<(Partition, i64)> {
-        match self.producer.send(FutureRecord::<(), _>::to(&config.topic).payload(&record), DEFAULT_TIMEOUT).await {
-            Ok(delivery) => Ok((Partition { log: log.0, index: delivery.partition }, delivery.offset + 1)),
-            Err((error, _)) => Err(unconfirmed(self.context.explain(&config.kafka, error))),
+    /// Puts the records in Kafka's queue, in order. The future that it returns gives the offsets after them.
+    async fn enqueue(
+        &self,
+        topic: &str,
+        log: LogId,
+        records: &[KeyedRecord],
+    ) -> Result<impl Future<Output = Result<Offsets>>> {
+        let mut outgoing = Vec::with_capacity(records.len());
+        for KeyedRecord { key, value } in records {
+            outgoing.push(Outgoing { topic, partition: None, key: Some(key.as_bytes()), value });
         }
+        let delivered = self.producer.enqueue_all(outgoing).await.map_err(unconfirmed)?;
+        let after = move |Delivered { partition, offset }| (Partition { log: log.0, index: partition }, offset + 1);
+        Ok(async move { Ok(delivered.await.map_err(unconfirmed)?.into_iter().map(after).collect()) })
     }
 }
 
@@ -101,9 +106,10 @@ pub async fn write(State(app): State<Arc<App>>, request: Request) -> Result<Json
     let Checked { records, events: accepted, kinds } = compute(body.len() > 64 << 10, || check(&body, horizon))?;
     drop(body);
     check_kinds(&app, kinds).await?;
+    check_topic(&app).await?;
 
     let token = match app.config.embedded_log {
-        Some(log) => store(&app, log.sibling(&app.config.topic), records).await?,
+        Some(log) => store(&app, log.sibling(&app.config.topic), records.records()).await?,
         None => {
             let late = |_| {
                 Problem::unavailable(format!(
@@ -114,10 +120,8 @@ pub async fn write(State(app): State<Arc<App>>, request: Request) -> Result<Json
             let log = timeout_at(Instant::now() + DEFAULT_TIMEOUT, app.publisher.log_id(&app.config.topic))
                 .await
                 .map_err(late)??;
-            let deliveries = stream::iter(records)
-                .map(|record| app.publisher.produce(&app.config, log, record))
-                .buffer_unordered(32);
-            Token { offsets: deliveries.try_collect::<Offsets>().await?.to_wire(), stored: false }
+            let offsets = app.publisher.enqueue(&app.config.topic, log, records.records()).await?.await?;
+            Token { offsets: offsets.to_stored(), stored: false }
         }
     };
     ::metrics::counter!(metrics::WRITTEN).increment(accepted as u64);
@@ -125,29 +129,75 @@ pub async fn write(State(app): State<Arc<App>>, request: Request) -> Result<Json
 }
 
 /// The embedded log is not durable, so this waits until the tablets are.
-async fn store(app: &App, log: LogId, records: Vec<Vec<u8>>) -> Result<Token> {
+async fn store(app: &App, log: LogId, mut records: &[KeyedRecord]) -> Result<Token> {
     let lost = async || app.tablets.survey(Instant::now() + DEFAULT_TIMEOUT).await.map(|survey| survey.lost_records());
     let lost_before = lost().await?;
-    let store_one = |record| async move {
-        let _room = app.publisher.embedded_room.acquire().await.expect("never closed");
-        let offsets = Offsets::from_iter([app.publisher.produce(&app.config, log, record).await?]).to_wire();
-        let barrier = |layout: hexwake_model::Layout| ReadRequest {
-            layout: Some(layout),
-            shards: (0..layout.shards).collect(),
-            after: Some(Token { offsets: offsets.clone(), stored: false }),
-            ..ReadRequest::default()
+    let mut waiting = FuturesUnordered::new();
+    while !records.is_empty() {
+        // The parts under way hold room until they are polled to their end.
+        let room = tokio::select! {
+            room = app.publisher.embedded_room.acquire() => room.expect("never closed"),
+            Some(applied) = waiting.next() => {
+                applied?;
+                continue;
+            }
         };
-        match app.tablets.read(Instant::now() + DEFAULT_TIMEOUT, barrier).await {
-            Ok(replies) if replies.iter().all(tablets::is_answer) => Ok(()),
-            Ok(_) => Err(unconfirmed("the tablets do not answer")),
-            Err(problem) => Err(unconfirmed(problem.detail)),
-        }
-    };
-    futures_util::future::try_join_all(records.into_iter().map(store_one)).await?;
+        let delivered = app.publisher.enqueue(&app.config.topic, log, take_part(&mut records)).await?;
+        waiting.push(async move {
+            let _room = room;
+            wait_until_applied(app, delivered.await?).await
+        });
+    }
+    waiting.try_collect::<()>().await?;
     if lost().await? != lost_before {
         return Err(unconfirmed("another producer overran the embedded broker during this write"));
     }
     Ok(Token { offsets: Vec::new(), stored: true })
+}
+
+fn take_part<'a>(records: &mut &'a [KeyedRecord]) -> &'a [KeyedRecord] {
+    let (mut count, mut bytes) = (0, 0);
+    while count < records.len() && bytes < EMBEDDED_PART_BYTES {
+        bytes += records[count].key.len() + records[count].value.len();
+        count += 1;
+    }
+    records.split_off(..count).expect("counted above")
+}
+
+async fn wait_until_applied(app: &App, offsets: Offsets) -> Result<()> {
+    let barrier = |layout: hexwake_model::Layout| ReadRequest {
+        layout: Some(layout),
+        shards: (0..layout.shards).collect(),
+        after: Some(Token { offsets: offsets.to_stored(), stored: false }),
+        ..ReadRequest::default()
+    };
+    match app.tablets.read(Instant::now() + DEFAULT_TIMEOUT, barrier).await {
+        Ok(replies) if replies.iter().all(tablets::is_answer) => Ok(()),
+        Ok(_) => Err(unconfirmed("the tablets do not answer")),
+        Err(problem) => Err(unconfirmed(problem.detail)),
+    }
+}
+
+/// Refuses a write that no read would ever see. A write does not need ingest, so without its answer it passes.
+async fn check_topic(app: &App) -> Result<()> {
+    let topic = &app.config.topic;
+    let takes_it = |status: &StatusReply| status.topics.contains(topic) && !status.mapped_topics.contains(topic);
+    // What ingest said a moment ago is enough to go on, but not to refuse.
+    let heard = app.tablets.last_heard();
+    if heard.is_empty() || heard.iter().any(|status| takes_it(status)) {
+        return Ok(());
+    }
+    let Ok(survey) = app.tablets.survey(Instant::now() + STATUS_TIMEOUT).await else { return Ok(()) };
+    let Some(status) = survey.answers().next().filter(|_| !survey.answers().any(takes_it)) else { return Ok(()) };
+    let why = if status.topics.contains(topic) {
+        "ingest reads it through a mapping that plain events do not fit".into()
+    } else {
+        format!("ingest reads only {:?}", status.topics)
+    };
+    Err(Problem::unavailable(format!(
+        "nothing was written, because writes go to the topic {topic:?}, and {why}: give query and ingest the same \
+         --topic, of one without a mapping"
+    )))
 }
 
 /// Refuses kinds that ingest would. A write does not need ingest, so without its answer they pass.
@@ -164,26 +214,22 @@ async fn check_kinds(app: &App, kinds: BTreeSet<String>) -> Result<()> {
 }
 
 struct Checked {
-    /// JSON Lines in the plain form.
-    records: Vec<Vec<u8>>,
+    records: KeyedRecords,
     events: usize,
     kinds: BTreeSet<String>,
 }
 
 fn check(body: &[u8], horizon: Horizon) -> Result<Checked> {
     let mut kinds = BTreeSet::new();
-    let (mut records, mut errors, mut count, mut invalid) = (Vec::<Vec<u8>>::new(), Vec::new(), 0, 0);
+    let mut records = KeyedRecords::default();
+    let mut errors = Vec::new();
+    let (mut count, mut invalid) = (0, 0);
     Decoder::default().record(body, RecordContext::default(), |event| {
         match event
             .and_then(|event| horizon.admit(event))
             .and_then(|event| admit_kind(&mut kinds, event.kind).map(|()| event))
         {
-            Ok(event) => {
-                if records.last().is_none_or(|record| record.len() >= RECORD_BYTES) {
-                    records.push(Vec::new());
-                }
-                Style::default().write_line(event, records.last_mut().expect("pushed above"));
-            }
+            Ok(event) => records.push(event),
             Err(why) => {
                 invalid += 1;
                 errors.extend((invalid <= MAX_ERRORS_LISTED).then(|| InvalidEvent {

@@ -21,7 +21,7 @@ pub const FROM_BACKUP: &str = "from-backup";
 impl Tablet {
     /// Makes a new directory with hard links to all that is sealed. It has at least the offsets returned.
     pub fn checkpoint(&self, dir: &Path) -> Result<hexwake_model::Offsets> {
-        let offsets = hexwake_model::Offsets::from_wire(&self.view().sealed.offsets);
+        let offsets = hexwake_model::Offsets::from_stored(&self.view().sealed.offsets);
         Checkpoint::new(&self.db)?.create_checkpoint(dir)?;
         Ok(offsets)
     }

@@ -2,12 +2,30 @@
 
 use hexwake_model::{EventRef, Offsets, Partition, Point};
 
-use crate::erasures::Pending;
+use crate::Positions;
+use crate::erasures::Tombstones;
+
+/// The record that an event came in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Origin {
+    pub partition: Partition,
+    pub offset: i64,
+    /// Kafka's timestamp of the record, or 0 if that is not known.
+    pub ts_ms: i64,
+}
+
+impl Origin {
+    /// For events that are in no log, such as those that are copied from another store.
+    pub const NOWHERE: Self = Self { partition: Partition { log: 0, index: -1 }, offset: 0, ts_ms: 0 };
+
+    fn is_before(self, offsets: &Offsets) -> bool {
+        self.offset < offsets.get(self.partition).unwrap_or(0)
+    }
+}
 
 #[derive(Debug, Clone, Copy)]
 struct Item {
-    partition: Partition,
-    offset: i64,
+    origin: Origin,
     object_hash: u64,
     ts_ms: i64,
     point: Point,
@@ -15,28 +33,35 @@ struct Item {
     bounds: [u32; 4],
 }
 
-/// A batch ends between records, never inside one. It costs no allocation per event.
+/// It costs no allocation per event.
 #[derive(Debug, Default)]
 pub struct Batch {
     items: Vec<Item>,
     text: String,
-    rejected: Vec<(Partition, i64)>,
-    /// With this batch, the tablet has been given its share of all records before these offsets.
-    pub reaches: Offsets,
+    /// The records that have invalid events, each with their number.
+    rejected: Vec<(Origin, u32)>,
+    /// Where the tablet stands once it has applied this batch.
+    pub positions: Positions,
 }
 
 impl Batch {
-    pub fn push(&mut self, event: EventRef<'_>, object_hash: u64, partition: Partition, offset: i64) {
+    pub fn push(&mut self, event: EventRef<'_>, object_hash: u64, origin: Origin) {
         let bounds = ["", event.kind, event.id, event.attrs].map(|text| {
             self.text.push_str(text);
             self.text.len() as u32
         });
-        self.items.push(Item { partition, offset, object_hash, ts_ms: event.ts_ms, point: event.point, bounds });
+        self.items.push(Item { origin, object_hash, ts_ms: event.ts_ms, point: event.point, bounds });
     }
 
-    /// Counts an invalid event, which like a valid one must be counted once only.
-    pub fn reject(&mut self, partition: Partition, offset: i64) {
-        self.rejected.push((partition, offset));
+    /// Counts a record's invalid events, which like valid ones must be counted once only.
+    pub fn reject(&mut self, origin: Origin, events: u32) {
+        self.rejected.push((origin, events));
+    }
+
+    /// Drops all that came from one partition.
+    pub fn discard(&mut self, partition: Partition) {
+        self.items.retain(|item| item.origin.partition != partition);
+        self.rejected.retain(|(origin, _)| origin.partition != partition);
     }
 
     pub fn bytes(&self) -> usize {
@@ -50,33 +75,36 @@ impl Batch {
         EventRef { kind, id, ts_ms: item.ts_ms, point: item.point, attrs }
     }
 
-    /// Each with its offset.
-    pub(crate) fn events_of(&self, partition: Partition) -> impl Iterator<Item = (EventRef<'_>, i64)> {
-        self.items.iter().filter(move |item| item.partition == partition).map(|item| (self.event(item), item.offset))
+    pub fn events_of(&self, partition: Partition) -> impl Iterator<Item = (Origin, EventRef<'_>)> {
+        let items = self.items.iter().filter(move |item| item.origin.partition == partition);
+        items.map(|item| (item.origin, self.event(item)))
     }
 
-    pub(crate) fn rejected_of(&self, partition: Partition) -> impl Iterator<Item = i64> {
-        self.rejected.iter().filter(move |(source, _)| *source == partition).map(|(_, offset)| *offset)
+    pub fn rejected_of(&self, partition: Partition) -> impl Iterator<Item = (Origin, u32)> {
+        self.rejected.iter().copied().filter(move |(origin, _)| origin.partition == partition)
     }
 
     /// The events that are neither before `applied` nor erased, each with its object's hash.
     pub(crate) fn events_from<'a>(
         &'a self,
         applied: &'a Offsets,
-        erased: &'a Pending,
+        erased: &'a Tombstones,
     ) -> impl Iterator<Item = (EventRef<'a>, u64)> {
         let mut last = None;
         let is_fresh = move |item: &&Item| {
-            let known = last.filter(|(partition, _)| *partition == item.partition);
-            let (_, next) =
-                *last.insert(known.unwrap_or_else(|| (item.partition, applied.get(item.partition).unwrap_or(0))));
-            item.offset >= next && !erased.covers(|| self.event(item), item.object_hash, item.partition, item.offset)
+            let Origin { partition, offset, .. } = item.origin;
+            let known = last.filter(|(known, _)| *known == partition);
+            let (_, next) = *last.insert(known.unwrap_or_else(|| (partition, applied.get(partition).unwrap_or(0))));
+            offset >= next && !erased.covers(item.object_hash, item.origin, || self.event(item))
         };
         self.items.iter().filter(is_fresh).map(|item| (self.event(item), item.object_hash))
     }
 
     pub(crate) fn rejected_from(&self, applied: &Offsets) -> u64 {
-        self.rejected.iter().filter(|(partition, offset)| *offset >= applied.get(*partition).unwrap_or(0)).count()
-            as u64
+        self.rejected
+            .iter()
+            .filter(|(origin, _)| !origin.is_before(applied))
+            .map(|(_, events)| u64::from(*events))
+            .sum()
     }
 }

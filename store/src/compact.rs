@@ -1,8 +1,8 @@
 //! Has RocksDB write rows anew: to drop what was deleted, or to gather a period in one run of files.
 
+use hexwake_model::stored::Period;
 use rocksdb::{BottommostLevelCompaction, CompactOptions, WriteBatch};
 
-use crate::format::meta::Period;
 use crate::{Result, Tablet};
 
 /// A period smaller than this is mostly in RocksDB's memory anyway.

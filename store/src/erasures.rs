@@ -1,37 +1,74 @@
-//! The erasures that a tablet has yet to catch up with. While it replays, they keep their events out.
+//! The erasures that a tablet has applied. They keep erased events out when a log is read again.
 
 use foldhash::HashMap;
-use hexwake_model::{EventRef, Offsets, Partition};
+use hexwake_model::{Erasure, EventRef, Offsets};
+use smallvec::SmallVec;
 
-use crate::Erasure;
+use crate::Origin;
 
 #[derive(Default)]
-pub struct Pending(HashMap<u64, Vec<(Erasure, Offsets)>>);
+pub struct Tombstones {
+    /// By the object's hash.
+    by_object: HashMap<u64, SmallVec<[Erasure; 1]>>,
+    /// Those that the next seal must write.
+    unsealed: Vec<Erasure>,
+}
 
-impl Pending {
-    pub fn add(&mut self, erasure: Erasure, applied: &Offsets) {
-        let offsets = Offsets::from_wire(&erasure.offsets);
-        if !applied.reach(&offsets) {
-            self.0.entry(erasure.object_hash).or_default().push((erasure, offsets));
+impl Tombstones {
+    pub fn contains(&self, erasure: &Erasure) -> bool {
+        let mut known = self.by_object.get(&erasure.object_hash).into_iter().flatten();
+        known.any(|known| known.identity() == erasure.identity())
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Erasure> {
+        self.by_object.values().flatten()
+    }
+
+    /// Adds one that is on disk.
+    pub fn load(&mut self, erasure: Erasure) {
+        self.by_object.entry(erasure.object_hash).or_default().push(erasure);
+    }
+
+    pub fn add(&mut self, erasure: Erasure) {
+        let known = self.by_object.entry(erasure.object_hash).or_default();
+        match known.iter_mut().find(|known| known.identity() == erasure.identity()) {
+            // An old erasure has its time only in the copy that was read from its topic.
+            Some(known) if known.at_ms.is_none() && erasure.at_ms.is_some() => known.clone_from(&erasure),
+            Some(_) => return,
+            None => known.push(erasure.clone()),
         }
+        self.unsealed.push(erasure);
+    }
+
+    pub fn take_unsealed(&mut self) -> Vec<Erasure> {
+        std::mem::take(&mut self.unsealed)
     }
 
     #[inline]
-    pub fn covers<'a>(
-        &self,
-        event: impl Fn() -> EventRef<'a>,
-        object_hash: u64,
-        partition: Partition,
-        offset: i64,
-    ) -> bool {
-        let covers = |(erasure, offsets): &(Erasure, Offsets)| {
-            Some(offset) < offsets.get(partition) && erasure.is_of(event().kind, event().id)
-        };
-        self.0.get(&object_hash).is_some_and(|erasures| erasures.iter().any(covers))
+    pub fn covers<'a>(&self, object_hash: u64, origin: Origin, event: impl Fn() -> EventRef<'a>) -> bool {
+        let covers = |erasure: &Erasure| was_written_before(origin, erasure) && erasure.is_of(event().kind, event().id);
+        self.by_object.get(&object_hash).is_some_and(|erasures| erasures.iter().any(covers))
     }
+}
 
-    pub fn forget_passed(&mut self, applied: &Offsets) {
-        self.0.retain(|_, erasures| erasures.iter().any(|(_, offsets)| !applied.reach(offsets)));
-        self.0.shrink_to_fit();
+/// Offsets decide in the logs that the erasure's store had read. In any other, only the record's timestamp can.
+fn was_written_before(record: Origin, erasure: &Erasure) -> bool {
+    let mut in_log = erasure.offsets.iter().filter(|offset| offset.log == record.partition.log).peekable();
+    match in_log.peek() {
+        Some(_) => in_log.any(|offset| offset.partition == record.partition.index && record.offset < offset.next),
+        None => record.ts_ms > 0 && Some(record.ts_ms) <= erasure.at_ms,
     }
+}
+
+/// Whether a tablet that has no tombstone for an erasure may hold events that were written after it. Those must stay.
+///
+/// That is so for a tablet from before tombstones, and for another store on the same topic. `complete_at_ms` is when
+/// the tablet last held all that was in its logs.
+pub fn is_past(erasure: &Erasure, applied: &Offsets, complete_at_ms: Option<i64>) -> bool {
+    let erased = Offsets::from_stored(&erasure.offsets);
+    let has_run_since = complete_at_ms.is_some() && complete_at_ms >= erasure.at_ms;
+    applied.iter().any(|(partition, next)| {
+        // Offsets in a log that the erasure does not know may be from before it or after it.
+        next > erased.get(partition).unwrap_or(0) && (erased.has_log(partition.log) || has_run_since)
+    })
 }

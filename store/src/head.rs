@@ -1,14 +1,14 @@
 //! The events that are not sealed yet, by cell and by object. It only ever grows.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::{Range, RangeInclusive};
+use std::ops::{Bound, Range, RangeInclusive};
 
 use hexwake_model::{EventRef, Point};
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::format::attrs::Attrs;
-use crate::format::block::Row;
+use crate::format::block::{MAX_EVENTS, Row};
 
 /// The events of one kind in one cell, as they arrived.
 pub struct Slot {
@@ -19,9 +19,19 @@ pub struct Slot {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
+struct RowAddress {
     slot: u32,
     row: u32,
+}
+
+/// The object, the time, a hash of the content, and where the event is.
+type LateKey = (u32, i64, u32, RowAddress);
+
+/// The last events of a track that a reader has taken: of those that were on time, and of the late ones.
+#[derive(Default)]
+pub struct TrackCursor {
+    on_time_ms: Option<i64>,
+    late: Option<LateKey>,
 }
 
 #[derive(Default)]
@@ -32,9 +42,9 @@ pub struct Head {
     by_cell: BTreeMap<(u64, u16), u32>,
     /// For each object, its events that were on time. Their times rise strictly. In a fleet that seldom reports,
     /// most have one, which needs no allocation.
-    trails: Vec<SmallVec<[Place; 1]>>,
-    /// The other events, by object, time and a hash of their content.
-    late: BTreeSet<(u32, i64, u32, Place)>,
+    trails: Vec<SmallVec<[RowAddress; 1]>>,
+    /// The other events.
+    late: BTreeSet<LateKey>,
     index_bytes: usize,
 }
 
@@ -75,7 +85,7 @@ impl Head {
             }),
         };
         let Slot { span, rows, .. } = &mut self.slots[slot as usize];
-        let place = Place { slot, row: rows.len() as u32 };
+        let place = RowAddress { slot, row: rows.len() as u32 };
         self.index_bytes +=
             push_counted(rows, Row { ts_ms, point: event.point, object, attrs: self.attrs.add(event.attrs) });
         widen(span, ts_ms);
@@ -83,14 +93,14 @@ impl Head {
         if on_time {
             let before = trail.capacity();
             trail.push(place);
-            self.index_bytes += (trail.capacity() - before) * size_of::<Place>();
+            self.index_bytes += (trail.capacity() - before) * size_of::<RowAddress>();
         } else {
             self.index_bytes += 40;
             self.late.insert((object, ts_ms, content_hash(event.point, event.attrs), place));
         }
     }
 
-    fn row(&self, place: Place) -> Row {
+    fn row(&self, place: RowAddress) -> Row {
         self.slots[place.slot as usize].rows[place.row as usize]
     }
 
@@ -102,9 +112,35 @@ impl Head {
 
     /// An object's events within `times`, in no set order.
     pub fn track(&self, object: u32, times: Range<i64>) -> impl Iterator<Item = Row> {
-        let late = self.late.range((object, times.start, 0, Place::default())..);
+        let late = self.late.range((object, times.start, 0, RowAddress::default())..);
         let late = late.take_while(move |key| (key.0, key.1) < (object, times.end)).map(|key| self.row(key.3));
         self.on_time(object, times).chain(late)
+    }
+
+    /// Shows `take` the next few of those events, and returns whether there may be more.
+    pub fn track_step(
+        &self,
+        object: u32,
+        times: Range<i64>,
+        cursor: &mut TrackCursor,
+        mut take: impl FnMut(Row),
+    ) -> bool {
+        let mut taken = 0;
+        let start_ms = cursor.on_time_ms.map_or(times.start, |last_ms| last_ms + 1);
+        for row in self.on_time(object, start_ms..times.end).take(MAX_EVENTS) {
+            cursor.on_time_ms = Some(row.ts_ms);
+            take(row);
+            taken += 1;
+        }
+        let first =
+            cursor.late.map_or(Bound::Included((object, times.start, 0, RowAddress::default())), Bound::Excluded);
+        let late = self.late.range((first, Bound::Unbounded)).take_while(|key| (key.0, key.1) < (object, times.end));
+        for key in late.take(MAX_EVENTS - taken) {
+            cursor.late = Some(*key);
+            take(self.row(key.3));
+            taken += 1;
+        }
+        taken == MAX_EVENTS
     }
 
     /// Every object that may have events here.
@@ -114,7 +150,7 @@ impl Head {
 
     pub fn contains(&self, object: u32, event: EventRef<'_>) -> bool {
         let key = (object, event.ts_ms, content_hash(event.point, event.attrs));
-        let late = self.late.range((key.0, key.1, key.2, Place::default())..);
+        let late = self.late.range((key.0, key.1, key.2, RowAddress::default())..);
         let late = late.take_while(|other| (other.0, other.1, other.2) == key).map(|other| self.row(other.3));
         let mut alike = self.on_time(object, event.ts_ms..event.ts_ms + 1).chain(late);
         alike.any(|row| row.point == event.point && self.attrs.get(row.attrs) == event.attrs)

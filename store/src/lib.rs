@@ -4,6 +4,7 @@
 
 pub mod backup;
 mod batch;
+mod cancel;
 mod compact;
 mod erasures;
 mod error;
@@ -11,10 +12,9 @@ mod format;
 mod head;
 mod heat;
 mod manifest;
-mod numbers;
 mod objects;
 mod open;
-mod parcels;
+mod positions;
 mod read;
 mod repeats;
 mod reshard;
@@ -25,14 +25,15 @@ mod tablet;
 mod verify;
 mod writer;
 
-pub use batch::Batch;
+pub use batch::{Batch, Origin};
+pub use cancel::Cancel;
 pub use error::{Error, Result};
 #[doc(hidden)]
 pub use format::block::Block;
-pub use format::meta::Erasure;
-pub use format::parcel::{Parcel, Span};
+pub use manifest::write_durably;
 pub use open::{Options, Store, open};
-pub use read::{Cancel, Limit, Read};
+pub use positions::Positions;
+pub use read::{Limit, Read};
 pub use reshard::reshard;
 pub use retention::{Retention, Rule};
 pub use seal::Seal;

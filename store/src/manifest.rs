@@ -11,7 +11,6 @@ use crate::{Error, Result};
 
 pub const NAME: &str = "hexwake-store";
 const UNFINISHED: &str = "unfinished\n";
-const CLUSTER: &str = "cluster";
 const LOCK: &str = "LOCK";
 
 pub fn tablet_name(shard: u32) -> String {
@@ -33,33 +32,16 @@ pub fn lock(dir: &Path) -> Result<File> {
     locked(dir, lock.try_lock()).map(|()| lock)
 }
 
-fn read_text(dir: &Path, name: &str) -> Result<Option<String>> {
-    match fs::read_to_string(dir.join(name)) {
-        Ok(text) => Ok(Some(text)),
+pub fn read(dir: &Path) -> Result<Option<Layout>> {
+    match fs::read_to_string(dir.join(NAME)) {
+        Ok(text) => parse(&text).map(Some),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(Error::at(dir)(error)),
     }
 }
 
-pub fn read(dir: &Path) -> Result<Option<Layout>> {
-    read_text(dir, NAME)?.as_deref().map(parse).transpose()
-}
-
-pub fn cluster(dir: &Path) -> Result<Option<String>> {
-    read_text(dir, CLUSTER)
-}
-
-pub fn refuse_part_of_cluster(dir: &Path) -> Result<()> {
-    let Some(name) = cluster(dir)? else { return Ok(()) };
-    Err(Error::Refused(format!(
-        "{} is one node's part of a cluster: start it with --cluster {name}, or get the whole store with hexwake backup",
-        dir.display()
-    )))
-}
-
 /// For those who only read. It writes nothing, and keeps writers out until the file is closed.
 pub fn read_existing(dir: &Path) -> Result<(Layout, Option<File>)> {
-    refuse_part_of_cluster(dir)?;
     let lock = File::open(dir.join(LOCK)).ok();
     lock.iter().try_for_each(|lock| locked(dir, lock.try_lock_shared()))?;
     let absent =
@@ -67,8 +49,8 @@ pub fn read_existing(dir: &Path) -> Result<(Layout, Option<File>)> {
     Ok((read(dir)?.ok_or_else(absent)?, lock))
 }
 
-/// Whole or not at all, and durably.
-fn write_text(dir: &Path, name: &str, text: &str) -> Result<()> {
+/// Writes a small file into a store's directory: whole or not at all.
+pub fn write_durably(dir: &Path, name: &str, text: &str) -> Result<()> {
     let write = || {
         let draft = dir.join(name).with_extension("new");
         let mut file = File::create(&draft)?;
@@ -81,7 +63,7 @@ fn write_text(dir: &Path, name: &str, text: &str) -> Result<()> {
 }
 
 pub fn write(dir: &Path, Layout { shards, resolution, period_ms }: Layout) -> Result<()> {
-    write_text(
+    write_durably(
         dir,
         NAME,
         &format!("format = {VERSION}\nshards = {shards}\nresolution = {resolution}\nperiod_ms = {period_ms}\n"),
@@ -90,11 +72,7 @@ pub fn write(dir: &Path, Layout { shards, resolution, period_ms }: Layout) -> Re
 
 /// Keeps a directory that is being filled from being taken for a new store.
 pub fn write_unfinished(dir: &Path) -> Result<()> {
-    write_text(dir, NAME, UNFINISHED)
-}
-
-pub fn write_cluster(dir: &Path, name: &str) -> Result<()> {
-    write_text(dir, CLUSTER, name)
+    write_durably(dir, NAME, UNFINISHED)
 }
 
 pub fn parse(manifest: &str) -> Result<Layout> {

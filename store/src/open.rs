@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hexwake_model::Layout;
+use hexwake_model::stored::State;
 use parking_lot::{Mutex, ReentrantMutex, RwLock};
 use prost::Message;
-use rocksdb::{BlockBasedOptions, Cache, DB, DBCompressionType, WriteBatch};
+use rocksdb::{BlockBasedOptions, Cache, DB, DBCompressionType, DBRecoveryMode, Env, WriteBatch};
 
 use crate::format::VERSION;
 use crate::format::keys::{Keys, Meta};
-use crate::format::meta::State;
+use crate::format::state::StateExt;
 use crate::objects::Objects;
 use crate::tablet::View;
 use crate::{Cancel, Counts, Error, Result, Retention, Tablet, Writer, backup, manifest};
@@ -48,14 +49,14 @@ impl Options {
             asked if asked == stored => Ok(stored),
             asked => Err(Error::Refused(format!(
                 "the store was made with {}, and cannot change to {}: leave these options out, or see hexwake reshard",
-                spell(stored),
-                spell(asked)
+                as_flags(stored),
+                as_flags(asked)
             ))),
         }
     }
 }
 
-/// A store's directory, whose tablets are opened one by one. A node of a cluster has only some of them.
+/// A store's directory, whose tablets are opened one by one. It may have only some of them.
 pub struct Store {
     dir: PathBuf,
     options: Options,
@@ -85,21 +86,20 @@ impl Store {
         self.engine.as_ref().map(|(layout, _)| *layout)
     }
 
-    /// The name of the cluster that the directory is part of.
-    pub fn cluster(&self) -> Result<Option<String>> {
-        manifest::cluster(&self.dir)
+    /// Gives the directory a layout that was chosen elsewhere, without making any tablet.
+    pub fn adopt(&mut self, layout: Layout) -> Result<()> {
+        self.check_layout(layout)?;
+        self.engine = Some((layout, engine_options(&self.options, layout)));
+        manifest::write(&self.dir, layout)
     }
 
-    /// Makes the directory part of a cluster.
-    pub fn join(&mut self, cluster: &str, layout: Layout) -> Result<()> {
+    /// Refuses a layout that differs from the directory's, or from the options.
+    pub fn check_layout(&self, layout: Layout) -> Result<()> {
         if self.layout().is_some_and(|own| own != layout) {
-            return Err(Error::Refused(format!(
-                "the cluster has {}, unlike this directory: choose another --data",
-                spell(layout)
-            )));
+            let detail = format!("this directory was not made with {}: choose another --data", as_flags(layout));
+            return Err(Error::Refused(detail));
         }
-        self.engine = Some((self.options.check(layout)?, engine_options(&self.options, layout)));
-        manifest::write_cluster(&self.dir, cluster).and_then(|()| manifest::write(&self.dir, layout))
+        self.options.check(layout).map(drop)
     }
 
     pub fn path_of(&self, shard: u32) -> PathBuf {
@@ -133,21 +133,23 @@ impl Store {
 
 /// Opens or makes a whole store, and returns the writer of each tablet, by shard.
 pub fn open(dir: &Path, options: &Options) -> Result<Vec<Writer>> {
-    manifest::refuse_part_of_cluster(dir)?;
     Store::lock(dir, options)?.all_tablets()
 }
 
 /// Opens one tablet after another, and changes no file.
 pub(crate) fn open_read_only(dir: &Path) -> Result<impl Iterator<Item = Result<Writer>>> {
     let ((layout, lock), options) = (manifest::read_existing(dir)?, Options::default());
-    let (engine, lock) = (engine_options(&options, options.check(layout)?), Arc::new(lock));
+    let mut engine = engine_options(&options, options.check(layout)?);
+    // By default RocksDB stops at a damaged record of its log, and says nothing. A crash can tear only the last one.
+    engine.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
+    let lock = Arc::new(lock);
     Ok((0..layout.shards).map(move |shard| {
         let db = DB::open_for_read_only(&engine, dir.join(manifest::tablet_name(shard)), false)?;
         load(db, shard, layout, false, &options, lock.clone())
     }))
 }
 
-fn spell(Layout { shards, resolution, period_ms }: Layout) -> String {
+fn as_flags(Layout { shards, resolution, period_ms }: Layout) -> String {
     format!("--shards {shards} --resolution {resolution} --period {}m", period_ms / 60_000)
 }
 
@@ -162,12 +164,24 @@ pub(crate) fn layout_with(base: Layout, options: &Options) -> Result<Layout> {
         || !(HOUR_MS..=720 * HOUR_MS).contains(&layout.period_ms)
     {
         let limits = "1 to 256 shards, a resolution of 0 to 15, and a period of 1h to 30d";
-        return Err(Error::Refused(format!("{} is out of range: use {limits}", spell(layout))));
+        return Err(Error::Refused(format!("{} is out of range: use {limits}", as_flags(layout))));
     }
     Ok(layout)
 }
 
+/// All tablets of a process share RocksDB's threads, of which it starts one to compact and one to flush.
+fn size_thread_pools(tablets: u32) {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    // A tablet runs one job of each sort at a time.
+    let threads = cores.min(tablets as usize) as i32;
+    if let Ok(mut shared) = Env::new() {
+        shared.set_low_priority_background_threads(threads);
+        shared.set_high_priority_background_threads(threads);
+    }
+}
+
 fn engine_options(options: &Options, layout: Layout) -> rocksdb::Options {
+    size_thread_pools(layout.shards);
     let mut table = BlockBasedOptions::default();
     table.set_block_cache(&Cache::new_lru_cache(options.cache_bytes));
     table.set_block_size(8 << 10);
@@ -214,7 +228,7 @@ fn load(
         let latest = db.get(keys.meta(Meta::Latest, page))?.ok_or(Error::corrupt("a page of objects is missing"))?;
         objects.load_page(&names, &latest)?;
     }
-    let retired = Arc::new(objects.retired().collect());
+    let retired = Arc::new(objects.retired());
     let tablet = Tablet {
         db,
         keys,

@@ -6,9 +6,9 @@ use foldhash::{HashMap, HashSet};
 use hexwake_model::{EventRef, Point};
 
 use crate::format::block::{Block, MAX_SPAN_MS};
-use crate::read::{Cancel, Scanner, Source, Visitor};
+use crate::read::{Scanner, Source, Visitor};
 use crate::tablet::View;
-use crate::{Result, Tablet};
+use crate::{Cancel, Result, Tablet};
 
 pub struct Late<'a> {
     pub object: u32,

@@ -2,18 +2,17 @@
 
 use std::path::Path;
 
+use hexwake_model::stored::EventKey;
 use hexwake_model::wire::read_request::Question;
-use hexwake_model::wire::{EventKey, EventsQuestion, Filter};
-use hexwake_model::{Event, Offsets, Partition, object_hash};
+use hexwake_model::wire::{EventsQuestion, Filter};
+use hexwake_model::{Event, object_hash};
 
 use crate::open::{Store, open_read_only};
-use crate::{Batch, Cancel, Limit, Options, Read, Result, Tablet, Writer, backup};
+use crate::{Batch, Cancel, Limit, Options, Origin, Positions, Read, Result, Tablet, Writer, backup};
 
-const PAGE: Limit = Limit { rows: 20_000, attrs_bytes: 16 << 20 };
+const PAGE: Limit = Limit { rows: 20_000, attrs_bytes: 16 << 20, omit_attrs: false };
 /// For all new tablets together.
 const HEAD_BYTES: usize = 256 << 20;
-/// The copied events are in no log.
-const NOWHERE: Partition = Partition { log: 0, index: -1 };
 
 fn page(tablet: &Tablet, after: Option<EventKey>) -> Result<Vec<Event>> {
     let filter = Filter { from_ms: i64::MIN, to_ms: i64::MAX, ..Filter::default() };
@@ -30,6 +29,10 @@ pub fn reshard(from: &Path, to: &Path, options: &Options, mut progress: impl FnM
     backup::fill(to, || {
         let store = Store::unlocked(to, layout, options);
         let mut writers = (0..layout.shards).map(|shard| store.tablet(shard, true)).collect::<Result<Vec<_>>>()?;
+        // They are told while they are empty, so they erase none of the events that were written later.
+        for writer in &mut writers {
+            writer.recall(sources.iter().flat_map(Writer::erasures));
+        }
         let mut cursors: Vec<(&Writer, Option<EventKey>)> = sources.iter().map(|source| (source, None)).collect();
         // The tablets are read side by side in time order, which fills the new rows as ingest would.
         while let Some(oldest) = (0..cursors.len()).min_by_key(|index| cursors[*index].1.as_ref().map(|key| key.ts_ms))
@@ -40,7 +43,7 @@ pub fn reshard(from: &Path, to: &Path, options: &Options, mut progress: impl FnM
             let mut batches: Vec<_> = writers.iter().map(|_| Batch::default()).collect();
             for event in &events {
                 let hash = object_hash(&event.kind, &event.id);
-                batches[layout.shard_of(hash) as usize].push(event.view(), hash, NOWHERE, 0);
+                batches[layout.shard_of(hash) as usize].push(event.view(), hash, Origin::NOWHERE);
             }
             for (writer, batch) in writers.iter_mut().zip(&batches) {
                 copied += writer.apply(batch)?.events;
@@ -51,12 +54,17 @@ pub fn reshard(from: &Path, to: &Path, options: &Options, mut progress: impl FnM
             progress(copied, total);
         }
         let mut last = Batch::default();
-        last.reaches = Offsets::slowest(sources.iter().map(Writer::applied));
+        last.positions = Positions::slowest(&Vec::from_iter(sources.iter().map(|source| source.positions().clone())));
         let mut totals = writers[0].tablet().counts.lock();
         totals.repeats = counts.iter().map(|counts| counts.repeats).sum();
         totals.rejected = counts.iter().map(|counts| counts.rejected).sum();
         drop(totals);
-        writers.into_iter().try_for_each(|mut writer| writer.apply(&last).and_then(|_| writer.close(None)))?;
+        for mut writer in writers {
+            writer.apply(&last)?;
+            writer.close(None)?;
+            // Only the first tablet counts invalid events, and keeps track of their dead letters.
+            last.positions.unreported = Default::default();
+        }
         Ok(layout)
     })?;
     Ok(copied)

@@ -13,8 +13,9 @@ use crate::format::attrs::Attrs;
 use crate::format::block::{self, FULL_ATTRS_BYTES, MAX_EVENTS, MAX_SPAN_MS, Row};
 use crate::format::directory::{self, Entry};
 use crate::format::keys::{Keys, Meta, RowKey, Series};
+use crate::format::state::StateExt;
 use crate::head::Head;
-use crate::{Counts, Result, Tablet};
+use crate::{Counts, Positions, Result, Tablet};
 
 /// A read with a small limit opens about one block for each event that it returns.
 const USUAL_BLOCK_EVENTS: usize = 1024;
@@ -25,11 +26,12 @@ pub struct Seal {
     pub(crate) head: Arc<RwLock<Head>>,
     pub(crate) number: u32,
     /// `None` to keep the stored ones.
-    pub(crate) offsets: Option<Offsets>,
+    pub(crate) positions: Option<Positions>,
     pub(crate) complete_at_ms: Option<i64>,
     pub(crate) counts: Counts,
     pub(crate) kinds: Vec<String>,
-    pub(crate) pages: Vec<(Meta, u64, Vec<u8>)>,
+    /// The pages of objects that have changed, and the new erasures.
+    pub(crate) meta_rows: Vec<(Meta, u64, Vec<u8>)>,
     pub(crate) journal: Range<u64>,
 }
 
@@ -48,12 +50,14 @@ impl Seal {
         };
         let Packer { mut batch, added, .. } = packer;
         self.journal.for_each(|number| batch.delete(keys.meta(Meta::Journal, number)));
-        self.pages.into_iter().for_each(|(meta, number, value)| batch.put(keys.meta(meta, number), value));
+        self.meta_rows.into_iter().for_each(|(meta, number, value)| batch.put(keys.meta(meta, number), value));
 
         self.tablet.commit(batch, true, |state| {
             (state.seal, state.kinds, state.complete_at_ms) = (self.number, self.kinds, self.complete_at_ms);
             (state.repeats, state.rejected) = (self.counts.repeats, self.counts.rejected);
-            self.offsets.inspect(|offsets| state.offsets = offsets.to_wire());
+            if let Some(positions) = &self.positions {
+                positions.store_in(state);
+            }
             if let Some((first_ms, last_ms)) = span.map(RangeInclusive::into_inner) {
                 state.first_ms = Some(first_ms.min(state.first_ms.unwrap_or(i64::MAX)));
                 state.last_ms = state.last_ms.max(Some(last_ms));
@@ -61,7 +65,7 @@ impl Seal {
             added.events.into_iter().for_each(|(period, events)| state.add_events(period, events));
             state.block_reach_ms = state.block_reach_ms.max(added.block_reach_ms);
             state.page_reach_ms = state.page_reach_ms.max(added.page_reach_ms);
-            Offsets::from_wire(&state.offsets)
+            Offsets::from_stored(&state.offsets)
         })
     }
 }

@@ -4,19 +4,20 @@ use std::fs::File;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use fixedbitset::FixedBitSet;
 use hexwake_model::Layout;
 use hexwake_model::geo::Locator;
+use hexwake_model::stored::State;
 use parking_lot::{Mutex, ReentrantMutex, RwLock};
 use prost::Message;
 use rocksdb::{DB, WriteBatch, WriteOptions, properties};
 
 use crate::format::keys::{Keys, Meta};
-use crate::format::meta::State;
+use crate::format::state::StateExt;
 use crate::head::Head;
 use crate::heat::Heat;
-use crate::numbers::Numbers;
 use crate::objects::Objects;
-use crate::{Cancel, Result, Retention};
+use crate::{Cancel, Error, Result, Retention};
 
 /// Where a tablet's events are at one moment: each is in exactly one of the three places.
 ///
@@ -27,7 +28,7 @@ pub(crate) struct View {
     pub sealing: Option<Arc<RwLock<Head>>>,
     pub sealed: Arc<State>,
     /// The objects whose events are hidden until a sweep removes them.
-    pub retired: Arc<Numbers>,
+    pub retired: Arc<FixedBitSet>,
     /// Counts the views, so that a sweep can wait for those from before it.
     pub readers: Arc<()>,
 }
@@ -95,7 +96,12 @@ impl Tablet {
     }
 
     pub fn kinds(&self) -> Vec<String> {
-        self.objects.read().kinds().to_vec()
+        self.kinds_by_number().into_iter().filter(|kind| !kind.is_empty()).collect()
+    }
+
+    /// A free number has an empty name.
+    pub(crate) fn kinds_by_number(&self) -> Vec<String> {
+        self.objects.read().kinds().names().to_vec()
     }
 
     /// From the oldest event to the newest.
@@ -126,6 +132,23 @@ impl Tablet {
 
     pub(crate) fn view(&self) -> View {
         self.view.lock().clone()
+    }
+
+    /// Shows `take` each row of this sort with its number, in order.
+    pub(crate) fn each_meta<M: Message + Default>(
+        &self,
+        meta: Meta,
+        mut take: impl FnMut(u64, M) -> Result<()>,
+    ) -> Result<()> {
+        let mut rows = self.db.raw_iterator();
+        rows.seek(self.keys.meta(meta, 0));
+        while let Some((key, value)) = rows.item()
+            && let Some(number) = self.keys.parse_meta(meta, key)
+        {
+            take(number, M::decode(value).map_err(|_| Error::corrupt("its journal or an erasure cannot be read"))?)?;
+            rows.next();
+        }
+        Ok(rows.status()?)
     }
 
     pub(crate) fn write(&self, rows: WriteBatch, sync: bool) -> Result<()> {

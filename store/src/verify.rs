@@ -1,6 +1,6 @@
 //! Reads a whole store without changing it. RocksDB checks each block's checksum on the way.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use hexwake_model::geo::Locator;
@@ -47,7 +47,7 @@ fn ensure(sound: bool, flaw: &'static str) -> Result<()> {
 
 fn check(tablet: &Tablet) -> Result<u64> {
     let (keys, state, objects) = (tablet.keys, tablet.view().sealed, tablet.objects.read());
-    let retired = BTreeSet::from_iter(objects.retired());
+    let retired = objects.retired();
     let (mut block, mut locator) = (Block::default(), Locator::new(tablet.layout.cell_resolution()));
     let mut periods: BTreeMap<i32, Period> = BTreeMap::new();
     let mut options = ReadOptions::default();
@@ -80,7 +80,7 @@ fn check(tablet: &Tablet) -> Result<u64> {
             };
             tally.add((object, ts_ms, point, block.attrs.get(attrs), seal));
             let known = objects.numbers().contains(&object).then(|| objects.live(object)).flatten();
-            ensure(known.is_some() || retired.contains(&object), "an event is of an unknown object")?;
+            ensure(known.is_some() || retired.contains(object as usize), "an event is of an unknown object")?;
             ensure(known.is_none_or(|known| known.ts_ms >= ts_ms), "an event is newer than its object's newest")?;
             if let Series::Area { kind, cell } = series {
                 let placed = u64::from(locator.cell(point)) == cell && known.is_none_or(|known| known.kind == kind);

@@ -4,21 +4,21 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use hexwake_model::geo::Locator;
-use hexwake_model::{EventRef, Offsets, object_hash};
+use hexwake_model::stored::JournalEntry;
+use hexwake_model::{Erasure, EventRef, Offsets, object_hash};
 use prost::Message;
 
-use crate::erasures::Pending;
+use crate::erasures::{self, Tombstones};
 use crate::format::keys::Meta;
-use crate::format::meta::JournalEntry;
 use crate::read::OBJECTS_PER_LOCK;
 use crate::repeats::{Late, mark_stored};
-use crate::{Batch, Counts, Erasure, Error, Result, Seal, Sweep, Tablet};
+use crate::{Batch, Counts, Positions, Result, Seal, Sweep, Tablet};
 
 pub struct Writer {
     tablet: Arc<Tablet>,
-    applied: Offsets,
+    positions: Positions,
     locator: Locator,
-    erased: Pending,
+    tombstones: Tombstones,
     /// The number of the seal that will hold the active head.
     next_seal: u32,
     /// Set if the input will not be there after a restart.
@@ -31,30 +31,26 @@ pub struct Writer {
 impl Writer {
     pub(crate) fn resume(tablet: Arc<Tablet>) -> Result<Self> {
         let mut writer = Self {
-            applied: Offsets::from_wire(&tablet.view().sealed.offsets),
+            positions: Positions::of(&tablet.view().sealed),
             locator: Locator::new(tablet.layout.cell_resolution()),
-            erased: Pending::default(),
+            tombstones: Tombstones::default(),
             next_seal: tablet.view().sealed.seal + 1,
             journaling: false,
             unsynced: JournalEntry::default(),
             journal: 0..0,
             tablet: tablet.clone(),
         };
-        let mut rows = tablet.db.raw_iterator();
-        rows.seek(tablet.keys.meta(Meta::Journal, 0));
-        while let Some((number, value)) =
-            rows.item().and_then(|(key, value)| Some((tablet.keys.parse_meta(Meta::Journal, key)?, value)))
-        {
-            let entry = JournalEntry::decode(value).map_err(|_| Error::corrupt("its journal cannot be read"))?;
-            writer.insert(
-                entry.events.iter().map(|event| (event.view(), object_hash(&event.kind, &event.id))),
-                entry.rejected,
-            )?;
+        tablet.each_meta(Meta::Erasure, |_, erasure| {
+            writer.tombstones.load(erasure);
+            Ok(())
+        })?;
+        tablet.each_meta(Meta::Journal, |number, entry: JournalEntry| {
+            let events = entry.events.iter().map(|event| (event.view(), object_hash(&event.kind, &event.id)));
+            writer.insert(events, entry.rejected)?;
             entry.erasure.into_iter().for_each(|erasure| writer.enforce(erasure));
             writer.journal = if writer.journal.is_empty() { number } else { writer.journal.start }..number + 1;
-            rows.next();
-        }
-        rows.status()?;
+            Ok(())
+        })?;
         Ok(writer)
     }
 
@@ -64,7 +60,16 @@ impl Writer {
 
     /// What readers can see. It is durable only after a seal or, with the journal, a [`Self::sync`].
     pub fn applied(&self) -> &Offsets {
-        &self.applied
+        &self.positions.applied
+    }
+
+    pub fn positions(&self) -> &Positions {
+        &self.positions
+    }
+
+    /// Every erasure that the tablet has applied or been told of.
+    pub(crate) fn erasures(&self) -> impl Iterator<Item = &Erasure> {
+        self.tombstones.all()
     }
 
     /// When the last seal was known to hold all that was in the log.
@@ -87,18 +92,23 @@ impl Writer {
         self.journaling = true;
     }
 
+    pub fn is_journaling(&self) -> bool {
+        self.journaling
+    }
+
     /// Applies the records of `batch` that are not applied yet, and counts them. After an error, open
     /// the tablet anew.
     pub fn apply(&mut self, batch: &Batch) -> Result<Counts> {
-        let (applied, erased) = (self.applied.clone(), std::mem::take(&mut self.erased));
+        let applied = self.applied().clone();
+        let erased = std::mem::take(&mut self.tombstones);
         let rejected = batch.rejected_from(&applied);
         if self.journaling {
             self.unsynced.events.extend(batch.events_from(&applied, &erased).map(|(event, _)| event.to_event()));
             self.unsynced.rejected += rejected;
         }
         let outcome = self.insert(batch.events_from(&applied, &erased), rejected)?;
-        self.applied.extend(batch.reaches.iter());
-        self.erased = erased;
+        self.positions.advance(&batch.positions);
+        self.tombstones = erased;
         Ok(outcome)
     }
 
@@ -153,39 +163,47 @@ impl Writer {
         Ok(outcome)
     }
 
-    /// Hides all that has been applied of an object, durably. Whoever may replay the log must keep the result.
-    pub fn erase(&mut self, kind: &str, id: &str) -> Result<Erasure> {
-        self.apply_erasure(Erasure::new(kind, id))
-    }
-
-    /// The same, for an object that is known by its hashes.
-    pub fn apply_erasure(&mut self, mut erasure: Erasure) -> Result<Erasure> {
-        erasure.offsets = if self.journaling { Vec::new() } else { self.applied.to_wire() };
+    /// Hides all that has been applied of an object, durably. Returns the erasure with its offsets, which whoever
+    /// may replay the log into another store must keep.
+    pub fn erase(&mut self, mut erasure: Erasure) -> Result<Erasure> {
+        if self.journaling {
+            // This log is never read again, so there is nothing to keep out later.
+            erasure.at_ms = None;
+        } else {
+            erasure.offsets = Offsets::from_iter(self.applied().iter()).to_stored();
+        }
         self.enforce(erasure.clone());
         self.unsynced.erasure = Some(erasure.clone());
         self.sync().map(|()| erasure)
     }
 
-    /// Takes up an erasure from the past. It must be told of all of them before its first batch.
-    pub fn recall(&mut self, erasure: Erasure) {
-        // A tablet that has come further has had the erasure, and what it holds of the object is from later.
-        if Offsets::from_wire(&erasure.offsets).reach(&self.applied) {
-            self.enforce(erasure);
-        } else {
-            self.erased.add(erasure, &self.applied);
+    /// Applies those of a store's past erasures that are of this tablet and that it has missed, as a backup or a new
+    /// tablet has. It must be told of all of them before its first batch.
+    pub fn recall<'a>(&mut self, all: impl IntoIterator<Item = &'a Erasure>) {
+        let (layout, shard) = (self.tablet.layout, self.tablet.shard());
+        for erasure in all.into_iter().filter(|erasure| layout.shard_of(erasure.object_hash) == shard) {
+            if self.tombstones.contains(erasure)
+                || erasures::is_past(erasure, self.applied(), self.sealed_complete_at_ms())
+            {
+                self.tombstones.add(erasure.clone());
+            } else {
+                self.enforce(erasure.clone());
+            }
         }
     }
 
     fn enforce(&mut self, erasure: Erasure) {
         let number = self.tablet.objects.read().find_by(erasure.object_hash, |kind, id| erasure.is_of(kind, id));
         self.retire(number.as_slice());
-        self.erased.add(erasure, &self.applied);
+        if erasure.at_ms.is_some() || !erasure.offsets.is_empty() {
+            self.tombstones.add(erasure);
+        }
     }
 
     /// Retires the objects that have no event which `sweep` would keep. After the next seal, it can free them.
     pub fn retire_expired(&mut self, sweep: Sweep) {
         let Tablet { objects, retention, keys, .. } = &*self.tablet;
-        let rules = self.tablet.kinds().into_iter().map(|kind| retention.rule(&kind));
+        let rules = self.tablet.kinds_by_number().into_iter().map(|kind| retention.rule(&kind));
         let floors: Vec<_> = rules.map(|rule| rule.hard_age().map(|_| sweep.old_before_ms(rule, *keys))).collect();
         let expired: Vec<_> = {
             let objects = objects.read();
@@ -201,7 +219,7 @@ impl Writer {
         let (mut objects, mut view) = (self.tablet.objects.write(), self.tablet.view.lock());
         for &number in numbers {
             objects.retire(number, self.next_seal);
-            Arc::make_mut(&mut view.retired).insert(number);
+            Arc::make_mut(&mut view.retired).grow_and_insert(number as usize);
         }
     }
 
@@ -225,9 +243,14 @@ impl Writer {
     /// If the previous seal has not been written.
     pub fn freeze(&mut self, complete_at_ms: Option<i64>) -> Result<Seal> {
         self.sync()?;
-        self.erased.forget_passed(&self.applied);
         let tablet = self.tablet.clone();
-        let pages = tablet.objects.write().take_changes();
+        let (mut meta_rows, kinds) = {
+            let mut objects = tablet.objects.write();
+            (objects.take_changes(), objects.kinds().names().to_vec())
+        };
+        for erasure in self.tombstones.take_unsealed() {
+            meta_rows.push((Meta::Erasure, erasure.identity(), erasure.encode_to_vec()));
+        }
         let head = {
             let mut view = tablet.view.lock();
             assert!(view.sealing.is_none(), "one seal at a time");
@@ -236,9 +259,9 @@ impl Writer {
         };
         let (number, journal) = (self.next_seal, self.journal.clone());
         (self.next_seal, self.journal.start) = (number + 1, journal.end);
-        let (offsets, counts, kinds) =
-            ((!self.journaling).then(|| self.applied.clone()), tablet.counts(), tablet.kinds());
-        Ok(Seal { tablet, head, number, offsets, complete_at_ms, counts, kinds, pages, journal })
+        let positions = (!self.journaling).then(|| self.positions.clone());
+        let counts = tablet.counts();
+        Ok(Seal { tablet, head, number, positions, complete_at_ms, counts, kinds, meta_rows, journal })
     }
 
     /// Seals, and empties RocksDB's own log so that the next start has none to replay.

@@ -5,61 +5,85 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use anyhow::Context as _;
-use futures_util::{TryStreamExt, stream};
+use backon::{ExponentialBuilder, Retryable};
+use futures_util::future::try_join_all;
 use hexwake_client::{Client, Status};
-use hexwake_kafka::{Connection, Context, Inspector};
-use hexwake_model::EventRef;
-use hexwake_model::render::Style;
+use hexwake_kafka::{Connection, Inspector, Outgoing, Producer};
 use hexwake_model::time::{now_ms, rfc3339};
-use rdkafka::producer::{FutureProducer, FutureRecord};
+use hexwake_model::{EventRef, KeyedRecord, KeyedRecords, object_hash};
 use tokio::sync::mpsc;
 
-/// Well under the 1 MB that brokers take by default.
 const BATCH_BYTES: usize = 256 << 10;
-const IN_FLIGHT: usize = 4;
+/// An object always takes the same lane, and a lane sends one batch at a time, so its events keep their order.
+const LANES: usize = 4;
 /// Sending again is safe, since a repeat is stored once.
-const ATTEMPTS: u32 = 4;
+const RETRIES: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(Duration::from_millis(400)).with_max_times(3).with_jitter();
 const CATCH_UP: Duration = Duration::from_secs(600);
 
+/// What has been sent.
 #[derive(Default)]
-pub struct Batch {
-    lines: Vec<u8>,
+struct Tally {
     events: u64,
     /// The earliest time of each kind.
     oldest_ms: BTreeMap<String, i64>,
 }
 
-/// The reading thread's end. It breaks once delivery has failed.
-pub struct Batches {
+impl Tally {
+    fn note(&mut self, kind: &str, ts_ms: i64) {
+        if self.oldest_ms.get(kind).is_none_or(|oldest_ms| ts_ms < *oldest_ms) {
+            self.oldest_ms.insert(kind.into(), ts_ms);
+        }
+    }
+
+    fn add(&mut self, other: Self) {
+        self.events += other.events;
+        other.oldest_ms.iter().for_each(|(kind, ts_ms)| self.note(kind, *ts_ms));
+    }
+}
+
+#[derive(Default)]
+pub struct Batch {
+    records: KeyedRecords,
+    tally: Tally,
+}
+
+struct Lane {
     open: Batch,
     queue: mpsc::Sender<Batch>,
 }
 
-impl Batches {
-    pub fn new() -> (Self, mpsc::Receiver<Batch>) {
-        let (queue, receiver) = mpsc::channel(IN_FLIGHT);
-        (Self { open: Batch::default(), queue }, receiver)
-    }
-
-    pub fn push(&mut self, event: EventRef<'_>) -> ControlFlow<()> {
-        Style::default().write_line(event, &mut self.open.lines);
-        self.open.events += 1;
-        if self.open.oldest_ms.get(event.kind).is_none_or(|oldest_ms| event.ts_ms < *oldest_ms) {
-            self.open.oldest_ms.insert(event.kind.into(), event.ts_ms);
-        }
-        if self.open.lines.len() >= BATCH_BYTES { self.flush() } else { ControlFlow::Continue(()) }
-    }
-
-    pub fn flush(&mut self) -> ControlFlow<()> {
-        let failed = self.open.events > 0 && self.queue.blocking_send(std::mem::take(&mut self.open)).is_err();
+impl Lane {
+    fn flush(&mut self) -> ControlFlow<()> {
+        let failed = self.open.tally.events > 0 && self.queue.blocking_send(std::mem::take(&mut self.open)).is_err();
         if failed { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 }
 
+/// The reading thread's end. It breaks once delivery has failed.
+pub struct Batches(Vec<Lane>);
+
+impl Batches {
+    pub fn new() -> (Self, Vec<mpsc::Receiver<Batch>>) {
+        let (queues, receivers): (Vec<_>, _) = (0..LANES).map(|_| mpsc::channel(2)).unzip();
+        (Self(queues.into_iter().map(|queue| Lane { open: Batch::default(), queue }).collect()), receivers)
+    }
+
+    pub fn push(&mut self, event: EventRef<'_>) -> ControlFlow<()> {
+        let lane = &mut self.0[object_hash(event.kind, event.id) as usize % LANES];
+        lane.open.records.push(event);
+        lane.open.tally.events += 1;
+        lane.open.tally.note(event.kind, event.ts_ms);
+        if lane.open.records.bytes() >= BATCH_BYTES { lane.flush() } else { ControlFlow::Continue(()) }
+    }
+
+    pub fn flush(&mut self) -> ControlFlow<()> {
+        self.0.iter_mut().try_for_each(Lane::flush)
+    }
+}
+
 struct Kafka {
-    connection: Connection,
-    context: Context,
-    producer: FutureProducer<Context>,
+    producer: Producer,
     topic: String,
 }
 
@@ -72,41 +96,43 @@ impl Destination {
     pub fn new(client: Option<Client>, kafka: Option<Connection>, topic: String) -> anyhow::Result<Self> {
         let connect = |connection: Connection| {
             tokio::task::block_in_place(|| Inspector::new(&connection)?.reach_topic(&topic))?;
-            let context = Context::default();
-            let producer = connection.producer(context.clone(), &[("message.timeout.ms", "60000")])?;
-            anyhow::Ok(Kafka { connection, context, producer, topic })
+            anyhow::Ok(Kafka { producer: Producer::new(&connection, Duration::from_secs(60), &[])?, topic })
         };
         Ok(Self { client, kafka: kafka.map(connect).transpose()? })
     }
 
-    async fn send(&self, lines: Vec<u8>) -> anyhow::Result<()> {
-        if let Some(Kafka { connection, context, producer, topic }) = &self.kafka {
-            let delivery =
-                producer.send(FutureRecord::<(), _>::to(topic).payload(&lines), Duration::from_secs(60)).await;
-            return Ok(delivery.map(drop).map_err(|(error, _)| context.explain(connection, error))?);
+    async fn send(&self, records: &[KeyedRecord]) -> anyhow::Result<()> {
+        if let Some(Kafka { producer, topic }) = &self.kafka {
+            let outgoing = records.iter().map(|KeyedRecord { key, value }| Outgoing {
+                topic,
+                partition: None,
+                key: Some(key.as_bytes()),
+                value,
+            });
+            producer.enqueue_all(outgoing.collect()).await?.await?;
+            return Ok(());
         }
         let client = self.client.as_ref().expect("there is a URL unless there are brokers");
-        for attempt in 1..ATTEMPTS {
-            match client.write(lines.clone()).await {
-                Err(error) if error.is_transient() => tokio::time::sleep(attempt * Duration::from_millis(400)).await,
-                outcome => return Ok(outcome?),
-            }
+        let lines = Vec::from_iter(records.iter().map(|record| &record.value[..])).concat();
+        Ok((|| client.write(lines.clone())).retry(RETRIES).when(|error| error.is_transient()).await?)
+    }
+
+    async fn deliver_lane(&self, mut queue: mpsc::Receiver<Batch>) -> anyhow::Result<Tally> {
+        let mut sent = Tally::default();
+        while let Some(batch) = queue.recv().await {
+            self.send(batch.records.records()).await?;
+            sent.add(batch.tally);
         }
-        Ok(client.write(lines).await?)
+        Ok(sent)
     }
 
     /// Returns how many events there were, once they can be found.
-    pub async fn deliver(&self, mut queue: mpsc::Receiver<Batch>) -> anyhow::Result<u64> {
-        let mut oldest_ms = BTreeMap::new();
-        let batches = stream::poll_fn(|context| queue.poll_recv(context).map(|batch| batch.map(anyhow::Ok)));
-        let batches = batches.inspect_ok(|batch| {
-            for (kind, &ts_ms) in &batch.oldest_ms {
-                oldest_ms.entry(kind.clone()).and_modify(|oldest| *oldest = ts_ms.min(*oldest)).or_insert(ts_ms);
-            }
-        });
-        let sends =
-            batches.map_ok(async |batch| self.send(batch.lines).await.map(|()| batch.events)).try_buffered(IN_FLIGHT);
-        let events = sends.try_fold(0, async |total, events| Ok(total + events)).await?;
+    pub async fn deliver(&self, lanes: Vec<mpsc::Receiver<Batch>>) -> anyhow::Result<u64> {
+        let mut sent = Tally::default();
+        for tally in try_join_all(lanes.into_iter().map(|queue| self.deliver_lane(queue))).await? {
+            sent.add(tally);
+        }
+        let Tally { events, oldest_ms } = sent;
         if let Some(client) = self.client.as_ref().filter(|_| events > 0) {
             self.wait_until_stored(client, oldest_ms)
                 .await

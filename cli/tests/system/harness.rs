@@ -286,7 +286,8 @@ impl Api {
 
     /// The sum of the series that start with `name` and have `label` in them.
     pub fn metric(&self, name: &str, label: &str) -> f64 {
-        let text = self.get("/metrics").text;
+        let text =
+            Some(self.get("/metrics")).filter(|reply| reply.status == 200).map_or(String::new(), |reply| reply.text);
         let series = text.lines().filter(|line| line.starts_with(name) && line.contains(label));
         series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
     }

@@ -38,11 +38,55 @@ fn a_slow_client_is_cut_off() {
 fn a_connection_too_many_hears_why() {
     let dev = Dev::start("--max-connections 8");
     let idle: Vec<_> = (0..8).map(|_| connect(&dev.api, "")).collect();
-    let ask = || rest_of(connect(&dev.api, "GET /healthz HTTP/1.1\r\nconnection: close\r\n\r\n"));
-    let answer = ask();
+    let ask = |path| rest_of(connect(&dev.api, &format!("GET {path} HTTP/1.1\r\nconnection: close\r\n\r\n")));
+    let answer = ask("/v1/events");
     assert!(answer.starts_with("HTTP/1.1 503") && answer.contains("--max-connections"), "{answer}");
+    assert!(ask("/healthz").starts_with("HTTP/1.1 200"));
     drop(idle);
-    eventually("room again", || ask().starts_with("HTTP/1.1 200").then_some(()));
+    eventually("room again", || ask("/v1/events").starts_with("HTTP/1.1 200").then_some(()));
+}
+
+#[test]
+fn a_head_that_is_too_long_hears_why() {
+    let dev = Dev::start("");
+    for (ids, status) in [(7000, 414), (40_000, 431)] {
+        let query: String = (0..ids).map(|id| format!("id={id:06}&")).collect();
+        let answer = rest_of(connect(
+            &dev.api,
+            &format!("GET /healthz HTTP/1.1\r\n\r\nGET /v1/latest?{query} HTTP/1.1\r\n\r\n"),
+        ));
+        let (first, second) = answer.split_once("ok\n").unwrap();
+        assert!(first.starts_with("HTTP/1.1 200") && second.starts_with(&format!("HTTP/1.1 {status}")), "{answer}");
+        let problem: Value = serde_json::from_str(second.split_once("\r\n\r\n").unwrap().1).unwrap();
+        assert!(problem["status"] == status && problem["detail"].as_str().unwrap().contains("body of a POST"));
+    }
+}
+
+#[test]
+fn a_page_of_keys_is_not_cut_by_the_attributes_that_it_leaves_out() {
+    let dev = Dev::start("");
+    // Those of one object differ only in their attributes.
+    let wide =
+        |n: i32| json!({ "kind": "k", "id": n / 2, "lat": 0, "lon": 0, "ts": 1, "n": n, "text": "x".repeat(50_000) });
+    dev.api.write(&(0..400).map(wide).collect::<Vec<Value>>());
+    assert!(dev.api.get("/v1/latest").ids().len() < 200);
+    assert_eq!(dev.api.get("/v1/latest?fields=keys").ids().len(), 200);
+    let page = dev.api.get("/v1/events?fields=keys");
+    assert!(page.ids().len() == 400 && page.json()["next"].is_null());
+    assert_eq!(dev.api.all_events(json!({ "fields": "keys", "limit": 7 })), page.events());
+    // A cursor is the same place with and without them.
+    let next = |fields| dev.api.get(&format!("/v1/events?limit=3&fields={fields}")).json()["next"].clone();
+    let after = |cursor: Value| dev.api.post("/v1/events", json!({ "cursor": cursor, "limit": 2 })).events();
+    assert_eq!(after(next("keys")), after(next("all")));
+}
+
+#[test]
+fn rocksdb_has_a_thread_to_compact_for_each_core() {
+    let dev = Dev::start("--shards 64");
+    let threads = std::fs::read_dir(format!("/proc/{}/task", dev.process.id())).unwrap().flatten();
+    let names = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("comm")).ok());
+    let cores = std::thread::available_parallelism().unwrap().get();
+    assert_eq!(names.filter(|name| name.starts_with("rocksdb:low")).count(), cores.min(64));
 }
 
 /// Without the bounds, the bodies or the answers alone would each take more than the cap.

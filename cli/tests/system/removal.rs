@@ -116,3 +116,29 @@ fn a_damaged_row_fails_the_reads_that_need_it_and_no_others() {
     run(&mut dev.command("restore --from copy --data data")).ok();
     assert_eq!(dev.crash_and_restart("").api.all_events(json!({ "limit": 9000 })).len(), 20_000);
 }
+
+#[test]
+fn a_kind_whose_objects_are_gone_makes_room_for_another() {
+    let dev = Dev::start("");
+    let of_kind = |number: i32| event(&format!("k{number}"), "1", (0.0, 0.0), 1);
+    dev.api.write(&(0..1024).map(of_kind).collect::<Vec<_>>());
+    dev.api.post("/v1/write", of_kind(5000)).problem(400, "one more than the 1024");
+    (0..10).for_each(|number| dev.api.erase(&format!("k{number}/1")));
+    assert_eq!(dev.api.post("/v1/sweep", "").json()["removed"], 10);
+    dev.api.write(&(2000..2005).map(of_kind).collect::<Vec<_>>());
+
+    let dev = dev.crash_and_restart("");
+    dev.api.write(&(2005..2010).map(of_kind).collect::<Vec<_>>());
+    dev.api.post("/v1/write", of_kind(5000)).problem(400, "one more than the 1024");
+    assert_eq!(dev.api.counts(), [1024, 0, 0]);
+    let kinds = dev.api.get("/v1/events?limit=2000").events().into_iter().map(|event| event["kind"].clone());
+    assert_eq!(json!(kinds.collect::<Vec<_>>()), dev.api.get("/v1/status").json()["kinds"]);
+    assert_eq!(dev.api.get("/v1/events?kind=k1,k2001,k2009").ids().len(), 2);
+}
+
+#[test]
+fn an_erasure_with_parameters_says_what_it_would_do_without_them() {
+    let dev = Dev::start("");
+    let reply = dev.api.request(reqwest::Method::DELETE, "/v1/objects/car/1?from=5", |request| request);
+    reply.problem(400, "erases the object's whole history");
+}

@@ -27,7 +27,7 @@ pub fn take(
     let stage = config.data.join(STAGE);
     let _ = std::fs::remove_dir_all(&stage);
     let uploaded = tablet.checkpoint(&stage).map_err(Into::into).and_then(|offsets| {
-        let feed = feed.and_then(|feed| Offsets::from_iter([(feed, offsets.get(feed).unwrap_or(0))]).to_wire().pop());
+        let feed = feed.and_then(|feed| Offsets::from_iter([(feed, offsets.get(feed).unwrap_or(0))]).to_stored().pop());
         cluster.archive.add(tablet.shard(), &stage, feed, hashes)
     });
     let _ = std::fs::remove_dir_all(&stage);
@@ -39,7 +39,7 @@ pub fn take(
 
 fn take_and_trim(node: &Node, tablet: &Tablet, hashes: &mut Hashes) -> Result<(), String> {
     let (shard, cluster) = (tablet.shard(), &node.cluster);
-    take(&node.config, cluster, tablet, Some(node.feed_of(shard)), hashes)?;
+    take(&node.shared.config, cluster, tablet, Some(node.feed_of(shard)), hashes)?;
     let kept = cluster
         .archive
         .prune(shard)
@@ -51,15 +51,16 @@ fn take_and_trim(node: &Node, tablet: &Tablet, hashes: &mut Hashes) -> Result<()
 }
 
 pub fn run(node: &Node) -> Result<(), Fault> {
-    let (cluster, mut taken) = (&node.cluster, HashMap::<u32, (Instant, Hashes)>::new());
-    let _ = std::fs::remove_dir_all(node.config.data.join(STAGE));
+    let cluster = &node.cluster;
+    let mut taken = HashMap::<u32, (Instant, Hashes)>::new();
+    let _ = std::fs::remove_dir_all(node.shared.config.data.join(STAGE));
     while node.is_running() {
         std::thread::sleep(Duration::from_millis(200));
-        for shard in node.holdings.shards() {
+        for shard in node.shared.registry.shards() {
             let is_first = holders(&node.members.lock(), shard, 1) == [&cluster.address];
             let (last, hashes) = taken.entry(shard).or_insert_with(|| (Instant::now(), Hashes::new()));
-            let due = is_first && last.elapsed() >= cluster.checkpoint_every && node.holdings.progress.is_ready(shard);
-            if let Some(tablet) = node.holdings.get(shard).filter(|_| due && node.is_running()) {
+            let due = is_first && last.elapsed() >= cluster.checkpoint_every && node.shared.watermarks.is_ready(shard);
+            if let Some(tablet) = node.shared.registry.get(shard).filter(|_| due && node.is_running()) {
                 let outcome = take_and_trim(node, &tablet, hashes).inspect_err(|why| tracing::warn!("{why}"));
                 counter!(metrics::CHECKPOINTS, "outcome" => if outcome.is_ok() { "finished" } else { "failed" })
                     .increment(1);

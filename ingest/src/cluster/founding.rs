@@ -1,45 +1,49 @@
 //! How a node finds its cluster or founds it, from nothing or from the store of one machine.
 
 use hexwake_kafka::{Inspector, LogId};
-use hexwake_model::{Offsets, Partition};
+use hexwake_model::Offsets;
+use hexwake_model::stored::ClusterConfig;
 use hexwake_store::backup::FROM_BACKUP;
-use hexwake_store::{Options, Store, Writer};
+use hexwake_store::{Options, Positions, Store};
 
-use super::control::{Charter, Control, VERSION};
-use super::{Cluster, MAX_PARCEL_BYTES, checkpointer};
-use crate::fault::{Failure, Fault};
+use super::control::{Control, VERSION};
+use super::{Cluster, checkpointer, directory};
+use crate::fault::{Cause, Failure};
 use crate::{Config, Start, erasures};
 
 /// More than on one machine, so that they can spread evenly over a few nodes.
 const DEFAULT_SHARDS: u32 = 16;
 
-fn refusal(detail: String) -> Failure {
-    Failure::Fault(Fault { cause: "settings", detail })
+pub struct Joined {
+    pub control: Control,
+    pub config: ClusterConfig,
+    pub feed: LogId,
 }
 
-/// Also returns the identity of the feed.
-pub fn join(
-    config: &Config,
-    cluster: &Cluster,
-    store: &mut Store,
-    inspector: &Inspector,
-) -> Result<(Control, Charter, LogId), Failure> {
+fn refusal(detail: String) -> Failure {
+    Cause::Settings.because(detail).into()
+}
+
+pub fn join(config: &Config, cluster: &Cluster, store: &mut Store, inspector: &Inspector) -> Result<Joined, Failure> {
     let name = &cluster.name;
     inspector.ensure_compacted_topic(&name.control_topic())?;
     let control = Control::read(config, name.control_topic())?;
-    let joined = charter(config, cluster, store, inspector, &control).and_then(|charter| {
-        let layout = charter.layout.unwrap_or_default();
-        let partitions = inspector.ensure_lasting_topic(&name.feed_topic(), layout.shards as i32, MAX_PARCEL_BYTES)?;
+    let joined = find_or_found(config, cluster, store, inspector, &control).and_then(|found| {
+        let layout = found.layout.unwrap_or_default();
+        let partitions = inspector.ensure_lasting_topic(&name.feed_topic(), layout.shards as i32)?;
         if partitions < layout.shards as i32 {
             return Err(refusal(format!("the topic {:?} needs {} partitions", name.feed_topic(), layout.shards)));
         }
         let feed = inspector.log_id(&name.feed_topic())?;
-        store.join(&name.to_string(), layout).map_err(|error| refusal(error.to_string()))?;
+        store.check_layout(layout).map_err(|error| refusal(format!("cannot join the cluster {name}: {error}")))?;
+        // Marked first, so that a crash cannot leave a directory that passes for a whole store.
+        directory::mark(&config.data, name)?;
+        store.adopt(layout)?;
         let _ = std::fs::remove_file(config.data.join(FROM_BACKUP));
-        Ok((charter, feed))
+        Ok((found, feed))
     });
     match joined {
-        Ok((charter, feed)) => Ok((control, charter, feed)),
+        Ok((config, feed)) => Ok(Joined { control, config, feed }),
         Err(failure) => {
             control.close();
             Err(failure)
@@ -47,59 +51,56 @@ pub fn join(
     }
 }
 
-fn charter(
+fn find_or_found(
     config: &Config,
     cluster: &Cluster,
     store: &mut Store,
     inspector: &Inspector,
     control: &Control,
-) -> Result<Charter, Failure> {
-    let stands_alone = store.layout().is_some() && store.cluster()?.is_none();
+) -> Result<ClusterConfig, Failure> {
+    let stands_alone = store.layout().is_some() && directory::cluster_of(&config.data)?.is_none();
     let mut ends = Offsets::default();
     for topic in &config.topics {
-        let (count, log) = (inspector.ensure_topic(&topic.name)?, inspector.log_id(&topic.name)?);
-        ends.extend((0..).map(|index| Partition { log: log.0, index }).zip(inspector.ends(&topic.name, count)?));
+        inspector.ensure_topic(&topic.name)?;
+        ends.extend(config.describe(inspector, &topic.name)?.ends().iter());
     }
-    if stands_alone && erasures::is_from_backup(config) {
-        // Those who restore its checkpoints could not tell that it must not do without them.
-        erasures::read(config, inspector)?;
-    }
-    let Some(charter) = control.known.charter.clone() else {
+    let Some(found) = control.known.config.clone() else {
         let options = Options { shards: config.store.shards.or(Some(DEFAULT_SHARDS)), ..config.store.clone() };
         let layout = store.layout().map_or_else(|| options.layout(), Ok)?;
         let begin = match (stands_alone, config.start) {
-            (true, _) => seed(config, cluster, store)?,
+            (true, _) => seed(config, cluster, store, inspector)?,
             (false, Start::Latest) => ends,
             (false, Start::Earliest) => Offsets::default(),
         };
-        let founder = cluster.address.clone();
-        control.propose(Charter {
+        control.propose(ClusterConfig {
             version: VERSION,
             layout: Some(layout),
-            begin: begin.to_wire(),
+            begin: begin.to_stored(),
             seeded: stands_alone,
-            founder,
+            founder: cluster.address.clone(),
         })?;
-        return Err(Failure::Passing(format!("the cluster {} is being founded", cluster.name)));
+        return Err(Failure::Transient(format!("the cluster {} is being founded", cluster.name)));
     };
-    if charter.version != VERSION {
+    if found.version != VERSION {
         return Err(refusal(format!(
             "the cluster has format version {}, and this Hexwake reads {VERSION}: use a newer Hexwake",
-            charter.version
+            found.version
         )));
     }
-    if stands_alone && !(charter.seeded && charter.founder == cluster.address) {
+    if stands_alone && !(found.seeded && found.founder == cluster.address) {
         return Err(refusal(format!(
             "{} holds a store of its own, and the cluster {} exists without it: join with an empty --data, or start this node first under a new name",
             config.data.display(),
             cluster.name
         )));
     }
-    Ok(charter)
+    Ok(found)
 }
 
-/// Takes the first checkpoint of every tablet, and returns the offsets that they all have.
-fn seed(config: &Config, cluster: &Cluster, store: &mut Store) -> Result<Offsets, Failure> {
+/// Takes the first checkpoint of every tablet, and returns where the cluster must begin to read.
+fn seed(config: &Config, cluster: &Cluster, store: &mut Store, inspector: &Inspector) -> Result<Offsets, Failure> {
+    // Only this node knows if the store is from a backup, so the checkpoints must have the erasures since.
+    let erasures = erasures::read(config, inspector)?;
     let mut writers = store.all_tablets()?;
     tracing::info!(
         "founding the cluster {} on the {} tablets in {}",
@@ -108,9 +109,11 @@ fn seed(config: &Config, cluster: &Cluster, store: &mut Store) -> Result<Offsets
         config.data.display()
     );
     for writer in &mut writers {
+        writer.recall(&erasures);
         writer.freeze(writer.sealed_complete_at_ms())?.write()?;
         checkpointer::take(config, cluster, writer.tablet(), None, &mut Default::default())
-            .map_err(Failure::Passing)?;
+            .map_err(Failure::Transient)?;
     }
-    Ok(Offsets::slowest(writers.iter().map(Writer::applied)))
+    let store = Positions::slowest(&Vec::from_iter(writers.iter().map(|writer| writer.positions().clone())));
+    Ok(store.applied.held_back_by(&store.unreported))
 }

@@ -1,9 +1,9 @@
-//! A node of a cluster. Kafka decides who the members are, and orders each tablet's input.
+//! A node of a cluster. Kafka decides who the members are, and orders each tablet's commands.
 //!
 //! ```text
-//! input topics ─► forwarder ─► the feed: a partition for each tablet ─► a keeper for each tablet held ─► its worker
-//!                                                                        ▲ starts and stops    ▲ restores
-//! the group of nodes ─► supervisor ──────────────────────────────────────┘      archive ◄─ checkpointer
+//! input topics ─► forwarder ─► the feed: a partition for each tablet ─► feed reader ─► the tablet's worker
+//!                                                                          ▲ subscribes
+//! the group of nodes ─► supervisor ── starts and stops ─► a follower for each tablet ◄─ archive ◄─ checkpointer
 //! ```
 //!
 //! Every holder of a tablet is a whole replica that follows the feed by itself. So nothing needs fencing: a wrong
@@ -12,10 +12,13 @@
 mod archive;
 mod checkpointer;
 mod control;
-mod feed;
+mod directory;
+mod feed_reader;
+mod feed_writer;
+mod follower;
 mod forwarder;
 mod founding;
-mod keeper;
+pub(crate) mod parcel;
 mod supervisor;
 
 use std::sync::Arc;
@@ -23,26 +26,26 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 use hexwake_kafka::cluster::ClusterName;
-use hexwake_kafka::{Context, Inspector, LogId};
+use hexwake_kafka::{Inspector, LogId};
 use hexwake_model::{Layout, Offsets, Partition};
 use hexwake_store::Store;
 use parking_lot::Mutex;
-use rdkafka::producer::FutureProducer;
-use tokio_util::sync::CancellationToken;
 
 pub use self::archive::Archive;
-use crate::Config;
-use crate::fault::{Failure, Fault};
-use crate::holdings::Holdings;
-use crate::rejections::Rejections;
-use crate::watcher::Watcher;
+pub use self::directory::refuse_part_of_cluster;
+use self::feed_reader::Subscription;
+use self::feed_writer::FeedWriter;
+use self::founding::Joined;
+use crate::fault::Fault;
+use crate::health::Task;
+use crate::rules::Pacer;
+use crate::shared::Shared;
+use crate::watcher::{Feed, Role, Watcher};
+use crate::{Error, Feeding};
 
-/// A parcel holds its share of at least one whole record, and a record may have 32 MiB.
-const MAX_PARCEL_BYTES: usize = 64 << 20;
 /// A parcel costs much more than an event, and so the cluster as a whole sends no more of them when it grows.
-const PAUSE_PER_NODE: Duration = Duration::from_millis(60);
+const PAUSE_PER_NODE: Duration = Pacer::GATHER;
 const MAX_PAUSE: Duration = Duration::from_millis(240);
-const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Clone)]
 pub struct Cluster {
@@ -56,7 +59,7 @@ pub struct Cluster {
 
 /// What the threads of a node share.
 struct Node {
-    config: Arc<Config>,
+    shared: Arc<Shared>,
     cluster: Cluster,
     store: Store,
     layout: Layout,
@@ -65,12 +68,10 @@ struct Node {
     /// The cluster grew from a store, so no tablet may start empty.
     seeded: bool,
     feed: LogId,
-    holdings: Arc<Holdings>,
     inspector: Inspector,
     /// The addresses in the group of nodes.
     members: Mutex<Vec<String>>,
-    subscribe: Sender<feed::Subscription>,
-    stop: CancellationToken,
+    subscribe: Sender<Subscription>,
 }
 
 impl Node {
@@ -84,91 +85,57 @@ impl Node {
     }
 
     fn is_running(&self) -> bool {
-        !self.stop.is_cancelled() && self.holdings.progress.fault().is_none()
+        self.shared.is_running()
+    }
+
+    fn spawn(
+        self: &Arc<Self>,
+        name: impl Into<String>,
+        job: impl FnOnce(&Self) -> Result<(), Fault> + Send + 'static,
+    ) -> std::thread::JoinHandle<()> {
+        let node = self.clone();
+        self.shared.health.spawn(name, move || job(&node))
     }
 }
 
-pub fn feed_producer(config: &Config) -> hexwake_kafka::Result<FutureProducer<Context>> {
-    let max_bytes = MAX_PARCEL_BYTES.to_string();
-    let settings = [
-        ("linger.ms", "1"),
-        // Parcels are packed already, and a broker unpacks each compressed one to check it.
-        ("compression.type", "none"),
-        ("message.timeout.ms", "10000"),
-        ("message.max.bytes", &*max_bytes),
-        ("allow.auto.create.topics", "false"),
-    ];
-    config.kafka.producer(Context::default(), &settings)
+/// Starts a node. Its thread ends once its tablets are sealed.
+pub fn start(shared: &Arc<Shared>, cluster: &Cluster, probe_wanted: Receiver<()>) -> Result<Feeding, Error> {
+    let config = &shared.config;
+    let store = Store::lock(&config.data, &config.store)?;
+    directory::refuse_other_cluster(&config.data, &cluster.name)?;
+    let transport = Arc::new(FeedWriter::new(&config.kafka, &cluster.name)?);
+    let (running, cluster) = (shared.clone(), cluster.clone());
+    Ok((transport, vec![shared.health.spawn("node", move || run(running, cluster, store, probe_wanted))]))
 }
 
-/// Tries until it works, or is of no more use. `note` hears of each failure that may pass.
-fn persist<T>(
-    wanted: impl Fn() -> bool,
-    note: impl Fn(String),
-    mut attempt: impl FnMut() -> Result<T, Failure>,
-) -> Result<Option<T>, Fault> {
-    let mut attempts = 0;
-    while wanted() {
-        match attempt() {
-            Ok(done) => return Ok(Some(done)),
-            Err(Failure::Fault(fault)) => return Err(fault),
-            Err(Failure::Passing(why)) => {
-                // A new topic or a change of leaders fails once or twice, which is no news.
-                attempts += 1;
-                if attempts % 30 == 3 {
-                    tracing::warn!("{why}; trying again");
-                }
-                note(why);
-                std::thread::sleep(RETRY_PAUSE);
-            }
-        }
-    }
-    Ok(None)
-}
-
-/// Runs a node until `stop`, and returns once its tablets are sealed.
-pub fn run(
-    config: Arc<Config>,
-    mut store: Store,
-    holdings: Arc<Holdings>,
-    rejections: Arc<Rejections>,
-    probe_wanted: Receiver<()>,
-    stop: CancellationToken,
-) -> Result<(), Fault> {
-    let (cluster, progress) = (config.cluster.clone().expect("this is a node"), holdings.progress.clone());
-    let inspector = Inspector::new(&config.kafka)?;
-    let found = || founding::join(&config, &cluster, &mut store, &inspector);
-    let Some((control, charter, feed)) = persist(|| !stop.is_cancelled(), |why| progress.note_trouble(why), found)?
-    else {
+fn run(shared: Arc<Shared>, cluster: Cluster, mut store: Store, probe_wanted: Receiver<()>) -> Result<(), Fault> {
+    let inspector = Inspector::new(&shared.config.kafka)?;
+    let join = || founding::join(&shared.config, &cluster, &mut store, &inspector);
+    let Some(Joined { control, config, feed }) = shared.health.retry(Task::Start, || shared.is_running(), join)? else {
         return Ok(());
     };
-    let layout = *holdings.layout.get_or_init(|| charter.layout.unwrap_or_default());
-    progress.set_feed(feed);
-    let watcher = Watcher::of_node(config.clone(), Inspector::new(&config.kafka)?, stop.clone(), feed, layout);
+    let layout = *shared.registry.layout.get_or_init(|| config.layout.unwrap_or_default());
+    shared.watermarks.set_feed(feed);
+    let role = Role::Node(Feed { topic: cluster.name.feed_topic(), log: feed, partitions: layout.shards as i32 });
+    let watcher = Watcher::new(&shared, Inspector::new(&shared.config.kafka)?, role);
     let (subscribe, subscriptions) = crossbeam_channel::bounded(layout.shards as usize);
-    let (begin, seeded, members) = (Offsets::from_wire(&charter.begin), charter.seeded, Mutex::default());
     let node = Arc::new(Node {
-        config,
+        shared,
         cluster,
         store,
         layout,
-        begin,
-        seeded,
+        begin: Offsets::from_stored(&config.begin),
+        seeded: config.seeded,
         feed,
-        holdings,
         inspector,
-        members,
+        members: Mutex::default(),
         subscribe,
-        stop,
     });
-    let [watching, feeding, forwarding, checkpointing] = [(); 4].map(|()| node.clone());
-    progress.spawn("watcher".into(), move |progress| watcher.run(&probe_wanted, progress, || watching.pause()));
-    progress.spawn("feed".into(), move |_| feed::run(&feeding, &subscriptions));
-    let forwarder = progress.spawn("forwarder".into(), move |_| forwarder::run(&forwarding, rejections));
-    progress.spawn("checkpointer".into(), move |_| checkpointer::run(&checkpointing));
-    let supervised = supervisor::run(&node, control);
-    if supervised.is_ok() {
-        let _ = forwarder.join();
-    }
-    supervised
+    node.spawn("watcher", move |node| watcher.run(&probe_wanted, || node.pause()));
+    node.spawn("feed", move |node| feed_reader::run(node, &subscriptions));
+    node.spawn("checkpointer", checkpointer::run);
+    let forwarder = node.spawn("forwarder", forwarder::run);
+    supervisor::run(&node, control)?;
+    let _ = forwarder.join();
+    Ok(())
 }

@@ -11,9 +11,11 @@ use hexwake_kafka::cluster::holders;
 use tokio_util::sync::CancellationToken;
 
 use super::control::Control;
-use super::{Node, keeper};
-use crate::fault::Fault;
+use super::{Cluster, Node, follower};
+use crate::fault::{Cause, Fault};
+use crate::health::Task;
 use crate::metrics;
+use crate::shared::Shared;
 
 const TICK: Duration = Duration::from_millis(250);
 /// While it holds just its own tablets, a node asks for the members only this often, and after each rebalance.
@@ -23,26 +25,33 @@ const SETTLE: Duration = Duration::from_secs(2);
 /// A tablet that is further behind than this is no reason for another node to give its own copy up.
 const MAX_READY_LAG_MS: u64 = 2000;
 
-struct Tenure {
+/// A tablet that this node holds.
+struct Assignment {
     release: CancellationToken,
-    keeper: JoinHandle<()>,
+    follower: JoinHandle<()>,
 }
 
 /// After a fault it leaves the group too, so that the others take over.
 pub fn run(node: &Arc<Node>, mut control: Control) -> Result<(), Fault> {
-    let (name, address, progress) = (&node.cluster.name, &node.cluster.address, &node.holdings.progress);
+    let Cluster { name, address, .. } = &node.cluster;
+    let Shared { config, health, watermarks, registry, .. } = &*node.shared;
     // What an earlier process at this address said is no longer true.
     control.announce(address, Vec::new());
-    let membership = Membership::join(&node.config.kafka, &name.nodes_group(), address, &[&name.control_topic()])?;
-    let (mut tenures, mut changed, mut announced) = (BTreeMap::<u32, Tenure>::new(), Instant::now(), Instant::now());
-    let (mut heard, mut asked, mut at_rest) = (None, Instant::now(), false);
+    let membership = Membership::join(&config.kafka, &name.nodes_group(), address, &[&name.control_topic()])?;
+    let mut assignments = BTreeMap::<u32, Assignment>::new();
+    // When the members last changed, when they were last asked for, and when this node last said what it has ready.
+    let [mut changed, mut asked, mut announced] = [Instant::now(); 3];
+    let mut heard = None;
+    let mut at_rest = false;
     while node.is_running() {
         std::thread::sleep(TICK);
         let rebalanced = membership.poll().is_some();
+        health.report(Task::JoinNodes, membership.problem());
         control.refresh();
-        tenures.retain(|_, tenure| !tenure.keeper.is_finished());
+        assignments.retain(|_, assignment| !assignment.follower.is_finished());
         if rebalanced || !at_rest || asked.elapsed() > RESTING_TICK {
-            (heard, asked) = (node.inspector.members(&name.nodes_group()).ok(), Instant::now());
+            heard = node.inspector.members(&name.nodes_group()).ok();
+            asked = Instant::now();
         }
         // A node that the group has dropped, or that cannot ask, goes on with what it has.
         let Some(members) = heard.as_ref().filter(|members| members.contains(address)) else {
@@ -57,42 +66,41 @@ pub fn run(node: &Arc<Node>, mut control: Control) -> Result<(), Fault> {
         }
         at_rest = true;
         for shard in 0..node.layout.shards {
-            let rightful = holders(members, shard, node.cluster.replicas);
-            at_rest &= rightful.contains(&address.as_str()) == tenures.contains_key(&shard);
+            let owners = holders(members, shard, node.cluster.replicas);
+            at_rest &= owners.contains(&address.as_str()) == assignments.contains_key(&shard);
             let is_ready = |holder: &&str| control.known.ready.get(*holder).is_some_and(|ready| ready.contains(&shard));
-            let (on_disk, settled) = (node.store.path_of(shard).exists(), changed.elapsed() >= SETTLE);
-            let spare = !rightful.contains(&address.as_str()) && rightful.iter().all(is_ready) && settled;
-            match tenures.get(&shard) {
-                None if rightful.contains(&address.as_str()) && (on_disk || settled) => {
-                    let (release, keeping) = (CancellationToken::new(), node.clone());
+            let on_disk = node.store.path_of(shard).exists();
+            let settled = changed.elapsed() >= SETTLE;
+            let spare = !owners.contains(&address.as_str()) && owners.iter().all(is_ready) && settled;
+            match assignments.get(&shard) {
+                None if owners.contains(&address.as_str()) && (on_disk || settled) => {
+                    let release = CancellationToken::new();
                     let released = release.clone();
-                    let keeper =
-                        progress.spawn(format!("keeper-{shard}"), move |_| keeper::keep(&keeping, shard, &released));
-                    tenures.insert(shard, Tenure { release, keeper });
+                    let follower =
+                        node.spawn(format!("follower-{shard}"), move |node| follower::run(node, shard, &released));
+                    assignments.insert(shard, Assignment { release, follower });
                 }
-                Some(tenure) if spare => tenure.release.cancel(),
-                None if spare && keeper::has_files(node, shard) => {
-                    keeper::replace(node, shard, false).map_err(|error| Fault {
-                        cause: "storage",
-                        detail: format!("cannot remove tablet {shard}: {error}"),
-                    })?;
-                    tracing::info!("tablet {shard} has moved to {}", rightful.join(" and "));
+                Some(assignment) if spare => assignment.release.cancel(),
+                None if spare && follower::has_files(node, shard) => {
+                    follower::replace(node, shard, false)
+                        .map_err(|error| Cause::Storage.because(format!("cannot remove tablet {shard}: {error}")))?;
+                    tracing::info!("tablet {shard} has moved to {}", owners.join(" and "));
                     counter!(metrics::MOVES, "how" => "released").increment(1);
                 }
                 _ => {}
             }
         }
         let is_ready = |shard: &u32| {
-            let leaving = tenures.get(shard).is_none_or(|tenure| tenure.release.is_cancelled());
-            !leaving && progress.is_ready(*shard) && progress.lag_ms(*shard) < MAX_READY_LAG_MS
+            let leaving = assignments.get(shard).is_none_or(|assignment| assignment.release.is_cancelled());
+            !leaving && watermarks.is_ready(*shard) && watermarks.lag_ms(*shard) < MAX_READY_LAG_MS
         };
-        let ready: Vec<_> = node.holdings.shards().into_iter().filter(is_ready).collect();
+        let ready: Vec<_> = registry.shards().into_iter().filter(is_ready).collect();
         if control.known.ready.get(address) != Some(&ready) && announced.elapsed() > 2 * TICK {
             control.announce(address, ready);
             announced = Instant::now();
         }
     }
     drop(membership);
-    tenures.into_values().for_each(|tenure| drop(tenure.keeper.join()));
+    assignments.into_values().for_each(|assignment| drop(assignment.follower.join()));
     Ok(())
 }

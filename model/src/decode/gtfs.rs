@@ -2,16 +2,19 @@
 
 use prost::Message;
 
+use super::budget::ErrorBudget;
+use super::protobuf::next_element;
 use super::{Fields, Value};
 use crate::{Cause, Invalid};
 
+/// A vehicle with a position of two floats, each with its key.
+const MIN_ENTITY_BYTES: usize = 2 + 2 + 5 + 5;
+
+/// Its entities are decoded one by one, so that a bad one costs only itself.
 #[derive(Message)]
 struct Feed {
     #[prost(message, optional, tag = "1")]
     header: Option<Header>,
-    /// Decoded one by one, so that a bad entity costs only itself.
-    #[prost(bytes = "vec", repeated, tag = "2")]
-    entities: Vec<Vec<u8>>,
 }
 
 #[derive(Message)]
@@ -95,27 +98,45 @@ struct Vehicle {
 }
 
 /// Reports each vehicle as `id`, `lat`, `lon`, `ts` and attributes. A feed of no entities reports nothing.
-pub fn each_vehicle(record: &[u8], mut report: impl FnMut(Result<Fields<'static>, Invalid>)) {
+pub fn each_vehicle(record: &[u8], report: impl FnMut(Result<Fields<'static>, Invalid>)) {
+    each_vehicle_within(record, &ErrorBudget::default(), report);
+}
+
+pub(super) fn each_vehicle_within(
+    mut record: &[u8],
+    budget: &ErrorBudget,
+    mut report: impl FnMut(Result<Fields<'static>, Invalid>),
+) {
     let broken =
         |why: &dyn std::fmt::Display| Err(Cause::Syntax.because(format!("not a valid GTFS-Realtime feed: {why}")));
-    let (feed_time, entities) = match Feed::decode(record) {
-        Ok(Feed { header: Some(header), entities }) => (header.timestamp, entities),
+    let feed_time = match Feed::decode(record) {
+        Ok(Feed { header: Some(header) }) => header.timestamp,
         Ok(_) if record.is_empty() => {
             return report(Err(Cause::Empty.because("there is nothing to read: send a feed")));
         }
         Ok(_) => return report(broken(&"it has no header")),
         Err(error) => return report(broken(&error)),
     };
+    let mut entities = 0;
     let mut others = 0;
-    for entity in &entities {
-        match Entity::decode(&entity[..]) {
+    while !record.is_empty() {
+        let entity = match next_element(&mut record) {
+            Ok(Some(entity)) => entity,
+            Ok(None) => continue,
+            Err(_) => return report(broken(&"it is cut short")),
+        };
+        entities += 1;
+        let hopeless = entity.len() < MIN_ENTITY_BYTES;
+        match Entity::decode(entity) {
             Ok(Entity { is_deleted: true, .. }) => {}
-            Ok(Entity { id, vehicle: Some(position), .. }) => report(Ok(fields(id, position, feed_time))),
+            Ok(Entity { id, vehicle: Some(position), .. }) => {
+                report(budget.decode(hopeless, || Ok(fields(id, position, feed_time))));
+            }
             Ok(_) => others += 1,
-            Err(error) => report(broken(&error)),
+            Err(error) => report(budget.decode(hopeless, || broken(&error))),
         }
     }
-    if others > 0 && others == entities.len() {
+    if others > 0 && others == entities {
         report(Err(Cause::Position.because("the feed has only trip updates or alerts: use the VehiclePositions feed")));
     }
 }

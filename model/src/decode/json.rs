@@ -1,13 +1,52 @@
 //! The ways in which JSON holds events: one object, an array, JSON Lines, and GeoJSON.
 
+use serde::Deserializer;
+use serde::de::{IgnoredAny, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::budget::ErrorBudget;
 use super::value::syntax;
 use super::{Fields, Value};
 use crate::{Cause, Invalid, quoted};
 
+/// No mapping finds a position in less.
+const SHORTEST_EVENT: &str = r#"{"":0}"#;
+
+/// Visits an array's elements without collecting them, and returns whether it had any.
+struct Elements<F>(F);
+
+impl<'a, F: FnMut(&'a RawValue)> Visitor<'a> for Elements<F> {
+    type Value = bool;
+
+    fn expecting(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("an array")
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(mut self, mut array: A) -> Result<bool, A::Error> {
+        let mut any = false;
+        while let Some(element) = array.next_element()? {
+            self.0(element);
+            any = true;
+        }
+        Ok(any)
+    }
+}
+
+fn object<'a>(text: &'a [u8], budget: &ErrorBudget) -> Result<Fields<'a>, Invalid> {
+    let hopeless = text.len() < SHORTEST_EVENT.len() || !text.starts_with(b"{") || !text.ends_with(b"}");
+    budget.decode(hopeless, || serde_json::from_slice(text).map_err(syntax))
+}
+
 /// Reports each object of a record in order, and at least once. A broken line costs only itself.
 pub fn each_object<'a>(record: &'a [u8], report: &mut impl FnMut(Result<Fields<'a>, Invalid>)) {
+    each_object_within(record, &ErrorBudget::default(), report);
+}
+
+pub(super) fn each_object_within<'a>(
+    record: &'a [u8],
+    budget: &ErrorBudget,
+    report: &mut impl FnMut(Result<Fields<'a>, Invalid>),
+) {
     let record = record.strip_prefix("\u{feff}".as_bytes()).unwrap_or(record).trim_ascii();
     if record.is_empty() {
         return report(Err(Cause::Empty.because("there is nothing to read: send an event as JSON")));
@@ -15,18 +54,21 @@ pub fn each_object<'a>(record: &'a [u8], report: &mut impl FnMut(Result<Fields<'
     let mut rest = record;
     if let Ok(text) = str::from_utf8(record) {
         if text.starts_with('[') {
-            match serde_json::from_str::<Vec<&RawValue>>(text) {
-                Ok(items) if items.is_empty() => return report(Err(Cause::Empty.because("the array holds no events"))),
-                Ok(items) => {
-                    return items.iter().for_each(|item| report(serde_json::from_str(item.get()).map_err(syntax)));
-                }
-                Err(error) => return report(Err(syntax(error))),
-            }
+            // Checked whole first, so that a broken array is one error and stores nothing.
+            let visited = serde_json::from_str::<IgnoredAny>(text).and_then(|_| {
+                let elements = Elements(|element: &'a RawValue| report(object(element.get().as_bytes(), budget)));
+                serde_json::Deserializer::from_str(text).deserialize_seq(elements)
+            });
+            return match visited {
+                Ok(true) => {}
+                Ok(false) => report(Err(Cause::Empty.because("the array holds no events"))),
+                Err(error) => report(Err(syntax(error))),
+            };
         }
-        let mut objects = serde_json::Deserializer::from_str(text).into_iter();
+        let mut objects = serde_json::Deserializer::from_str(text).into_iter::<Fields<'a>>();
         while let Some(object) = objects.next() {
             match object {
-                Ok(fields) => report(Ok(fields)),
+                Ok(fields) => report(budget.decode(fields.0.is_empty(), || Ok(fields))),
                 // One broken object spread over lines is one fault, not one for each line.
                 Err(error)
                     if !rest
@@ -45,7 +87,7 @@ pub fn each_object<'a>(record: &'a [u8], report: &mut impl FnMut(Result<Fields<'
         ));
     }
     for line in rest.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty()) {
-        report(serde_json::from_slice(line).map_err(syntax));
+        report(object(line, budget));
     }
 }
 

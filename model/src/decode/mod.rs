@@ -1,5 +1,6 @@
 //! Turns records, request bodies and the rows of files into valid events.
 
+mod budget;
 mod gtfs;
 mod json;
 mod mapping;
@@ -14,6 +15,7 @@ pub use json::{each_object, flatten_feature};
 pub use mapping::{IdSource, KindSource, Mapping, RecordContext, TimeSource};
 pub use value::{Fields, Value};
 
+use self::budget::ErrorBudget;
 use crate::time::rfc3339;
 use crate::{Cause, EventRef, Invalid};
 
@@ -29,14 +31,27 @@ pub struct Horizon {
 impl Horizon {
     pub const DEFAULT_MAX_FUTURE: Duration = Duration::from_secs(3600);
 
+    /// The horizon of a Kafka record. It counts from the record's timestamp, so that a replay judges the record as the
+    /// first reading did. A timestamp that is missing or itself too far ahead gives way to the clock.
+    pub fn of_record(self, record_ms: Option<i64>) -> Self {
+        let is_plausible = |record_ms: &i64| *record_ms > 0 && self.is_within(*record_ms);
+        Self { now_ms: record_ms.filter(is_plausible).unwrap_or(self.now_ms), ..self }
+    }
+
+    fn is_within(self, ts_ms: i64) -> bool {
+        i128::from(ts_ms) - i128::from(self.now_ms) <= self.max_future.as_millis() as i128
+    }
+
     pub fn admit(self, event: EventRef<'_>) -> Result<EventRef<'_>, Invalid> {
-        if i128::from(event.ts_ms - self.now_ms) <= self.max_future.as_millis() as i128 {
+        if self.is_within(event.ts_ms) {
             return Ok(event);
         }
         Err(Cause::Future.because(format!(
-            "ts {} is more than {} s in the future: check the sender's clock and time unit, or raise --max-future",
+            "ts {} is more than {} s in the future, as it was sent at {}: check the sender's clock and time unit, \
+             or raise --max-future",
             rfc3339(event.ts_ms),
-            self.max_future.as_secs()
+            self.max_future.as_secs(),
+            rfc3339(self.now_ms)
         )))
     }
 }
@@ -57,6 +72,18 @@ impl Default for Format {
     }
 }
 
+impl Format {
+    /// Whether an event in the plain form is valid in a topic of this format.
+    pub fn takes_plain_events(&self) -> bool {
+        let sample = br#"{"kind":"k","id":"1","lat":0,"lon":0,"ts":"2020-01-01T00:00:00.000Z"}"#;
+        let mut valid = true;
+        Decoder::new(self.clone()).record(sample, RecordContext { key: None, ts_ms: Some(1) }, |event| {
+            valid &= event.is_ok();
+        });
+        valid
+    }
+}
+
 /// Decodes records, reusing its buffers from one event to the next.
 #[derive(Debug, Default)]
 pub struct Decoder {
@@ -74,7 +101,7 @@ impl Decoder {
         Self { mapping, gtfs, attrs: String::new() }
     }
 
-    /// Reports each event of a record, valid or not, in order.
+    /// Reports each event of a record, valid or not, in order. Past the first thousand invalid ones, some have no detail.
     pub fn record(
         &mut self,
         mut record: &[u8],
@@ -85,8 +112,15 @@ impl Decoder {
             let detail = format!("the record has {} bytes: send at most {MAX_RECORD_BYTES} in one", record.len());
             return report(Err(Cause::TooLarge.because(detail)));
         }
+        let budget = ErrorBudget::default();
+        let mut report = |event: Result<EventRef<'_>, Invalid>| {
+            if event.is_err() {
+                budget.spend();
+            }
+            report(event);
+        };
         if !self.gtfs && protobuf::is_batch(record) {
-            return protobuf::each_event(record, &mut self.attrs, report);
+            return protobuf::each_event(record, &mut self.attrs, &budget, report);
         }
         if self.mapping.is_plain()
             && let Ok(mut rest) = str::from_utf8(record)
@@ -105,9 +139,9 @@ impl Decoder {
             Err(invalid) => report(Err(invalid)),
         };
         if gtfs {
-            each_vehicle(record, decode);
+            gtfs::each_vehicle_within(record, &budget, decode);
         } else {
-            each_object(record, &mut |object| decode(object.and_then(flatten_feature)));
+            json::each_object_within(record, &budget, &mut |object| decode(object.and_then(flatten_feature)));
         }
     }
 

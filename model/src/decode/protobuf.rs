@@ -4,11 +4,14 @@
 use prost::bytes::Buf;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, encode_key, encode_varint, skip_field};
 
+use super::budget::ErrorBudget;
 use super::{Fields, Value};
 use crate::time::checked_ms;
 use crate::{Cause, EventRef, Invalid, Point, check_id, check_kind};
 
 const EVENTS_KEY: u8 = 0x12;
+/// A kind and an id of one letter, two doubles, and a time of one byte, each with its key.
+const MIN_EVENT_BYTES: usize = 3 + 3 + 9 + 9 + 2;
 
 pub(super) fn is_batch(record: &[u8]) -> bool {
     record.first() == Some(&EVENTS_KEY)
@@ -23,18 +26,23 @@ fn delimited<'a>(bytes: &mut &'a [u8]) -> Result<&'a [u8], Invalid> {
     usize::try_from(length).ok().and_then(|length| bytes.split_off(..length)).ok_or_else(|| broken("it is cut short"))
 }
 
-/// `None` for a field that a later schema may have added.
-fn next_event<'a>(batch: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Invalid> {
+/// The next element of field 2, where GTFS-Realtime has its entities too. `None` for any other field.
+pub(super) fn next_element<'a>(batch: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Invalid> {
     match decode_key(batch).map_err(broken)? {
         (2, WireType::LengthDelimited) => delimited(batch).map(Some),
         (tag, wire_type) => skip_field(wire_type, tag, batch, DecodeContext::default()).map(|()| None).map_err(broken),
     }
 }
 
-pub(super) fn each_event(mut batch: &[u8], attrs: &mut String, mut report: impl FnMut(Result<EventRef<'_>, Invalid>)) {
+pub(super) fn each_event(
+    mut batch: &[u8],
+    attrs: &mut String,
+    budget: &ErrorBudget,
+    mut report: impl FnMut(Result<EventRef<'_>, Invalid>),
+) {
     while !batch.is_empty() {
-        match next_event(&mut batch) {
-            Ok(Some(event)) => report(decode(event, attrs)),
+        match next_element(&mut batch) {
+            Ok(Some(event)) => report(budget.decode(event.len() < MIN_EVENT_BYTES, || decode(event, attrs))),
             Ok(None) => {}
             Err(invalid) => return report(Err(invalid)),
         }

@@ -264,3 +264,41 @@ fn lines_are_read_alike_whatever_stands_between_the_plain_ones() {
         );
     }
 }
+
+#[test]
+fn past_a_thousand_invalid_elements_the_hopeless_are_only_counted_and_the_valid_still_come() {
+    let valid = r#"{"kind":"k","id":"1","lat":1,"lon":2,"ts":3}"#;
+    let mut batch = b"\x12\x00".repeat(5000);
+    protobuf::append(EventRef { kind: "k", id: "1", ts_ms: 3, point: crate::Point::default(), attrs: "" }, &mut batch);
+    let vehicle = b"\x12\x11\x0a\x01t\x22\x0c\x12\x0a\x0d\0\0\x80\x3f\x15\0\0\0\x40";
+    let feed = [&b"\x0a\x02\x18\x07"[..], &b"\x12\x02\x22\x00".repeat(5000), vehicle].concat();
+    let mut cases = vec![(Format::default(), batch), (Format::GtfsRealtime { kind: "bus".into() }, feed)];
+    for element in ["1", "{}"] {
+        cases.push((Format::default(), format!("[{}{valid}]", format!("{element},").repeat(5000)).into_bytes()));
+        cases.push((Format::default(), format!("{}{valid}", format!("{element}\n").repeat(5000)).into_bytes()));
+    }
+    for (format, record) in cases {
+        let mut explained = Vec::new();
+        Decoder::new(format).record(&record, RecordContext::default(), |event| {
+            explained.push(event.err().map(|invalid| !invalid.detail.is_empty()));
+        });
+        assert!(explained == [vec![Some(true); 1000], vec![Some(false); 4000], vec![None]].concat());
+    }
+}
+
+#[test]
+fn an_event_too_far_ahead_of_its_record_is_refused_whenever_it_is_read() {
+    const HOUR_MS: i64 = 3_600_000;
+    let is_admitted = |event_ms, record_ms, now_ms| {
+        let event = EventRef { kind: "k", id: "1", ts_ms: event_ms, point: crate::Point::default(), attrs: "" };
+        Horizon { now_ms, max_future: Horizon::DEFAULT_MAX_FUTURE }.of_record(record_ms).admit(event).is_ok()
+    };
+    let sent_ms = 100 * HOUR_MS;
+    for now_ms in [sent_ms - 5000, sent_ms, sent_ms + 9 * HOUR_MS] {
+        assert!(is_admitted(sent_ms + HOUR_MS, Some(sent_ms), now_ms));
+        assert!(!is_admitted(sent_ms + HOUR_MS + 1, Some(sent_ms), now_ms));
+    }
+    // A producer that stamps its records with the events' own wrong time gets nothing past the limit.
+    assert!(!is_admitted(900 * HOUR_MS, Some(900 * HOUR_MS), sent_ms));
+    assert!(is_admitted(sent_ms, Some(0), sent_ms) && is_admitted(sent_ms, None, sent_ms));
+}

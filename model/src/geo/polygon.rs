@@ -84,6 +84,11 @@ impl Polygon {
         self.bounds
     }
 
+    /// For any one point.
+    pub fn most_edges_tested(&self) -> usize {
+        self.bands.iter().map(Vec::len).max().unwrap_or(0)
+    }
+
     fn band_of(&self, lat_e7: i32) -> usize {
         let within = lat_e7.clamp(self.bounds.south, self.bounds.north);
         (u64::from(within.abs_diff(self.bounds.south)) >> self.band_shift) as usize

@@ -56,6 +56,11 @@ impl Shape {
         if let Outline::Cell(cell) = self.outline { Some(cell) } else { None }
     }
 
+    /// Whether one test of a point can take microseconds or more.
+    pub fn is_slow(&self) -> bool {
+        matches!(&self.outline, Outline::Polygon(polygon) if polygon.most_edges_tested() > 1000)
+    }
+
     #[inline]
     pub fn contains(&self, point: Point) -> bool {
         self.bounds.contains(point)

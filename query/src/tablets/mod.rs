@@ -15,6 +15,7 @@ use futures_util::future::join_all;
 use hexwake_kafka::Inspector;
 use hexwake_kafka::cluster::ClusterName;
 use hexwake_model::Layout;
+use hexwake_model::wire::StatusReply;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
@@ -105,6 +106,11 @@ impl Tablets {
         };
         *self.layout.lock() = Some(layout);
         Ok(Survey { layout, nodes })
+    }
+
+    /// What the nodes that answered last said, without asking them.
+    pub fn last_heard(&self) -> Vec<Arc<StatusReply>> {
+        self.nodes.lock().iter().filter_map(|node| node.heard.borrow().clone().ok()).collect()
     }
 
     /// What the nodes last said, which in a cluster is a moment old.

@@ -7,6 +7,7 @@
 //! journal    shard:2 | 'j' | number:8
 //! latest     shard:2 | 'l' | page:8
 //! names      shard:2 | 'n' | page:8
+//! erasure    shard:2 | 'r' | identity:8
 //! state      shard:2 | 's' | 0:8
 //! ```
 //!
@@ -66,10 +67,11 @@ pub enum Meta {
     Journal = b'j',
     Latest = b'l',
     Names = b'n',
+    Erasure = b'r',
     State = b's',
 }
 
-/// Spells the keys of one tablet.
+/// Encodes the keys of one tablet.
 #[derive(Debug, Clone, Copy)]
 pub struct Keys {
     pub shard: u16,

@@ -3,15 +3,18 @@
 //! An object that is erased or has expired is *retired*: its name is free for a new object, and its number stays
 //! taken until a sweep has removed its events. The number is then *free*.
 
+mod kinds;
 mod pages;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use fixedbitset::FixedBitSet;
 use hashbrown::HashTable;
 use hexwake_model::geo::Rect;
 use hexwake_model::{EventRef, Point, object_hash};
 
+use self::kinds::Kinds;
 use crate::format::block::Row;
 use crate::{Error, Result};
 
@@ -68,24 +71,27 @@ struct Page {
 
 #[derive(Default)]
 pub struct Objects {
-    kinds: Vec<String>,
-    kind_numbers: foldhash::HashMap<String, u16>,
+    kinds: Kinds,
     objects: Vec<Object>,
     pages: Vec<Page>,
     by_name: HashTable<u32>,
     by_square: BTreeMap<Square, Vec<u32>>,
-    /// Each with the first seal that has no later events of it to come.
+    /// For each retired object, the last seal that can hold events of it. 0 if it was retired before the tablet opened.
     retired: BTreeMap<u32, u32>,
     free: BTreeSet<u32>,
 }
 
 impl Objects {
     pub fn new(kinds: Vec<String>) -> Self {
-        Self { kind_numbers: kinds.iter().cloned().zip(0..).collect(), kinds, ..Self::default() }
+        Self { kinds: Kinds::new(kinds), ..Self::default() }
     }
 
-    pub fn kinds(&self) -> &[String] {
+    pub fn kinds(&self) -> &Kinds {
         &self.kinds
+    }
+
+    pub fn kinds_mut(&mut self) -> &mut Kinds {
+        &mut self.kinds
     }
 
     pub fn numbers(&self) -> Range<u32> {
@@ -104,8 +110,8 @@ impl Objects {
         self.by_name.len()
     }
 
-    pub fn retired(&self) -> impl Iterator<Item = u32> {
-        self.retired.keys().copied()
+    pub fn retired(&self) -> FixedBitSet {
+        self.retired.keys().map(|number| *number as usize).collect()
     }
 
     /// The retired objects whose events are all in the seals up to this one.
@@ -116,7 +122,7 @@ impl Objects {
     /// The kind and the id.
     pub fn name(&self, number: u32) -> (&str, &str) {
         let object = self.get(number);
-        (&self.kinds[usize::from(object.kind)], object.id(&self.pages[number as usize / PAGE].ids))
+        (&self.kinds.names()[usize::from(object.kind)], object.id(&self.pages[number as usize / PAGE].ids))
     }
 
     pub fn event<'a>(&'a self, row: Row, attrs: &'a str) -> EventRef<'a> {
@@ -145,14 +151,7 @@ impl Objects {
     /// Adds an object with its first event.
     pub fn add(&mut self, event: EventRef<'_>, object_hash: u64, period: i32) -> Result<u32> {
         let full = |what| Error::Refused(format!("a tablet cannot hold more {what}"));
-        let kind = match self.kind_numbers.get(event.kind) {
-            Some(kind) => *kind,
-            None => {
-                let kind = u16::try_from(self.kinds.len()).map_err(|_| full("kinds"))?;
-                self.kinds.push(event.kind.into());
-                *self.kind_numbers.entry(event.kind.into()).or_insert(kind)
-            }
-        };
+        let kind = self.kinds.number_of(event.kind).ok_or_else(|| full("kinds"))?;
         let number = self.free.pop_first().or_else(|| self.grow()).ok_or_else(|| full("objects"))?;
         self.put(number, event, kind, object_hash, period);
         Ok(number)
@@ -166,6 +165,7 @@ impl Objects {
     }
 
     fn put(&mut self, number: u32, event: EventRef<'_>, kind: u16, object_hash: u64, period: i32) {
+        self.kinds.add_object(kind);
         let page = &mut self.pages[number as usize / PAGE];
         self.objects[number as usize] = Object {
             life: Life::Live,
@@ -206,8 +206,11 @@ impl Objects {
     pub fn free(&mut self, numbers: &[u32]) {
         for same_page in numbers.chunk_by(|a, b| *a as usize / PAGE == *b as usize / PAGE) {
             for &number in same_page {
-                self.objects[number as usize] = Object::default();
-                self.retired.remove(&number);
+                let object = std::mem::take(&mut self.objects[number as usize]);
+                // A page does not store a retired object's kind, so one that was loaded is not counted in any.
+                if self.retired.remove(&number) > Some(0) {
+                    self.kinds.remove_object(object.kind);
+                }
                 self.free.insert(number);
             }
             let index = same_page[0] as usize / PAGE;

@@ -73,7 +73,7 @@ impl Objects {
                 self.objects[number as usize].life = Life::Retired;
                 self.retired.insert(number, 0);
             } else {
-                let kind = self.kinds.get(kinds[index] as usize).ok_or(MISFIT)?.clone();
+                let kind = self.kinds.names().get(kinds[index] as usize).ok_or(MISFIT)?.clone();
                 let (id, attrs) = (names.text(id_lens[index] as usize)?, latest.text(attrs_lens[index] as usize)?);
                 let point = Point { lat_e7: lats[index] as i32, lon_e7: lons[index] as i32 };
                 let event = EventRef { kind: &kind, id, ts_ms: times[index], point, attrs };

@@ -7,8 +7,10 @@ use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
 use h3o::Resolution;
+use hexwake_model::EventRef;
 use hexwake_model::geo::Locator;
-use hexwake_model::wire::{Answer, CellCount, CellsQuestion, Count};
+use hexwake_model::stored::CellCount;
+use hexwake_model::wire::{Answer, CellsQuestion, Count};
 use parking_lot::Mutex;
 
 use super::latest::{self, Sink};
@@ -16,7 +18,6 @@ use super::scan::Order;
 use super::selection::{Matcher, Selection};
 use super::{Scanner, Visitor};
 use crate::format::block::{Block, Row};
-use crate::objects::Objects;
 use crate::{Error, Result};
 
 /// About 90 MB of pairs of a cell and an object.
@@ -92,7 +93,9 @@ impl Counter<'_> {
 }
 
 impl Sink for Counter<'_> {
-    fn take(&mut self, _: &Objects, row: Row, _: &str) {
+    const NEEDS_TEXT: bool = false;
+
+    fn take(&mut self, row: Row, _: EventRef<'_>) {
         let key = self.key(&row);
         self.add(key, row.object, 1);
     }

@@ -2,13 +2,15 @@
 
 use std::ops::Range;
 
+use hexwake_model::EventRef;
 use hexwake_model::wire::{Answer, EventsQuestion};
 
+use super::copies::Copies;
 use super::scan::Order;
-use super::selection::{Matcher, Selection};
+use super::selection::{Matcher, OBJECTS_PER_LOCK, Selection};
 use super::top::Top;
 use super::{Limit, Scanner, Visitor};
-use crate::format::block::Block;
+use crate::format::block::{Block, Row};
 use crate::{Result, Tablet};
 
 struct Page<'a, 'm> {
@@ -17,6 +19,8 @@ struct Page<'a, 'm> {
     matcher: &'a mut Matcher<'m>,
     times: Range<i64>,
     top: Top,
+    matching: Vec<Row>,
+    named: Copies,
 }
 
 impl Visitor for Page<'_, '_> {
@@ -30,16 +34,25 @@ impl Visitor for Page<'_, '_> {
 
     fn visit(&mut self, block: &Block) -> Result<()> {
         let times = self.times();
-        let mut locked = None;
-        for row in block.rows.iter().filter(|row| times.contains(&row.ts_ms) && self.matcher.matches(row)) {
-            let (objects, attrs) =
-                (locked.get_or_insert_with(|| self.tablet.objects.read()), &*block.attrs.get(row.attrs));
+        self.matching.clear();
+        self.matching.extend(block.rows.iter().filter(|row| times.contains(&row.ts_ms) && self.matcher.matches(row)));
+        self.named.clear();
+        for rows in self.matching.chunks(OBJECTS_PER_LOCK) {
+            let objects = self.tablet.objects.read();
+            rows.iter().for_each(|row| self.named.push(*row, objects.name(row.object), ""));
+        }
+        for (row, event) in self.named.iter() {
+            // The page may have filled up since, and then the attributes need not be put together.
+            if !self.times().contains(&row.ts_ms) {
+                continue;
+            }
+            let event = EventRef { attrs: &block.attrs.get(row.attrs), ..event };
             let seen = self.question.after.as_ref().filter(|after| after.ts_ms == row.ts_ms).is_some_and(|after| {
-                let order = objects.event(*row, attrs).sort_key().cmp(&after.sort_key());
+                let order = event.sort_key().cmp(&after.sort_key());
                 if self.question.descending { order.is_ge() } else { order.is_le() }
             });
             if !seen {
-                self.top.offer(objects, (row.ts_ms, *row, attrs));
+                self.top.offer(row.ts_ms, event);
             }
         }
         Ok(())
@@ -59,7 +72,15 @@ pub fn read(
         (Some(after), true) => times.end = times.end.min(after.ts_ms.max(times.start).saturating_add(1)),
     }
     let (tablet, top) = (scanner.tablet, Top::new(limit, question.descending));
-    let mut page = Page { tablet, question, matcher: &mut selection.matcher, times, top };
+    let mut page = Page {
+        tablet,
+        question,
+        matcher: &mut selection.matcher,
+        times,
+        top,
+        matching: Vec::new(),
+        named: Copies::default(),
+    };
     selection.scope.scan(scanner, Some(if question.descending { Order::Newest } else { Order::Oldest }), &mut page)?;
-    Ok(page.top.finish(&tablet.objects))
+    Ok(page.top.finish())
 }

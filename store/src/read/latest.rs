@@ -2,16 +2,19 @@
 
 use std::ops::Range;
 
+use fixedbitset::FixedBitSet;
 use hexwake_model::geo::{Origin, Rect};
 use hexwake_model::wire::{Answer, LatestQuestion};
+use hexwake_model::{EventRef, attrs_hash};
 
+use super::copies::Copies;
 use super::scan::Order;
 use super::selection::{Matcher, OBJECTS_PER_LOCK, Selection};
 use super::top::Top;
 use super::{Limit, Scanner, Source, Visitor};
+use crate::Result;
 use crate::format::block::{Block, Row};
 use crate::objects::Objects;
-use crate::{Result, Tablet};
 
 /// With more objects than this in a box, looking at all objects is no slower than listing them.
 const MAX_NEAR: usize = 32_768;
@@ -19,12 +22,21 @@ const FIRST_RADIUS_M: f64 = 400.0;
 
 /// Takes the last events that pass the filter.
 pub trait Sink {
-    /// False if no event of this object could be taken, which spares reading its track.
-    fn wants(&self, _objects: &Objects, _object: u32) -> bool {
+    /// If not, it may be given events without their kinds, ids and attributes.
+    const NEEDS_TEXT: bool = true;
+
+    /// False if no event of this object could be taken, which spares reading its track. The objects are locked, so
+    /// this and the next must be quick.
+    fn wants_object(&self, _objects: &Objects, _object: u32) -> bool {
         true
     }
 
-    fn take(&mut self, objects: &Objects, row: Row, attrs: &str);
+    /// False if this event could not be taken, which spares copying it.
+    fn wants_row(&self, _row: &Row) -> bool {
+        true
+    }
+
+    fn take(&mut self, row: Row, event: EventRef<'_>);
 }
 
 pub fn each(
@@ -41,54 +53,69 @@ pub fn each(
         // An object's last event can be in the shape only if some event of it is.
         (Some(at_ms), Some(_)) => {
             let times = scope.times.start..scope.times.end.min(at_ms.saturating_add(1));
-            let mut visitors = Visitors { times, matcher, seen: Vec::new() };
+            let mut visitors = Visitors { times, matcher, seen: FixedBitSet::new() };
             scope.scan(scanner, None, &mut visitors)?;
-            Some((0..).zip(visitors.seen).filter_map(|(number, seen)| seen.then_some(number)).collect())
+            Some(visitors.seen.ones().map(|number| number as u32).collect())
         }
     };
     check(scanner, selection, listed, at_ms, sink)
 }
 
 /// Checks the `listed` objects, or else all that the filter allows.
-fn check(
+fn check<S: Sink>(
     scanner: &mut Scanner<'_>,
     selection: &mut Selection<'_>,
     listed: Option<Vec<u32>>,
     at_ms: Option<i64>,
-    sink: &mut impl Sink,
+    sink: &mut S,
 ) -> Result<()> {
     let (tablet, Selection { scope, matcher }) = (scanner.tablet, selection);
     let listed = listed.as_ref().or(scope.objects.as_ref());
     let mut places = listed.map_or_else(|| tablet.objects.read().numbers(), |listed| 0..listed.len() as u32);
-    let mut passes = |row: &Row| scope.times.contains(&row.ts_ms) && matcher.matches(row);
+    let mut candidates = Copies::default();
     while !places.is_empty() {
         scanner.cancel.check()?;
-        let mut moved_on = Vec::new();
+        candidates.clear();
         let objects = tablet.objects.read();
-        for number in
-            places.by_ref().take(OBJECTS_PER_LOCK).map(|place| listed.map_or(place, |listed| listed[place as usize]))
-        {
+        for place in places.by_ref().take(OBJECTS_PER_LOCK) {
+            let number = listed.map_or(place, |listed| listed[place as usize]);
             scanner.scanned += 1;
-            let (row, attrs) = objects.newest(number);
             if !objects.live(number).is_some_and(|object| scope.may_have(object)) {
                 continue;
             }
-            if let Some(at_ms) = at_ms.filter(|at_ms| row.ts_ms > *at_ms) {
-                moved_on.push((number, at_ms));
-            } else if passes(&row) && sink.wants(&objects, number) {
-                sink.take(&objects, row, attrs);
+            let (row, attrs) = objects.newest(number);
+            let has_moved_on = at_ms.is_some_and(|at_ms| row.ts_ms > at_ms);
+            let may_pass = || scope.times.contains(&row.ts_ms) && matcher.may_match(&row) && sink.wants_row(&row);
+            if !((has_moved_on || may_pass()) && sink.wants_object(&objects, number)) {
+                continue;
+            }
+            if S::NEEDS_TEXT {
+                candidates.push(row, objects.name(number), if has_moved_on { "" } else { attrs });
+            } else {
+                candidates.push(row, ("", ""), "");
+            }
+            if candidates.is_full() {
+                break;
             }
         }
         drop(objects);
 
-        for (number, at_ms) in moved_on {
-            if !sink.wants(&tablet.objects.read(), number) {
+        for (row, event) in candidates.iter() {
+            let Some(at_ms) = at_ms.filter(|at_ms| row.ts_ms > *at_ms) else {
+                if matcher.matches(&row) {
+                    sink.take(row, event);
+                }
+                continue;
+            };
+            if !sink.wants_object(&tablet.objects.read(), row.object) {
                 continue;
             }
-            let mut last = Last { tablet, times: scope.times.start..at_ms + 1, found: None };
-            scanner.all(Source::Tracks(&[number]), Some(Order::Newest), &mut last)?;
-            if let Some((row, attrs)) = last.found.filter(|(row, _)| passes(row)) {
-                sink.take(&tablet.objects.read(), row, &attrs);
+            let mut last = Last { times: scope.times.start..at_ms + 1, found: None };
+            scanner.all(Source::Tracks(&[row.object]), Some(Order::Newest), &mut last)?;
+            if let Some((row, attrs)) =
+                last.found.filter(|(row, _)| scope.times.contains(&row.ts_ms) && matcher.matches(row))
+            {
+                sink.take(row, EventRef { ts_ms: row.ts_ms, point: row.point, attrs: &attrs, ..event });
             }
         }
     }
@@ -99,7 +126,7 @@ fn check(
 struct Visitors<'a, 'm> {
     times: Range<i64>,
     matcher: &'a mut Matcher<'m>,
-    seen: Vec<bool>,
+    seen: FixedBitSet,
 }
 
 impl Visitor for Visitors<'_, '_> {
@@ -111,32 +138,29 @@ impl Visitor for Visitors<'_, '_> {
 
     fn visit(&mut self, block: &Block) -> Result<()> {
         for row in block.rows.iter().filter(|row| self.times.contains(&row.ts_ms) && self.matcher.matches(row)) {
-            self.seen.resize(self.seen.len().max(row.object as usize + 1), false);
-            self.seen[row.object as usize] = true;
+            self.seen.grow_and_insert(row.object as usize);
         }
         Ok(())
     }
 }
 
 /// Finds the last event of one track.
-struct Last<'a> {
-    tablet: &'a Tablet,
+struct Last {
     times: Range<i64>,
     found: Option<(Row, String)>,
 }
 
-impl Visitor for Last<'_> {
+impl Visitor for Last {
     fn times(&self) -> Range<i64> {
         self.times.clone()
     }
 
     fn visit(&mut self, block: &Block) -> Result<()> {
-        let objects = self.tablet.objects.read();
         let last_ms = block.rows.iter().map(|row| row.ts_ms).filter(|ts_ms| self.times.contains(ts_ms)).max();
         for row in block.rows.iter().filter(|row| Some(row.ts_ms) == last_ms) {
             let attrs = block.attrs.get(row.attrs);
             let is_later = |(found, text): &(Row, String)| {
-                objects.event(*row, &attrs).sort_key() > objects.event(*found, text).sort_key()
+                (row.ts_ms, row.point, attrs_hash(&attrs)) > (found.ts_ms, found.point, attrs_hash(text))
             };
             if self.found.as_ref().is_none_or(is_later) {
                 (self.times.start, self.found) = (row.ts_ms, Some((*row, attrs.into_owned())));
@@ -152,16 +176,16 @@ struct ByName<'a> {
 }
 
 impl Sink for ByName<'_> {
-    fn wants(&self, objects: &Objects, object: u32) -> bool {
+    fn wants_object(&self, objects: &Objects, object: u32) -> bool {
         let unseen = self.question.after.as_ref().is_none_or(|after| {
             let order = objects.name(object).cmp(&(after.kind.as_str(), after.id.as_str()));
             if self.question.descending { order.is_lt() } else { order.is_gt() }
         });
-        unseen && self.top.wants(objects, (0, objects.newest(object).0, ""))
+        unseen && self.top.wants(0, objects.event(objects.newest(object).0, ""))
     }
 
-    fn take(&mut self, objects: &Objects, row: Row, attrs: &str) {
-        self.top.offer(objects, (0, row, attrs));
+    fn take(&mut self, _: Row, event: EventRef<'_>) {
+        self.top.offer(0, event);
     }
 }
 
@@ -173,7 +197,7 @@ pub fn by_name(
 ) -> Result<Answer> {
     let mut sink = ByName { question, top: Top::new(limit, question.descending) };
     each(scanner, selection, question.at_ms, &mut sink)?;
-    Ok(sink.top.finish(&scanner.tablet.objects))
+    Ok(sink.top.finish())
 }
 
 struct ByDistance {
@@ -182,12 +206,24 @@ struct ByDistance {
     top: Top,
 }
 
-impl Sink for ByDistance {
-    fn take(&mut self, objects: &Objects, row: Row, attrs: &str) {
+impl ByDistance {
+    /// `None` if the row is too far away.
+    fn rank(&self, row: &Row) -> Option<i64> {
         let distance_m = self.origin.distance_m(row.point);
-        if distance_m <= self.within_m {
-            // Floats that are not negative sort as their bits do.
-            self.top.offer(objects, (distance_m.to_bits() as i64, row, attrs));
+        // Floats that are not negative sort as their bits do.
+        let rank = distance_m.to_bits() as i64;
+        (distance_m <= self.within_m && self.top.last_rank().is_none_or(|last| rank <= last)).then_some(rank)
+    }
+}
+
+impl Sink for ByDistance {
+    fn wants_row(&self, row: &Row) -> bool {
+        self.rank(row).is_some()
+    }
+
+    fn take(&mut self, row: Row, event: EventRef<'_>) {
+        if let Some(rank) = self.rank(&row) {
+            self.top.offer(rank, event);
         }
     }
 }
@@ -209,11 +245,11 @@ pub fn nearest(
         let mut sink = within(radius_m);
         check(scanner, selection, Some(listed), None, &mut sink)?;
         if sink.top.is_full() {
-            return Ok(sink.top.finish(objects));
+            return Ok(sink.top.finish());
         }
         radius_m *= 2.0;
     }
     let mut sink = within(f64::INFINITY);
     each(scanner, selection, at_ms, &mut sink)?;
-    Ok(sink.top.finish(objects))
+    Ok(sink.top.finish())
 }

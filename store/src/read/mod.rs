@@ -1,6 +1,10 @@
 //! Answers reads beside the data: filters, limits and counts all run here.
+//!
+//! The writer needs the locks on the objects and on the active head. So a read holds one only to copy a bounded number
+//! of rows, and tests shapes, sorts and counts after it has let go.
 
 mod cells;
+mod copies;
 mod events;
 mod latest;
 mod scan;
@@ -8,8 +12,6 @@ mod selection;
 mod top;
 
 use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use hexwake_model::geo::{Origin, Shape};
 use hexwake_model::time::ALL_TIME;
@@ -19,23 +21,9 @@ pub(crate) use scan::{Order, Scanner, Source, Visitor};
 pub(crate) use selection::OBJECTS_PER_LOCK;
 use selection::Selection;
 
-use crate::{Error, Result, Tablet};
+use crate::{Cancel, Error, Result, Tablet};
 
 const MIN_ATTRS_BYTES: usize = 256 << 10;
-
-/// Stops a read or a sweep at its next block.
-#[derive(Debug, Clone, Default)]
-pub struct Cancel(Arc<AtomicBool>);
-
-impl Cancel {
-    pub fn cancel(&self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-
-    pub(crate) fn check(&self) -> Result<()> {
-        if self.0.load(Ordering::Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
-    }
-}
 
 /// A read, prepared once for all tablets.
 #[derive(Debug)]
@@ -54,6 +42,8 @@ pub struct Read {
 pub struct Limit {
     pub rows: usize,
     pub attrs_bytes: usize,
+    /// The events come without their attributes, which then take no room.
+    pub omit_attrs: bool,
 }
 
 impl Read {
@@ -61,7 +51,7 @@ impl Read {
         let invalid = || Error::BadRead("the shape is not valid".into());
         let shape = filter.shape.as_ref().map(|shape| Shape::new(shape).ok_or_else(invalid)).transpose()?;
         // Any one event must fit.
-        let limit = Limit { rows: limit.rows.max(1), attrs_bytes: limit.attrs_bytes.max(MIN_ATTRS_BYTES) };
+        let limit = Limit { rows: limit.rows.max(1), attrs_bytes: limit.attrs_bytes.max(MIN_ATTRS_BYTES), ..limit };
         let within = |ts_ms: i64| ts_ms.clamp(ALL_TIME.start, ALL_TIME.end);
         Ok(Self { times: within(filter.from_ms)..within(filter.to_ms), filter, shape, question, limit, now_ms })
     }
@@ -86,6 +76,8 @@ impl Tablet {
             Question::Cells(question) => cells::read(&mut scanner, &mut selection, question, read.limit.rows),
         };
         let answer = Answer { scanned: scanner.scanned, ..answer? };
+        // Once a read is cancelled, its polygon matches nothing, so its answer may be short.
+        cancel.check()?;
         self.read_heat.lock().note_answer(&answer, self.layout, read.now_ms);
         Ok(answer)
     }

@@ -2,16 +2,17 @@
 
 use std::ops::Range;
 
+use fixedbitset::FixedBitSet;
 use h3o::CellIndex;
 use hexwake_model::geo::{Locator, Rect, Shape};
 use hexwake_model::wire::CellRange;
 use hexwake_model::{Point, object_hash};
 
 use super::scan::{Area, Order, Source};
-use super::{Cancel, Read, Scanner, Visitor};
+use super::{Read, Scanner, Visitor};
 use crate::format::block::Row;
 use crate::objects::Object;
-use crate::{Result, Tablet};
+use crate::{Cancel, Result, Tablet};
 
 /// How many objects are looked at for each hold of their lock, so that the writer never waits long.
 pub const OBJECTS_PER_LOCK: usize = 4096;
@@ -27,7 +28,9 @@ pub struct Matcher<'a> {
     /// A cell as the shape is tested faster through a locator.
     cell: Option<(CellIndex, Locator)>,
     /// By object number, if the filter names objects.
-    chosen: Option<Vec<bool>>,
+    chosen: Option<FixedBitSet>,
+    /// Set if one test of the shape is a whole step, after which the read may be stopped or made to wait.
+    slow: Option<&'a Cancel>,
 }
 
 impl Matcher<'_> {
@@ -39,14 +42,21 @@ impl Matcher<'_> {
 
     #[inline]
     fn is_chosen(&self, object: u32) -> bool {
-        self.chosen.as_ref().is_none_or(|chosen| chosen.get(object as usize) == Some(&true))
+        self.chosen.as_ref().is_none_or(|chosen| chosen.contains(object as usize))
     }
 
+    /// The part of the test that is quick for any shape.
+    #[inline]
+    pub fn may_match(&self, row: &Row) -> bool {
+        self.shape.is_none_or(|shape| shape.bounds().contains(row.point)) && self.is_chosen(row.object)
+    }
+
+    /// The caller must hold no lock.
     #[inline]
     pub fn matches(&mut self, row: &Row) -> bool {
         let inside = match (self.shape, &mut self.cell) {
             (None, _) => true,
-            (Some(shape), None) => shape.contains(row.point),
+            (Some(shape), None) => self.slow.is_none_or(|cancel| cancel.check().is_ok()) && shape.contains(row.point),
             (Some(shape), Some((cell, locator))) => {
                 shape.bounds().contains(row.point) && locator.cell(row.point) == *cell
             }
@@ -60,7 +70,8 @@ pub struct Scope<'a> {
     pub times: Range<i64>,
     pub bounds: Option<Rect>,
     /// By kind number.
-    kinds: Vec<bool>,
+    kinds: FixedBitSet,
+    all_kinds: bool,
     /// By kind number, the time before which events have expired. Empty if `times` sees to that.
     pub floors_ms: Vec<i64>,
     /// The objects that the filter names, if it names any. All are of the right kinds.
@@ -74,15 +85,17 @@ pub struct Selection<'a> {
 }
 
 impl<'a> Selection<'a> {
-    pub fn new(tablet: &Tablet, read: &'a Read, cancel: &Cancel) -> Result<Self> {
+    pub fn new(tablet: &Tablet, read: &'a Read, cancel: &'a Cancel) -> Result<Self> {
         let (filter, shape) = (&read.filter, read.shape.as_ref());
-        let names = tablet.kinds();
-        let kinds: Vec<bool> =
-            names.iter().map(|kind| filter.kinds.is_empty() || filter.kinds.contains(kind)).collect();
+        let names = tablet.kinds_by_number();
+        let used = (0..names.len()).filter(|number| !names[*number].is_empty());
+        let is_wanted = |number: &usize| filter.kinds.is_empty() || filter.kinds.contains(&names[*number]);
+        let kinds: FixedBitSet = used.clone().filter(is_wanted).collect();
+        let all_kinds = kinds.count_ones(..) == used.count();
 
         let mut named = Vec::new();
         if !filter.ids.is_empty() {
-            for (kind, _) in names.iter().zip(&kinds).filter(|(_, wanted)| **wanted) {
+            for kind in kinds.ones().map(|number| &names[number]) {
                 cancel.check()?;
                 let objects = tablet.objects.read();
                 let ids = filter.ids.iter().filter(|id| id.starts_with(&filter.id_prefix));
@@ -96,7 +109,7 @@ impl<'a> Selection<'a> {
                 cancel.check()?;
                 let objects = tablet.objects.read();
                 named.extend(numbers.by_ref().take(OBJECTS_PER_LOCK).filter(|&number| {
-                    objects.live(number).is_some_and(|object| kinds.get(usize::from(object.kind)) == Some(&true))
+                    objects.live(number).is_some_and(|object| kinds.contains(object.kind.into()))
                         && objects.name(number).1.starts_with(&filter.id_prefix)
                 }));
             }
@@ -106,19 +119,17 @@ impl<'a> Selection<'a> {
         let cover = if shape.is_some() { &filter.cover } else { EVERY_CELL };
         let mut floors_ms: Vec<_> =
             names.iter().map(|kind| tablet.retention.rule(kind).floor_ms(read.now_ms)).collect();
-        let wanted_floors = floors_ms.iter().zip(&kinds).filter(|(_, wanted)| **wanted).map(|(floor_ms, _)| *floor_ms);
-        let times = read.times.start.max(wanted_floors.clone().min().unwrap_or(i64::MIN))..read.times.end;
-        if wanted_floors.max() <= Some(times.start) {
+        let wanted_floors = || kinds.ones().map(|number| floors_ms[number]);
+        let times = read.times.start.max(wanted_floors().min().unwrap_or(i64::MIN))..read.times.end;
+        if wanted_floors().max() <= Some(times.start) {
             floors_ms.clear();
         }
-        let scope = Scope { times, bounds: shape.map(Shape::bounds), kinds, floors_ms, objects, cover };
-        let chosen = scope.objects.as_ref().filter(|_| scope.tracks().is_none()).map(|objects| {
-            let mut chosen = vec![false; objects.last().map_or(0, |last| *last as usize + 1)];
-            objects.iter().for_each(|number| chosen[*number as usize] = true);
-            chosen
-        });
+        let scope = Scope { times, bounds: shape.map(Shape::bounds), kinds, all_kinds, floors_ms, objects, cover };
+        let chosen = scope.objects.as_ref().filter(|_| scope.tracks().is_none());
+        let chosen = chosen.map(|objects| objects.iter().map(|number| *number as usize).collect());
         let cell = shape.and_then(Shape::as_cell).map(|cell| (cell, Locator::new(cell.resolution())));
-        Ok(Self { scope, matcher: Matcher { shape, cell, chosen } })
+        let slow = shape.is_some_and(Shape::is_slow).then_some(cancel);
+        Ok(Self { scope, matcher: Matcher { shape, cell, chosen, slow } })
     }
 }
 
@@ -126,7 +137,7 @@ impl Scope<'_> {
     /// Whether the object is of a wanted kind and has not expired.
     pub fn may_have(&self, object: &Object) -> bool {
         let kind = usize::from(object.kind);
-        self.kinds.get(kind) == Some(&true) && self.floors_ms.get(kind).is_none_or(|floor_ms| object.ts_ms >= *floor_ms)
+        self.kinds.contains(kind) && self.floors_ms.get(kind).is_none_or(|floor_ms| object.ts_ms >= *floor_ms)
     }
 
     /// The named objects, if their tracks are the cheaper way to their events.
@@ -137,7 +148,7 @@ impl Scope<'_> {
 
     /// Shows `visitor` every matching event of its times once, among others.
     pub fn scan(&self, scanner: &mut Scanner<'_>, order: Option<Order>, visitor: &mut impl Visitor) -> Result<()> {
-        let area = Area { kinds: &self.kinds, cover: self.cover, bounds: self.bounds };
+        let area = Area { kinds: &self.kinds, all_kinds: self.all_kinds, cover: self.cover, bounds: self.bounds };
         scanner.all(self.tracks().map_or(Source::Area(area), Source::Tracks), order, visitor)
     }
 }

@@ -2,122 +2,91 @@
 
 use std::cmp::Ordering;
 
-use hexwake_model::EventRef;
 use hexwake_model::wire::Answer;
+use hexwake_model::{EventRef, Found};
 
 use super::Limit;
-use crate::format::block::Row;
-use crate::objects::Objects;
 
-#[derive(Clone)]
-struct Kept {
-    rank: i64,
-    row: Row,
-    attrs: Box<str>,
-}
+/// An event with its rank.
+type Ranked = (i64, Found);
 
-/// Events are ordered by a rank, then by kind, id and content.
+/// Events are ordered by a rank, then by kind, id and content. It has copies of them, so it needs no lock.
 pub struct Top {
-    limit: usize,
-    max_attrs_bytes: usize,
+    limit: Limit,
     descending: bool,
-    kept: Vec<Kept>,
+    kept: Vec<Ranked>,
     attrs_bytes: usize,
     /// The first event beyond the limit, once known. Its presence is what says that there are more.
-    beyond: Option<Kept>,
+    beyond: Option<Ranked>,
 }
 
-type Candidate<'a> = (i64, Row, &'a str);
-
-impl Kept {
-    fn candidate(&self) -> Candidate<'_> {
-        (self.rank, self.row, &self.attrs)
-    }
-}
-
-fn compare(objects: &Objects, descending: bool, a: Candidate<'_>, b: Candidate<'_>) -> Ordering {
-    let key = |(rank, row, attrs)| EventRef { ts_ms: rank, ..objects.event(row, attrs) }.sort_key();
-    let order = a.0.cmp(&b.0).then_with(|| key(a).cmp(&key(b)));
+fn directed(order: Ordering, descending: bool) -> Ordering {
     if descending { order.reverse() } else { order }
+}
+
+fn compare(a: &Ranked, b: &Ranked, descending: bool) -> Ordering {
+    directed(a.0.cmp(&b.0).then_with(|| a.1.sort_key().timeless().cmp(&b.1.sort_key().timeless())), descending)
 }
 
 impl Top {
     pub fn new(limit: Limit, descending: bool) -> Self {
-        Self {
-            limit: limit.rows,
-            max_attrs_bytes: limit.attrs_bytes,
-            descending,
-            kept: Vec::new(),
-            attrs_bytes: 0,
-            beyond: None,
-        }
+        Self { limit, descending, kept: Vec::new(), attrs_bytes: 0, beyond: None }
     }
 
     /// No event of a rank past this one can be in the answer.
     pub fn last_rank(&self) -> Option<i64> {
-        self.beyond.as_ref().map(|beyond| beyond.rank)
+        self.beyond.as_ref().map(|(rank, _)| *rank)
     }
 
     pub fn is_full(&self) -> bool {
-        self.beyond.is_some() || self.kept.len() >= self.limit
+        self.beyond.is_some() || self.kept.len() >= self.limit.rows
     }
 
-    pub fn wants(&self, objects: &Objects, candidate: Candidate<'_>) -> bool {
-        self.beyond
-            .as_ref()
-            .is_none_or(|beyond| compare(objects, self.descending, candidate, beyond.candidate()).is_lt())
+    pub fn wants(&self, rank: i64, event: EventRef<'_>) -> bool {
+        self.beyond.as_ref().is_none_or(|(last_rank, last)| {
+            let order = rank.cmp(last_rank).then_with(|| event.sort_key().timeless().cmp(&last.sort_key().timeless()));
+            directed(order, self.descending).is_lt()
+        })
     }
 
-    pub fn offer(&mut self, objects: &Objects, candidate: Candidate<'_>) {
-        if self.wants(objects, candidate) {
-            let (rank, row, attrs) = candidate;
-            self.kept.push(Kept { rank, row, attrs: attrs.into() });
-            self.attrs_bytes += attrs.len();
-            let slack = if self.beyond.is_some() { self.limit / 2 } else { 0 };
-            if self.kept.len() > self.limit + slack || self.attrs_bytes > 2 * self.max_attrs_bytes {
-                self.trim(objects);
-            }
+    pub fn offer(&mut self, rank: i64, event: EventRef<'_>) {
+        if !self.wants(rank, event) {
+            return;
+        }
+        let found = Found::new(event, self.limit.omit_attrs);
+        self.attrs_bytes += found.event.attrs.len();
+        self.kept.push((rank, found));
+        let slack = if self.beyond.is_some() { self.limit.rows / 2 } else { 0 };
+        if self.kept.len() > self.limit.rows + slack || self.attrs_bytes > 2 * self.limit.attrs_bytes {
+            self.trim();
         }
     }
 
-    fn trim(&mut self, objects: &Objects) {
-        let order = |a: &Kept, b: &Kept| compare(objects, self.descending, a.candidate(), b.candidate());
-        if self.attrs_bytes > self.max_attrs_bytes {
+    fn trim(&mut self) {
+        let order = |a: &Ranked, b: &Ranked| compare(a, b, self.descending);
+        if self.attrs_bytes > self.limit.attrs_bytes {
             self.kept.sort_unstable_by(order);
             let mut bytes = 0;
-            let fitting = self.kept.iter().take_while(|kept| {
-                bytes += kept.attrs.len();
-                bytes <= self.max_attrs_bytes
+            let fitting = self.kept.iter().take_while(|(_, found)| {
+                bytes += found.event.attrs.len();
+                bytes <= self.limit.attrs_bytes
             });
-            self.limit = self.limit.min(fitting.count());
+            self.limit.rows = self.limit.rows.min(fitting.count());
         }
-        if self.kept.len() > self.limit {
-            self.beyond = Some(self.kept.select_nth_unstable_by(self.limit, order).1.clone());
-            self.kept.truncate(self.limit);
-            self.attrs_bytes = self.kept.iter().map(|kept| kept.attrs.len()).sum();
+        if self.kept.len() > self.limit.rows {
+            self.kept.select_nth_unstable_by(self.limit.rows, order);
+            self.kept.truncate(self.limit.rows + 1);
+            self.beyond = self.kept.pop();
+            self.attrs_bytes = self.kept.iter().map(|(_, found)| found.event.attrs.len()).sum();
         }
     }
 
-    pub fn finish(mut self, objects: &parking_lot::RwLock<Objects>) -> Answer {
-        self.trim(&objects.read());
-        // Sorted only once it has its names, because that needs no lock.
-        let mut events = Vec::with_capacity(self.kept.len());
-        for chunk in self.kept.chunks(super::selection::OBJECTS_PER_LOCK) {
-            let objects = objects.read();
-            events.extend(chunk.iter().map(|kept| (kept.rank, objects.event(kept.row, &kept.attrs).to_event())));
-        }
-        events.sort_unstable_by(|a, b| {
-            a.0.cmp(&b.0).then_with(|| {
-                EventRef { ts_ms: 0, ..a.1.view() }.sort_key().cmp(&EventRef { ts_ms: 0, ..b.1.view() }.sort_key())
-            })
-        });
-        if self.descending {
-            events.reverse();
-        }
-        Answer {
-            events: events.into_iter().map(|(_, event)| event).collect(),
-            more: self.beyond.is_some(),
-            ..Answer::default()
-        }
+    pub fn finish(mut self) -> Answer {
+        self.trim();
+        self.kept.sort_unstable_by(|a, b| compare(a, b, self.descending));
+        let mut answer = Answer { more: self.beyond.is_some(), ..Answer::default() };
+        answer.events.reserve(self.kept.len());
+        self.kept.into_iter().for_each(|(_, found)| answer.push_event(found));
+        answer
     }
 }

@@ -2,16 +2,17 @@
 //!
 //! Each write of a sweep removes events from their area and track rows together, so it can stop anywhere.
 
+mod criteria;
 mod rewrite;
-mod verdict;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use rocksdb::WriteBatch;
 
-use self::verdict::Verdict;
+use self::criteria::Criteria;
 use crate::format::keys::Keys;
+use crate::format::state::StateExt;
 use crate::{Result, Rule, Tablet};
 
 /// With an age of this many periods or more, waiting for a whole one costs at most a quarter more disk.
@@ -38,44 +39,57 @@ impl Sweep {
 impl Tablet {
     pub fn needs_sweep(&self) -> bool {
         let has_rule = self.kinds().iter().any(|kind| self.retention.rule(kind) != Rule::default());
+        let has_unused_kind = self.objects.read().kinds().unused().next().is_some();
         let view = self.view();
-        has_rule || !view.retired.is_empty() || !view.sealed.unpurged.is_empty()
+        has_rule || has_unused_kind || !view.retired.is_empty() || !view.sealed.unpurged.is_empty()
     }
 
     /// Sweeps the sealed events, and returns how many it removed. One thread at a time may.
     pub fn sweep(&self, sweep: Sweep) -> Result<u64> {
         let sealed = self.view().sealed;
         let retired = self.objects.read().retired_by(sealed.seal);
-        let verdict = Verdict::new(self, sweep, &sealed.kinds, &retired)?;
+        let criteria = Criteria::new(self, sweep, &sealed.kinds, &retired)?;
         let mut removed = 0;
         for period in sealed.periods.iter().map(|period| period.number) {
             self.closing.check()?;
-            removed += match self.drop_period(period, &verdict)? {
+            removed += match self.drop_period(period, &criteria)? {
                 Some(dropped) => dropped,
-                None => rewrite::period(self, period, sealed.seal, &verdict)?,
+                None => rewrite::period(self, period, sealed.seal, &criteria)?,
             };
         }
         self.purge_removed()?;
 
         // A read in flight may still name these objects, and holds on to the old files.
+        self.wait_for_reads()?;
+        for numbers in retired.chunks(crate::read::OBJECTS_PER_LOCK) {
+            let mut objects = self.objects.write();
+            objects.free(numbers);
+            self.view.lock().retired = Arc::new(objects.retired());
+        }
+        let unused = self.objects.write().kinds_mut().remove_unused();
+        if !unused.is_empty() {
+            // A read in flight may have chosen one of these kinds by its number, and would take a new kind for it.
+            self.wait_for_reads()?;
+            self.objects.write().kinds_mut().release(unused);
+        }
+        Ok(removed)
+    }
+
+    /// Waits for the reads that have begun so far.
+    fn wait_for_reads(&self) -> Result<()> {
         let readers = std::mem::take(&mut self.view.lock().readers);
         while Arc::strong_count(&readers) > 1 {
             self.closing.check()?;
             std::thread::sleep(Duration::from_millis(5));
         }
-        for numbers in retired.chunks(crate::read::OBJECTS_PER_LOCK) {
-            let mut objects = self.objects.write();
-            objects.free(numbers);
-            self.view.lock().retired = Arc::new(objects.retired().collect());
-        }
-        Ok(removed)
+        Ok(())
     }
 
     /// `None` unless the whole period has expired.
-    fn drop_period(&self, number: i32, verdict: &Verdict<'_>) -> Result<Option<u64>> {
+    fn drop_period(&self, number: i32, criteria: &Criteria<'_>) -> Result<Option<u64>> {
         // A seal could bring a kind that is kept for longer.
         let _no_seal = self.committing.lock();
-        if self.keys.times_of(number).end > verdict.all_before_ms(self.view().sealed.kinds.len()) {
+        if self.keys.times_of(number).end > criteria.all_before_ms(&self.view().sealed.kinds) {
             return Ok(None);
         }
         let (ranges, mut rows) = (self.keys.period(number), WriteBatch::new());

@@ -8,11 +8,12 @@ use foldhash::HashSet;
 use hexwake_model::geo::Locator;
 use rocksdb::{DBRawIterator, WriteBatch};
 
-use super::verdict::Verdict;
+use super::criteria::Criteria;
 use crate::format::attrs::Attrs;
 use crate::format::block::{self, Block, Row};
 use crate::format::directory::{self, Entry};
 use crate::format::keys::{Keys, RowKey, Series};
+use crate::format::state::StateExt;
 use crate::{Error, Result, Tablet};
 
 /// With more visits than this, a sweep stops listing them and opens every area row of the period.
@@ -25,11 +26,11 @@ pub fn row_under<'a>(rows: &'a DBRawIterator<'_>, keys: Keys) -> Result<Option<(
 }
 
 /// Sweeps the rows of the seals up to `seal`, and returns how many events it removed.
-pub fn period(tablet: &Tablet, period: i32, seal: u32, verdict: &Verdict<'_>) -> Result<u64> {
+pub fn period(tablet: &Tablet, period: i32, seal: u32, criteria: &Criteria<'_>) -> Result<u64> {
     let (keys, times) = (tablet.keys, tablet.keys.times_of(period));
-    let visits = visits(tablet, period, verdict.retired)?;
+    let visits = visits(tablet, period, criteria.retired)?;
     let no_visits = visits.as_ref().is_some_and(HashSet::is_empty);
-    let starts = times.start..if no_visits { times.end.min(verdict.any_before_ms()) } else { times.end };
+    let starts = times.start..if no_visits { times.end.min(criteria.any_before_ms()) } else { times.end };
 
     let mut removed = 0;
     let mut rows = tablet.db.raw_iterator();
@@ -40,12 +41,12 @@ pub fn period(tablet: &Tablet, period: i32, seal: u32, verdict: &Verdict<'_>) ->
         tablet.closing.check()?;
         let entries: Vec<_> = directory::decode(page.start_ms, value)?.collect();
         let suspect = |entry: &Entry| {
-            entry.start_ms < verdict.some_before_ms(entry.kind)
+            entry.start_ms < criteria.some_before_ms(entry.kind)
                 || visits.as_ref().is_none_or(|visits| visits.contains(&(page.seal, entry.cell)))
         };
         if page.seal <= seal && entries.iter().any(suspect) {
             let mut rewrite = Rewrite::new(tablet, rows);
-            rewrite.page(page, entries, suspect, verdict)?;
+            rewrite.page(page, entries, suspect, criteria)?;
             removed += rewrite.commit(period)?;
             // The next page may share track rows with this one, so it must see this write.
             rows = tablet.db.raw_iterator();
@@ -107,11 +108,11 @@ impl<'a> Rewrite<'a> {
         page: RowKey,
         entries: Vec<Entry>,
         suspect: impl Fn(&Entry) -> bool,
-        verdict: &Verdict<'_>,
+        criteria: &Criteria<'_>,
     ) -> Result<()> {
         let mut kept = Vec::new();
         for entry in entries {
-            kept.extend(if suspect(&entry) { self.area(entry, page.seal, verdict)? } else { Some(entry) });
+            kept.extend(if suspect(&entry) { self.area(entry, page.seal, criteria)? } else { Some(entry) });
         }
         if self.removed.rows.is_empty() {
             return Ok(());
@@ -132,13 +133,13 @@ impl<'a> Rewrite<'a> {
     }
 
     /// Returns the row's new entry, if any of it is left.
-    fn area(&mut self, entry: Entry, seal: u32, verdict: &Verdict<'_>) -> Result<Option<Entry>> {
+    fn area(&mut self, entry: Entry, seal: u32, criteria: &Criteria<'_>) -> Result<Option<Entry>> {
         let key = entry.key(seal);
         self.rows.seek(self.tablet.keys.row(key));
         let row = row_under(&self.rows, self.tablet.keys)?.filter(|(found, _)| *found == key);
         self.block.decode(key.start_ms, row.ok_or(directory::MISSING_ROW)?.1)?;
         let (Block { rows, attrs, .. }, before) = (&mut self.block, self.removed.rows.len());
-        for row in rows.extract_if(.., |row| verdict.removes(entry.kind, row, attrs)) {
+        for row in rows.extract_if(.., |row| criteria.removes(entry.kind, row, attrs)) {
             self.removed.push(row, attrs);
         }
         if self.removed.rows.len() == before {

@@ -72,3 +72,28 @@ fn verify_finds_a_flipped_bit() {
     fs::write(table, bytes).unwrap();
     assert!(flaw(dir.path()).contains("checksum"), "{}", flaw(dir.path()));
 }
+
+#[test]
+fn verify_finds_a_damaged_log_but_takes_one_that_a_crash_has_torn() {
+    for torn in [true, false] {
+        let dir = tempfile::tempdir().unwrap();
+        let (mut writer, mut world, mut log) = (open_one(dir.path(), 7), World::new(1), Vec::new());
+        for known in [0, 100, 200] {
+            (0..100).for_each(|_| log.push(world.event(&[])));
+            writer.apply(&batch(&log, known)).unwrap();
+            writer.freeze(None).unwrap().write().unwrap();
+        }
+        drop(writer);
+        let files = std::fs::read_dir(dir.path().join("tablet-000")).unwrap().map(|file| file.unwrap().path());
+        let path = files.filter(|path| path.extension().is_some_and(|extension| extension == "log")).max().unwrap();
+        let mut bytes = std::fs::read(&path).unwrap();
+        let middle = bytes.len() / 2;
+        if torn {
+            bytes.truncate(middle)
+        } else {
+            bytes[middle] ^= 1
+        }
+        std::fs::write(path, bytes).unwrap();
+        assert_eq!(verify(dir.path()).unwrap().next().unwrap().is_ok(), torn);
+    }
+}

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use h3o::{CellIndex, LatLng, Resolution};
 use hexwake_model::Event;
-use hexwake_model::wire::{CellCount, CellsQuestion, Count, Filter, Ring, filter};
+use hexwake_model::stored::CellCount;
+use hexwake_model::wire::{CellsQuestion, Count, Filter, Ring, filter};
 
 fn place(event: &Event) -> LatLng {
     LatLng::new(f64::from(event.lat_e7) / 1e7, f64::from(event.lon_e7) / 1e7).unwrap()

@@ -7,7 +7,7 @@ use hexwake_model::Event;
 use hexwake_model::wire::Filter;
 
 use super::brute::Brute;
-use super::reads::{PARTITION, all_pages, batch, check_a_read, everything, open_one};
+use super::reads::{PARTITION, all_pages, batch, check_a_read, erase, everything, open_one};
 use super::world::World;
 use crate::format::VERSION;
 use crate::{Counts, Sweep, backup, verify};
@@ -34,12 +34,12 @@ fn write_fixture() {
     let (dir, log) = (tempfile::tempdir().unwrap(), log());
     let mut writer = open_one(dir.path(), 7);
     writer.apply(&batch(&log[..200], 0)).unwrap();
-    writer.erase("taxi", "a/0").unwrap();
+    erase(&mut writer, "taxi", "a/0");
     writer.freeze(None).unwrap().write().unwrap();
     writer.tablet().sweep(Sweep { now_ms: 0, exact: true }).unwrap();
     writer.start_journal();
     writer.apply(&batch(&log, 200)).unwrap();
-    writer.erase("船", "a/1").unwrap();
+    erase(&mut writer, "船", "a/1");
     let file = File::create_new(path_of(VERSION)).unwrap();
     backup::write_archive(dir.path(), std::slice::from_ref(writer.tablet()), true, file).unwrap();
 }

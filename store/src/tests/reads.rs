@@ -1,15 +1,19 @@
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use hexwake_model::geo::{Shape, cover};
 use hexwake_model::wire::read_request::Question;
-use hexwake_model::wire::{Answer, CellsQuestion, EventsQuestion, Filter, LatestQuestion, NearestQuestion};
-use hexwake_model::{Event, Offsets, Partition, object_hash};
+use hexwake_model::wire::{
+    Answer, CellsQuestion, Count, EventsQuestion, Filter, LatestQuestion, NearestQuestion, Ring, Rings, filter,
+};
+use hexwake_model::{Erasure, Event, Offsets, Partition, object_hash};
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
 use super::brute::Brute;
 use super::world::{HOUR_MS, World};
-use crate::{Batch, Cancel, Counts, Error, Limit, Options, Read, Tablet, Writer};
+use crate::{Batch, Cancel, Counts, Error, Limit, Options, Origin, Read, Tablet, Writer};
 
 pub const PARTITION: Partition = Partition { log: 1, index: 0 };
 
@@ -23,17 +27,22 @@ pub fn open_one(dir: &Path, resolution: u32) -> Writer {
 pub fn batch(log: &[Event], start: usize) -> Batch {
     let mut batch = Batch::default();
     for (event, offset) in log.iter().zip(0..).skip(start) {
-        batch.push(event.view(), object_hash(&event.kind, &event.id), PARTITION, offset);
+        let origin = Origin { partition: PARTITION, offset, ts_ms: 0 };
+        batch.push(event.view(), object_hash(&event.kind, &event.id), origin);
         if offset % 7 == 0 {
-            batch.reject(PARTITION, offset);
+            batch.reject(origin, 1);
         }
     }
-    batch.reaches = Offsets::from_iter([(PARTITION, log.len() as i64)]);
+    batch.positions.applied = Offsets::from_iter([(PARTITION, log.len() as i64)]);
     batch
 }
 
-fn rows(rows: usize) -> Limit {
-    Limit { rows, attrs_bytes: 16 << 20 }
+pub fn erase(writer: &mut Writer, kind: &str, id: &str) -> Erasure {
+    writer.erase(Erasure::new(kind, id, 0)).unwrap()
+}
+
+pub fn rows(rows: usize) -> Limit {
+    Limit { rows, attrs_bytes: 16 << 20, omit_attrs: false }
 }
 
 fn ask(tablet: &Tablet, filter: &Filter, question: Question, limit: usize) -> Answer {
@@ -300,5 +309,46 @@ fn counts_of_objects_that_walk_agree_with_brute_force() {
             ask(writer.tablet(), &filter, Question::Cells(question), 100_000).cells,
             brute.cells(&filter, &question)
         );
+    }
+}
+
+/// The writer needs the locks, so a step of a read may take long only while it holds none.
+#[test]
+fn a_slow_polygon_is_tested_without_a_lock_and_stops_when_it_is_cancelled() {
+    let (_dir, writer, _) = crowd(300, |number| Event {
+        id: format!("{number}").into(),
+        lat_e7: 50,
+        lon_e7: number as i32,
+        ..Event::default()
+    });
+    let teeth = (0..4000).map(|tooth| (tooth % 2 * 100, tooth)).chain([(-1, 4000), (-1, 0)]);
+    let (lat_e7, lon_e7) = teeth.unzip();
+    let comb = filter::Shape::Polygon(Rings { rings: vec![Ring { part: 0, lat_e7, lon_e7 }] });
+    let cover = cover(&Shape::new(&comb).unwrap(), writer.tablet().layout().cell_resolution());
+    let filter = Filter { shape: Some(comb), cover, ..everything() };
+    let questions = [
+        Question::Events(EventsQuestion::default()),
+        Question::Latest(LatestQuestion::default()),
+        Question::Nearest(NearestQuestion::default()),
+        Question::Cells(CellsQuestion { count: Count::Latest.into(), ..CellsQuestion::default() }),
+    ];
+    for (question, stop_at) in questions.iter().flat_map(|question| [(question, u32::MAX), (question, 100)]) {
+        let (tablet, steps, outer) = (writer.tablet().clone(), Arc::new(AtomicU32::new(0)), Cancel::default());
+        let hook = {
+            let (steps, outer) = (steps.clone(), outer.clone());
+            move || {
+                assert!(tablet.objects.try_write().is_some() && tablet.view().active.try_write().is_some());
+                if steps.fetch_add(1, Ordering::Relaxed) == stop_at {
+                    outer.cancel();
+                }
+            }
+        };
+        let read = Read::new(filter.clone(), question.clone(), rows(1000), 0).unwrap();
+        let outcome = writer.tablet().read(&read, &outer.with_hook(hook));
+        if stop_at == 100 {
+            assert!(matches!(outcome, Err(Error::Cancelled)), "{question:?}");
+        } else {
+            assert!(outcome.is_ok() && steps.load(Ordering::Relaxed) > 300, "{question:?}");
+        }
     }
 }

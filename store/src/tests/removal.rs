@@ -12,7 +12,7 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 
 use super::brute::Brute;
-use super::reads::{PARTITION, all_pages, batch, check_a_read, everything, open_one};
+use super::reads::{PARTITION, all_pages, batch, check_a_read, erase, everything, open_one};
 use super::world::{HOUR_MS, World};
 use crate::{Options, Retention, Rule, Sweep, Writer, backup, verify};
 
@@ -63,12 +63,12 @@ fn live_through(seed: u64) -> u64 {
     let retention = Retention { kinds: own_rules.collect(), other_kinds: rule(&mut world) };
     let (dir, copy) = (root.path().join("store"), root.path().join("backup"));
     let (mut log, mut held, mut erasures, mut removed) = (Vec::new(), Vec::new(), Vec::new(), 0);
-    let open = |log: &[Event], erasures: &[crate::Erasure]| {
+    let open = |log: &[Event], erasures: &[hexwake_model::Erasure]| {
         let mut writer = open_with(&dir, &retention);
         if volatile {
             writer.start_journal();
         } else {
-            erasures.iter().for_each(|erasure| writer.recall(erasure.clone()));
+            writer.recall(erasures);
             writer.apply(&batch(log, 0)).unwrap();
         }
         writer
@@ -84,7 +84,7 @@ fn live_through(seed: u64) -> u64 {
             writer.sync().unwrap();
             if world.random.random_ratio(1, 3) {
                 let Event { kind, id, .. } = log.choose(&mut world.random).unwrap();
-                erasures.push(writer.erase(kind, id).unwrap());
+                erasures.push(erase(&mut writer, kind, id));
                 held.retain(|event| (&event.kind, &event.id) != (kind, id));
             }
         }
@@ -116,6 +116,7 @@ fn live_through(seed: u64) -> u64 {
             let objects = BTreeSet::from_iter(held.iter().map(|event| (&event.kind, &event.id))).len();
             let tablet = writer.tablet();
             assert_eq!((tablet.counts().events, tablet.object_count()), (held.len() as u64, objects as u64));
+            assert_eq!(BTreeSet::from_iter(tablet.kinds()), held.iter().map(|event| event.kind.to_string()).collect());
         }
         let mut shown = Brute::new(&held);
         shown.0.retain(|event| {
@@ -163,7 +164,7 @@ fn a_sweep_leaves_no_trace_of_an_erased_object_in_the_files() {
         writer.apply(&batch(&log[..20], 0)).unwrap();
         writer.freeze(None).unwrap().write().unwrap();
         writer.apply(&batch(&log, 20)).unwrap();
-        writer.erase("car", id).unwrap();
+        erase(&mut writer, "car", id);
         if reopen {
             writer.close(None).unwrap();
             writer = open_one(dir.path(), 7);
@@ -234,7 +235,7 @@ fn reads_during_sweeps_miss_nothing_and_never_give_an_event_to_another_object() 
                 log.extend((0..500).map(|number| event(format!("{round}/{}", number % 5), 4 * number)));
                 writer.apply(&batch(&log, known)).unwrap();
                 writer.freeze(None).unwrap().write().unwrap();
-                (0..5).for_each(|number| drop(writer.erase("car", &format!("{round}/{number}")).unwrap()));
+                (0..5).for_each(|number| drop(erase(&mut writer, "car", &format!("{round}/{number}"))));
                 removed += sweeping.join().unwrap();
             }
             removed + sweep(&mut writer, exact)

@@ -1,20 +1,29 @@
 //! Separate ingest and query processes on a real Apache Kafka.
 
+mod acls;
 mod chaos;
 mod cluster;
 mod consistency;
+mod dead_letters;
+mod erasures;
 mod faults;
 mod producers;
 mod recovery;
 mod stack;
+mod truncation;
+mod upgrade;
+mod writes;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
 use rdkafka::ClientConfig;
-use rdkafka::admin::AdminClient;
+use rdkafka::admin::{AdminClient, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::message::OwnedMessage;
 use tempfile::TempDir;
 
 use crate::harness::*;
@@ -24,7 +33,7 @@ pub struct Broker {
     pub port: u16,
     process: Process,
     command: Command,
-    _dir: TempDir,
+    dir: TempDir,
 }
 
 impl Broker {
@@ -33,24 +42,56 @@ impl Broker {
     }
 
     fn start_on(port: u16, options: &[&str]) -> Self {
-        let (dir, mut command) = (tempfile::tempdir().unwrap(), Command::new(in_repository("scripts/kafka")));
+        Self::start_in(tempfile::tempdir().unwrap(), port, options)
+    }
+
+    /// The broker finds plugins in `dir` too.
+    fn start_in(dir: TempDir, port: u16, options: &[&str]) -> Self {
+        let mut command = Command::new(in_repository("scripts/kafka"));
+        command.env("KAFKA_PLUGINS", dir.path());
         command.args(["--port", &port.to_string(), "--dir"]).arg(dir.path()).args(options);
-        let broker = Self {
-            address: format!("127.0.0.1:{port}"),
-            port,
-            process: Process::start(&mut command),
-            command,
-            _dir: dir,
-        };
-        eventually("a broker", || {
-            broker
-                .admin()
-                .inner()
-                .fetch_metadata(None, Duration::from_secs(1))
-                .ok()
-                .filter(|cluster| !cluster.brokers().is_empty())
-        });
+        let broker =
+            Self { address: format!("127.0.0.1:{port}"), port, process: Process::start(&mut command), command, dir };
+        broker.wait();
         broker
+    }
+
+    fn wait(&self) {
+        let metadata = || self.admin().inner().fetch_metadata(None, Duration::from_secs(1)).ok();
+        eventually("a broker", || metadata().filter(|cluster| !cluster.brokers().is_empty()));
+    }
+
+    fn create_topic(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) {
+        let topic =
+            NewTopic { config: settings.to_vec(), ..NewTopic::new(name, partitions, TopicReplication::Fixed(1)) };
+        eventually(name, || block_on(self.admin().create_topics([&topic], &Default::default())).ok()?[0].clone().ok());
+    }
+
+    /// All that a topic holds.
+    fn records(&self, topic: &str) -> Vec<OwnedMessage> {
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", &self.address).set("group.id", "test").set("enable.partition.eof", "true");
+        let consumer: BaseConsumer = config.set("enable.auto.commit", "false").create().unwrap();
+        let metadata = consumer.fetch_metadata(Some(topic), Duration::from_secs(30)).unwrap();
+        let mut unfinished = metadata.topics()[0].partitions().len() as i32;
+        let mut all = rdkafka::TopicPartitionList::new();
+        all.add_partition_range(topic, 0, unfinished - 1);
+        all.set_all_offsets(rdkafka::Offset::Beginning).unwrap();
+        consumer.assign(&all).unwrap();
+        let mut records = Vec::new();
+        while unfinished > 0 {
+            match consumer.poll(Duration::from_secs(60)).expect("a record or an end") {
+                Ok(record) => records.push(record.detach()),
+                Err(KafkaError::PartitionEOF(_)) => unfinished -= 1,
+                Err(error) => panic!("{error}"),
+            }
+        }
+        records
+    }
+
+    /// The first file of a partition's log.
+    fn segment(&self, topic: &str, partition: i32) -> PathBuf {
+        self.dir.path().join(format!("log/{topic}-{partition}/00000000000000000000.log"))
     }
 
     /// Another broker of the same cluster, with its log in `log`.
@@ -64,7 +105,7 @@ impl Broker {
             format!("controller.quorum.bootstrap.servers=127.0.0.1:{}", self.port + 1),
             format!("log.dirs={}", log.display()),
         ];
-        Self::start_on(port, &settings.iter().flat_map(|setting| ["--set", setting]).collect::<Vec<_>>())
+        Self::start_on(port, &self::settings(&settings))
     }
 
     fn restart(&mut self) {
@@ -143,4 +184,14 @@ impl Pipeline {
         eventually(cause, || (self.metrics.metric("hexwake_ingest_fault", cause) == 1.0).then_some(()));
         eventually(words, || self.api.get("/v1/status").text.contains(words).then_some(()));
     }
+}
+
+/// As options of `scripts/kafka`.
+fn settings(settings: &[String]) -> Vec<&str> {
+    settings.iter().flat_map(|setting| ["--set", setting]).collect()
+}
+
+/// A hundred cars at one second.
+fn fleet(second: i64) -> Vec<serde_json::Value> {
+    (0..100).map(|id| event("car", &id.to_string(), (f64::from(id) / 9.0, 2.0), second)).collect()
 }

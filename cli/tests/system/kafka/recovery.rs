@@ -5,12 +5,8 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::{Broker, Pipeline};
+use super::{Broker, Pipeline, fleet};
 use crate::harness::*;
-
-fn fleet(second: i64) -> Vec<Value> {
-    (0..100).map(|id| event("car", &id.to_string(), (f64::from(id) / 9.0, 2.0), second)).collect()
-}
 
 /// RocksDB reserves room for its log ahead, and small events would take minutes to use that up.
 fn bulky_fleet(second: i64) -> Vec<Value> {

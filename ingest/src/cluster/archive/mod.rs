@@ -10,20 +10,18 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
-use hexwake_model::wire::Offset;
+use hexwake_model::stored::{Checkpoint, CheckpointFile, Offset};
 use object_store::aws::AmazonS3Builder;
-use object_store::buffered::BufWriter;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
+use object_store::{MultipartUpload, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
 use prost::Message;
-use tokio::io::AsyncWriteExt;
 use tokio::runtime::Handle;
 use xxhash_rust::xxh3::Xxh3Default;
 
@@ -33,24 +31,6 @@ const CHUNK_BYTES: u64 = 8 << 20;
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-#[derive(Clone, PartialEq, Message)]
-struct Checkpoint {
-    /// It holds at least the parcels before this. Absent if it is from before the cluster.
-    #[prost(message, optional, tag = "1")]
-    feed: Option<Offset>,
-    #[prost(message, repeated, tag = "2")]
-    files: Vec<Entry>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct Entry {
-    /// RocksDB's name for it, which another holder may give to other content.
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(string, tag = "2")]
-    object: String,
-}
-
 /// The hashes of a tablet's files, by inode, size and time of change.
 pub type Hashes = HashMap<(u64, u64, i64, i64), String>;
 
@@ -58,17 +38,31 @@ pub type Hashes = HashMap<(u64, u64, i64, i64), String>;
 pub struct Archive {
     store: Arc<dyn ObjectStore>,
     root: Key,
+    /// Set if the store is a directory.
+    local_root: Option<PathBuf>,
     runtime: Handle,
 }
 
-fn number_of(object: &Key) -> Option<u64> {
-    object.filename()?.split('-').next()?.parse().ok()
+/// The number of the checkpoint that a name starts with.
+fn number_in(name: &str) -> Option<u64> {
+    name.split('-').next()?.parse().ok()
 }
 
 fn hash_of(path: &Path) -> std::io::Result<String> {
     let mut hasher = Xxh3Default::new();
     std::io::copy(&mut File::open(path)?, &mut hasher)?;
     Ok(format!("{:032x}", hasher.digest128()))
+}
+
+async fn upload_parts(file: &File, upload: &mut dyn MultipartUpload) -> Outcome<()> {
+    loop {
+        let mut chunk = Vec::new();
+        if file.take(CHUNK_BYTES).read_to_end(&mut chunk)? == 0 {
+            upload.complete().await?;
+            return Ok(());
+        }
+        upload.put_part(chunk.into()).await?;
+    }
 }
 
 impl Archive {
@@ -86,7 +80,8 @@ impl Archive {
             }
             _ => return Err("use file:///DIRECTORY or s3://BUCKET/PREFIX".into()),
         };
-        Ok(Self { store, root: Key::from(format!("{prefix}/{cluster}")), runtime: Handle::current() })
+        let local_root = url.strip_prefix("file://").map(|dir| Path::new(dir).join(cluster));
+        Ok(Self { store, root: Key::from(format!("{prefix}/{cluster}")), local_root, runtime: Handle::current() })
     }
 
     fn key(&self, shard: u32, rest: &str) -> Key {
@@ -95,8 +90,10 @@ impl Archive {
 
     async fn list(&self, shard: u32, folder: &str) -> Outcome<Vec<(u64, Key)>> {
         let objects: Vec<_> = self.store.list(Some(&self.key(shard, folder))).try_collect().await?;
-        let mut objects: Vec<_> =
-            objects.into_iter().filter_map(|object| Some((number_of(&object.location)?, object.location))).collect();
+        let mut objects: Vec<_> = objects
+            .into_iter()
+            .filter_map(|object| Some((number_in(object.location.filename()?)?, object.location)))
+            .collect();
         objects.sort_by(|a, b| b.cmp(a));
         Ok(objects)
     }
@@ -140,8 +137,9 @@ impl Archive {
                 if path.extension().is_some_and(|extension| extension == "sst") {
                     hashes.insert(identity, hash.clone());
                 }
-                let is_same =
-                    |entry: &&Entry| entry.object.ends_with(&hash) && sizes.get(&*entry.object) == Some(&meta.len());
+                let is_same = |entry: &&CheckpointFile| {
+                    entry.object.ends_with(&hash) && sizes.get(&*entry.object) == Some(&meta.len())
+                };
                 let object = match newest.files.iter().find(is_same) {
                     Some(entry) => entry.object.clone(),
                     None => {
@@ -151,7 +149,7 @@ impl Archive {
                         object
                     }
                 };
-                files.push(Entry { name: file.to_string_lossy().into(), object });
+                files.push(CheckpointFile { name: file.to_string_lossy().into(), object });
             }
             let (key, list) =
                 (self.key(shard, &format!("checkpoints/{number}")), Checkpoint { feed, files }.encode_to_vec());
@@ -161,14 +159,18 @@ impl Archive {
     }
 
     async fn upload(&self, path: &Path, key: Key) -> Outcome<()> {
-        let (mut writer, file) = (BufWriter::new(self.store.clone(), key).with_max_concurrency(2), File::open(path)?);
-        loop {
-            let mut chunk = Vec::new();
-            if (&file).take(CHUNK_BYTES).read_to_end(&mut chunk)? == 0 {
-                return Ok(writer.shutdown().await?);
-            }
-            writer.put(chunk.into()).await?;
+        let file = File::open(path)?;
+        if file.metadata()?.len() <= CHUNK_BYTES {
+            self.store.put(&key, fs::read(path)?.into()).await?;
+            return Ok(());
         }
+        let mut upload = self.store.put_multipart(&key).await?;
+        let uploaded = upload_parts(&file, &mut *upload).await;
+        if uploaded.is_err() {
+            // S3 would keep the parts, unseen, and with them events that are later erased.
+            let _ = upload.abort().await;
+        }
+        uploaded
     }
 
     /// Removes the old checkpoints. Returns the offset in the feed that those which are left all have.
@@ -193,8 +195,25 @@ impl Archive {
                     Err(error) => return Err(error.into()),
                 }
             }
+            if let Some((newest, _)) = kept.first() {
+                self.remove_broken_uploads(shard, *newest)?;
+            }
             Ok(oldest.filter(|_| kept.len() == KEPT))
         })
+    }
+
+    /// In a directory, a crash during an upload leaves `NAME#1`, which listing hides. It may hold erased events.
+    fn remove_broken_uploads(&self, shard: u32, newest: u64) -> io::Result<()> {
+        let Some(root) = &self.local_root else { return Ok(()) };
+        for file in fs::read_dir(root.join(format!("tablet-{shard:03}/files")))? {
+            let file = file?;
+            let name = file.file_name().to_string_lossy().into_owned();
+            if name.contains('#') && number_in(&name).is_some_and(|number| number <= newest) {
+                // Another node may be removing it too.
+                let _ = fs::remove_file(file.path());
+            }
+        }
+        Ok(())
     }
 
     /// Makes `dir` the newest checkpoint that is whole. Returns false if the tablet has none at all.
@@ -226,7 +245,7 @@ impl Archive {
                 fs::remove_file(file.path())?;
             }
         }
-        for Entry { name, object } in files {
+        for CheckpointFile { name, object } in files {
             let path = dir.join(Path::new(&name).file_name().ok_or("a file has no name")?);
             if path.exists() {
                 File::open(path)?.sync_all()?;

@@ -87,3 +87,15 @@ fn writers_that_all_believe_they_own_the_tablet_leave_its_newest_checkpoint_whol
         }
     });
 }
+
+#[test]
+fn a_large_file_goes_up_in_parts_and_what_a_crash_left_of_one_is_removed() {
+    let it = Fixture::new();
+    let large = "x".repeat(CHUNK_BYTES as usize * 2 + 1);
+    it.add(10, &large).unwrap();
+    assert!(it.restored().unwrap() == large);
+    let [broken, under_way] = ["1-ab#1", "2-cd#1"].map(|name| it.dir.path().join("c/tablet-000/files").join(name));
+    [&broken, &under_way].into_iter().for_each(|path| fs::write(path, "part").unwrap());
+    it.archive.prune(0).unwrap();
+    assert_eq!((broken.exists(), under_way.exists()), (false, true));
+}

@@ -9,16 +9,16 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::{Range, RangeInclusive};
 
+use fixedbitset::FixedBitSet;
 use hexwake_model::geo::Rect;
 use hexwake_model::wire::CellRange;
 use parking_lot::RwLock;
 use rocksdb::DBRawIterator;
 
-use super::Cancel;
 use crate::format::block::{Block, MAX_EVENTS, Row};
-use crate::head::Head;
+use crate::head::{Head, TrackCursor};
 use crate::tablet::View;
-use crate::{Result, Tablet};
+use crate::{Cancel, Result, Tablet};
 
 pub trait Visitor {
     /// If not, it may be shown events without them.
@@ -49,14 +49,15 @@ impl Order {
 
 #[derive(Clone, Copy)]
 pub struct Area<'a> {
-    pub kinds: &'a [bool],
+    pub kinds: &'a FixedBitSet,
+    pub all_kinds: bool,
     pub cover: &'a [CellRange],
     pub bounds: Option<Rect>,
 }
 
 impl Area<'_> {
     fn has_kind(self, kind: u16) -> bool {
-        self.kinds.get(usize::from(kind)) == Some(&true)
+        self.kinds.contains(kind.into())
     }
 
     /// The first cell of the cover from `cell` on.
@@ -111,7 +112,7 @@ impl<'a> Scanner<'a> {
     fn offer(&mut self, visitor: &mut impl Visitor) -> Result<()> {
         let rows = &mut self.block.rows;
         if !self.view.retired.is_empty() {
-            rows.retain(|row| !self.view.retired.contains(row.object));
+            rows.retain(|row| !self.view.retired.contains(row.object as usize));
         }
         if let Some(first) = rows.first().filter(|_| !self.floors_ms.is_empty()) {
             let floor_ms = self.floors_ms[usize::from(self.tablet.objects.read().get(first.object).kind)];
@@ -176,13 +177,21 @@ impl<'a> Scanner<'a> {
 
     fn head_tracks(&mut self, head: &RwLock<Head>, objects: &[u32], visitor: &mut impl Visitor) -> Result<()> {
         for &object in objects {
-            self.cancel.check()?;
-            self.block.clear();
-            let locked = head.read();
-            locked.track(object, visitor.times()).for_each(|row| self.block.push(row, &locked.attrs));
-            drop(locked);
-            self.scanned += self.block.rows.len() as u64;
-            self.offer(visitor)?;
+            let mut shown = TrackCursor::default();
+            let times = visitor.times();
+            loop {
+                self.cancel.check()?;
+                self.block.clear();
+                let locked = head.read();
+                let more =
+                    locked.track_step(object, times.clone(), &mut shown, |row| self.block.push(row, &locked.attrs));
+                drop(locked);
+                self.scanned += self.block.rows.len() as u64;
+                self.offer(visitor)?;
+                if !more {
+                    break;
+                }
+            }
         }
         Ok(())
     }

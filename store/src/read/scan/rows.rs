@@ -11,6 +11,7 @@ use crate::Result;
 use crate::format::block::span_of;
 use crate::format::directory;
 use crate::format::keys::{RowKey, Series};
+use crate::format::state::StateExt;
 use crate::format::wanted::Wanted;
 
 /// An area that takes more seeks than this to list its cells is read through the directory.
@@ -81,7 +82,7 @@ impl<'a> Scanner<'a> {
         let mut listed_from = FIRST_AREA;
         let series = match source {
             Source::Tracks(objects) => objects.iter().map(|&object| Series::Track { object }).collect(),
-            Source::Area(area) if area.bounds.is_none() && !area.kinds.contains(&false) => vec![Series::Directory],
+            Source::Area(area) if area.bounds.is_none() && area.all_kinds => vec![Series::Directory],
             Source::Area(area) => {
                 let starts = self.first_key(FIRST_AREA, &times, &period).start_ms..=last_ms;
                 if asked.is_some() {
@@ -137,7 +138,7 @@ impl<'a> Scanner<'a> {
         starts: RangeInclusive<i64>,
     ) -> Result<Option<Vec<Series>>> {
         let (mut series, mut seeks) = (Vec::new(), 0);
-        for (kind, _) in (0..).zip(area.kinds).filter(|(_, wanted)| **wanted) {
+        for kind in area.kinds.ones().map(|kind| kind as u16) {
             let mut next = area.next_cell(0);
             while let Some(cell) = next {
                 seeks += 1;
@@ -169,7 +170,7 @@ impl<'a> Scanner<'a> {
         visitor: &mut impl Visitor,
     ) -> Result<Option<Series>> {
         let mut seeks_left = MAX_SEEKS_FOR_CELLS;
-        for (kind, _) in (0..).zip(area.kinds).filter(|(_, wanted)| **wanted) {
+        for kind in area.kinds.ones().map(|kind| kind as u16) {
             let mut next = area.next_cell(0);
             while let Some(cell) = next.take() {
                 let sought = Series::Area { kind, cell };

@@ -3,9 +3,9 @@
 use std::fs;
 use std::process::Command;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::super::{Broker, Pipeline};
+use super::super::{Broker, Pipeline, fleet};
 use super::Cluster;
 use crate::harness::*;
 
@@ -44,10 +44,6 @@ fn start_s3(dir: &std::path::Path) -> (Process, Vec<(&'static str, String)>) {
     ]);
     eventually("a bucket", || (run(&mut create).code == 0).then_some(()));
     (process, [&keys[..], &[("AWS_ENDPOINT", endpoint), ("AWS_ALLOW_HTTP", "true".into())]].concat())
-}
-
-fn fleet(second: i64) -> Vec<Value> {
-    (0..100).map(|id| event("car", &id.to_string(), (f64::from(id) / 9.0, 2.0), second)).collect()
 }
 
 #[test]

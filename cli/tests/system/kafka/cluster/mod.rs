@@ -3,6 +3,7 @@
 mod brokers;
 mod chaos;
 mod growth;
+mod large_records;
 
 use std::path::PathBuf;
 
@@ -12,22 +13,27 @@ use tempfile::TempDir;
 use super::Broker;
 use crate::harness::*;
 
-struct Cluster {
-    apis: [Api; 2],
+pub struct Cluster {
+    pub apis: [Api; 2],
     nodes: [Option<Process>; 3],
     ports: [u16; 3],
-    dir: TempDir,
-    node_words: String,
+    pub dir: TempDir,
+    pub node_words: String,
     environment: Vec<(&'static str, String)>,
     _queries: [Process; 2],
 }
 
 impl Cluster {
     /// No node runs yet. `DIR` in the options is the cluster's directory.
-    fn new(broker: &Broker, name: &str, options: &str) -> Self {
-        let (common, dir, http) =
-            (format!("--brokers {} --cluster {name}", broker.address), tempfile::tempdir().unwrap(), free_ports());
-        let query = |port| Process::start(&mut hexwake(&format!("query {common} --listen 127.0.0.1:{port}")));
+    pub fn new(broker: &Broker, name: &str, options: &str) -> Self {
+        Self::at(&broker.address, name, options, "")
+    }
+
+    pub fn at(brokers: &str, name: &str, options: &str, query_options: &str) -> Self {
+        let common = format!("--brokers {brokers} --cluster {name}");
+        let (dir, http) = (tempfile::tempdir().unwrap(), free_ports());
+        let query =
+            |port| Process::start(&mut hexwake(&format!("query {common} {query_options} --listen 127.0.0.1:{port}")));
         Self {
             apis: [http, http + 1].map(Api::new),
             _queries: [http, http + 1].map(query),
@@ -39,28 +45,33 @@ impl Cluster {
         }
     }
 
-    fn data(&self, node: usize) -> PathBuf {
+    pub fn data(&self, node: usize) -> PathBuf {
         self.dir.path().join(format!("node-{node}"))
     }
 
-    fn start(&mut self, node: usize) {
+    pub fn start(&mut self, node: usize) {
         let port = self.ports[node];
         let mut command =
             hexwake(&format!("{} --listen 127.0.0.1:{port} --metrics 127.0.0.1:{} --data", self.node_words, port + 1));
         self.nodes[node] = Some(Process::start(command.arg(self.data(node)).envs(self.environment.clone())));
     }
 
-    fn node(&mut self, node: usize) -> &mut Process {
+    pub fn node(&mut self, node: usize) -> &mut Process {
         self.nodes[node].as_mut().unwrap()
     }
 
-    fn metric(&self, node: usize, name: &str, label: &str) -> f64 {
+    pub fn metric(&self, node: usize, name: &str, label: &str) -> f64 {
         Api::new(self.ports[node] + 1).metric(name, label)
+    }
+
+    #[track_caller]
+    pub fn wait_for_fault(&self, node: usize, cause: &str) {
+        eventually(cause, || (self.metric(node, "hexwake_ingest_fault", cause) == 1.0).then_some(()));
     }
 
     /// Waits until both query processes see this many nodes, and every tablet on just as many as it should be.
     #[track_caller]
-    fn settle(&self, nodes: usize, replicas: usize) -> Value {
+    pub fn settle(&self, nodes: usize, replicas: usize) -> Value {
         let settled = |api: &Api| {
             let status: Value = serde_json::from_str(&api.get("/v1/status").text).ok()?;
             let (listed, tablets) = (status["nodes"].as_array()?, status["tablets"].as_array()?);

@@ -1,6 +1,6 @@
 //! The thread that sweeps the tablets and merges their files, one at a time and at a low priority.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,8 +10,8 @@ use hexwake_model::time::now_ms;
 use hexwake_store::{Sweep, Tablet};
 use tokio::sync::oneshot;
 
-use crate::holdings::Holdings;
-use crate::worker::Errand;
+use crate::shared::Shared;
+use crate::worker::Request;
 use crate::{metrics, pool};
 
 const TICK: Duration = Duration::from_secs(1);
@@ -23,15 +23,15 @@ const FIRST_SWEEP: Duration = Duration::from_secs(60);
 /// Hears how many events went from each tablet, or why the sweep failed.
 pub type SweepRequest = oneshot::Sender<Result<HashMap<u32, u64>, String>>;
 
-pub struct Upkeep {
-    pub holdings: Arc<Holdings>,
-    pub sweep_every: Duration,
+pub struct Maintenance {
+    pub shared: Arc<Shared>,
 }
 
-impl Upkeep {
+impl Maintenance {
     pub fn run(self, requests: &Receiver<SweepRequest>) {
         pool::lower_priority();
-        let mut due = Instant::now() + self.sweep_every.min(FIRST_SWEEP);
+        let sweep_every = self.shared.config.sweep_every;
+        let mut due = Instant::now() + sweep_every.min(FIRST_SWEEP);
         let mut last_changes = HashMap::new();
         loop {
             let askers: Vec<_> = match requests.recv_timeout(TICK) {
@@ -39,11 +39,11 @@ impl Upkeep {
                 Err(RecvTimeoutError::Timeout) => Vec::new(),
                 Err(RecvTimeoutError::Disconnected) => return,
             };
-            let running = self.holdings.progress.fault().is_none();
+            let running = self.shared.health.fault().is_none();
             if !askers.is_empty() || running && Instant::now() >= due {
                 let outcome = self.sweep(!askers.is_empty());
                 askers.into_iter().for_each(|asker| drop(asker.send(outcome.clone())));
-                due = Instant::now() + self.sweep_every;
+                due = Instant::now() + sweep_every;
             }
             for tablet in self.each_tablet().filter(|_| running) {
                 let (events, since) = last_changes.entry(tablet.shard()).or_insert((0, Instant::now()));
@@ -59,28 +59,49 @@ impl Upkeep {
 
     /// One at a time, so that the work on one keeps no other from moving to another node.
     fn each_tablet(&self) -> impl Iterator<Item = Arc<Tablet>> {
-        self.holdings.shards().into_iter().filter_map(|shard| self.holdings.get(shard))
+        self.shared.registry.shards().into_iter().filter_map(|shard| self.shared.registry.get(shard))
     }
 
     fn seal(&self, tablet: &Tablet, before: Option<Sweep>) -> Result<(), String> {
-        futures_executor::block_on(self.holdings.run(tablet.shard(), |done| Errand::Seal { before, done }))
+        futures_executor::block_on(self.shared.registry.ask(tablet.shard(), |done| Request::Seal { before, done }))
     }
 
     /// A tablet that fails does not keep the others from being swept.
-    fn sweep(&self, exact: bool) -> Result<HashMap<u32, u64>, String> {
-        let sweep_one = |tablet: Arc<Tablet>| {
-            let (sweep, shard) = (Sweep { now_ms: now_ms(), exact }, tablet.shard());
-            let swept =
-                self.seal(&tablet, Some(sweep)).and_then(|()| tablet.sweep(sweep).map_err(|error| error.to_string()));
+    fn sweep(&self, is_asked: bool) -> Result<HashMap<u32, u64>, String> {
+        let mut removed = HashMap::new();
+        let mut failure = None;
+        for tablet in self.each_tablet().filter(|tablet| tablet.needs_sweep()) {
+            let swept = self.sweep_tablet(&tablet, Sweep { now_ms: now_ms(), exact: is_asked });
             counter!(metrics::SWEEPS, "outcome" => if swept.is_ok() { "finished" } else { "failed" }).increment(1);
-            swept
-                .inspect(|removed| counter!(metrics::REMOVED).increment(*removed))
-                .map(|removed| (shard, removed))
-                .map_err(|why| format!("the sweep of tablet {shard} did not finish: {why}"))
-                .inspect_err(|why| tracing::warn!("{why}"))
-        };
-        let outcomes: Vec<_> = self.each_tablet().filter(|tablet| tablet.needs_sweep()).map(sweep_one).collect();
-        outcomes.into_iter().collect()
+            match swept {
+                Ok(events) => {
+                    counter!(metrics::REMOVED).increment(events);
+                    removed.insert(tablet.shard(), events);
+                }
+                Err(why) => {
+                    let why = format!("the sweep of tablet {} did not finish: {why}", tablet.shard());
+                    tracing::warn!("{why}");
+                    failure.get_or_insert(why);
+                }
+            }
+        }
+        // A node also counts the kinds that it has forwarded to other nodes, whose sweeps it does not see.
+        if is_asked {
+            self.shared.registry.note_kinds_removed();
+        }
+        failure.map_or(Ok(removed), Err)
+    }
+
+    fn sweep_tablet(&self, tablet: &Tablet, sweep: Sweep) -> Result<u64, String> {
+        self.seal(tablet, Some(sweep))?;
+        let kinds = tablet.kinds();
+        let removed = tablet.sweep(sweep).map_err(|error| error.to_string())?;
+        if !BTreeSet::from_iter(tablet.kinds()).is_superset(&BTreeSet::from_iter(kinds)) {
+            self.shared.registry.note_kinds_removed();
+            // So that a crash does not bring them back.
+            self.seal(tablet, None)?;
+        }
+        Ok(removed)
     }
 
     fn merge(&self, tablet: &Tablet, idle: bool) -> Result<(), String> {

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
+use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
 use hexwake_model::time::ALL_TIME;
 use hexwake_model::{Point, attrs_hash};
@@ -11,14 +12,13 @@ use hexwake_model::{Point, attrs_hash};
 use super::Sweep;
 use crate::format::attrs::Attrs;
 use crate::format::block::{Block, Row};
-use crate::numbers::Numbers;
 use crate::read::{Order, Scanner, Source, Visitor};
 use crate::{Result, Rule, Tablet};
 
 /// Orders the events of one object as reads do.
-type Place = (i64, Point, u128);
+type EventOrder = (i64, Point, u128);
 
-fn place(row: &Row, attrs: &str) -> Place {
+fn order_of(row: &Row, attrs: &str) -> EventOrder {
     (row.ts_ms, row.point, attrs_hash(attrs))
 }
 
@@ -29,20 +29,21 @@ struct Kind {
     surplus_before_ms: i64,
 }
 
-pub struct Verdict<'a> {
+pub struct Criteria<'a> {
     /// In order. All their events go.
     pub retired: &'a [u32],
-    is_retired: Numbers,
+    is_retired: FixedBitSet,
+    kind_names: &'a [String],
     kinds: Vec<Kind>,
     /// For each object that has too many events, the newest of those beyond its maximum.
-    surplus: HashMap<u32, Place>,
+    surplus: HashMap<u32, EventOrder>,
 }
 
-impl<'a> Verdict<'a> {
-    pub fn new(tablet: &Tablet, sweep: Sweep, kinds: &[String], retired: &'a [u32]) -> Result<Self> {
+impl<'a> Criteria<'a> {
+    pub fn new(tablet: &Tablet, sweep: Sweep, kind_names: &'a [String], retired: &'a [u32]) -> Result<Self> {
         let kind =
             |rule| Kind { rule, old_before_ms: sweep.old_before_ms(rule, tablet.keys), surplus_before_ms: i64::MIN };
-        let mut kinds: Vec<_> = kinds.iter().map(|name| kind(tablet.retention.rule(name))).collect();
+        let mut kinds: Vec<_> = kind_names.iter().map(|name| kind(tablet.retention.rule(name))).collect();
         let mut surplus = HashMap::default();
         let counted = kinds.iter().any(|kind| kind.rule.max_events.is_some());
         let numbers = if counted { tablet.objects.read().numbers() } else { 0..0 };
@@ -57,13 +58,20 @@ impl<'a> Verdict<'a> {
                 surplus.insert(number, first_surplus);
             }
         }
-        Ok(Self { retired, is_retired: retired.iter().copied().collect(), kinds, surplus })
+        Ok(Self {
+            retired,
+            is_retired: retired.iter().map(|number| *number as usize).collect(),
+            kind_names,
+            kinds,
+            surplus,
+        })
     }
 
-    /// Every event before this goes, in a tablet that has this many kinds by now.
-    pub fn all_before_ms(&self, kinds: usize) -> i64 {
+    /// Every event before this goes, in a tablet that has these kinds by now.
+    pub fn all_before_ms(&self, kind_names: &[String]) -> i64 {
         let floor = |kind: &Kind| if kind.rule.intersection { i64::MIN } else { kind.old_before_ms };
-        self.kinds.iter().map(floor).min().filter(|_| kinds == self.kinds.len()).unwrap_or(i64::MIN)
+        let used = self.kinds.iter().zip(self.kind_names).filter(|(_, name)| !name.is_empty());
+        used.map(|(kind, _)| floor(kind)).min().filter(|_| kind_names == self.kind_names).unwrap_or(i64::MIN)
     }
 
     /// From this time on, the events of this kind stay unless their objects are retired.
@@ -80,20 +88,22 @@ impl<'a> Verdict<'a> {
     pub fn removes(&self, kind: u16, row: &Row, attrs: &Attrs) -> bool {
         let kind = &self.kinds[usize::from(kind)];
         let old = row.ts_ms < kind.old_before_ms;
-        let surplus = || self.surplus.get(&row.object).is_some_and(|first| place(row, &attrs.get(row.attrs)) <= *first);
-        self.is_retired.contains(row.object) || if kind.rule.intersection { old && surplus() } else { old || surplus() }
+        let surplus =
+            || self.surplus.get(&row.object).is_some_and(|first| order_of(row, &attrs.get(row.attrs)) <= *first);
+        self.is_retired.contains(row.object as usize)
+            || if kind.rule.intersection { old && surplus() } else { old || surplus() }
     }
 }
 
 /// Finds the last events of one track.
 struct Newest {
     wanted: usize,
-    places: BinaryHeap<Reverse<Place>>,
+    places: BinaryHeap<Reverse<EventOrder>>,
 }
 
 impl Newest {
     /// `None` while there are too few.
-    fn last_wanted(&self) -> Option<Place> {
+    fn last_wanted(&self) -> Option<EventOrder> {
         self.places.peek().filter(|_| self.places.len() == self.wanted).map(|oldest| oldest.0)
     }
 }
@@ -105,7 +115,7 @@ impl Visitor for Newest {
 
     fn visit(&mut self, block: &Block) -> Result<()> {
         for row in &block.rows {
-            self.places.push(Reverse(place(row, &block.attrs.get(row.attrs))));
+            self.places.push(Reverse(order_of(row, &block.attrs.get(row.attrs))));
             if self.places.len() > self.wanted {
                 self.places.pop();
             }

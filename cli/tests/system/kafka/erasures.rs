@@ -1,0 +1,104 @@
+//! An erased object stays away, whatever store and log the events come back from.
+
+use std::fs;
+
+use rdkafka::Message;
+use rdkafka::producer::FutureRecord;
+use serde_json::json;
+
+use super::cluster::Cluster;
+use super::{Broker, Pipeline, fleet};
+use crate::harness::*;
+
+fn seconds_of(api: &Api, id: &str) -> Vec<String> {
+    let events = api.all_events(json!({ "id": id, "consistency": "strong", "timeout": "1m" }));
+    events.iter().map(|event| event["ts"].as_str().unwrap()[17..19].to_owned()).collect()
+}
+
+#[test]
+#[ignore = "starts Apache Kafka"]
+fn an_erasure_holds_when_the_backup_of_another_cluster_is_restored() {
+    let broker = Broker::start(&[]);
+    let mut first = Cluster::new(&broker, "first", "--checkpoints file://DIR/archive --shards 2");
+    first.start(0);
+    first.settle(1, 1);
+    first.apis[0].write(&fleet(1));
+    first.apis[0].patient().counts();
+    let backup = first.dir.path().join("backup");
+    run(hexwake(&format!("backup --url {} --to", first.apis[0].url)).arg(&backup)).ok();
+    assert!(first.node(0).terminate().success());
+
+    let mut second = Cluster::new(&broker, "second", "--checkpoints file://DIR/archive");
+    run(hexwake("reshard --shards 3 --from").arg(&backup).arg("--data").arg(second.data(0))).ok();
+    second.start(0);
+    second.settle(1, 1);
+    second.apis[0].erase("car/7");
+    second.apis[0].write(&fleet(2));
+    assert!(second.node(0).terminate().success());
+
+    let mut third = Cluster::new(&broker, "third", "--checkpoints file://DIR/archive");
+    run(hexwake("restore --from").arg(&backup).arg("--data").arg(third.data(0))).ok();
+    third.start(0);
+    third.settle(1, 1);
+    let mut alone = Pipeline::spawn(&broker.address, "", "");
+    alone.ingest.kill();
+    alone.data = alone.dir.path().join("restored");
+    run(hexwake("restore --from").arg(&backup).arg("--data").arg(&alone.data)).ok();
+    alone.restart_ingest("");
+    alone.api.wait_until_ready();
+    for api in [&alone.api, &third.apis[0].patient()] {
+        assert_eq!([seconds_of(api, "7"), seconds_of(api, "8")], [&["02"][..], &["01", "02"]]);
+    }
+}
+
+#[test]
+#[ignore = "starts Apache Kafka"]
+fn in_a_new_log_an_erasure_goes_by_the_timestamps_of_the_records() {
+    let broker = Broker::start(&["--set", "auto.create.topics.enable=false"]);
+    let mut pipeline = Pipeline::start(&broker, "", "");
+    let (api, backup) = (pipeline.api.clone(), pipeline.dir.path().join("backup"));
+    api.write(&fleet(5));
+    run(hexwake(&format!("backup --url {} --to", api.url)).arg(&backup)).ok();
+    api.erase("car/7");
+    api.write(&fleet(1));
+    api.counts();
+    assert!(pipeline.ingest.terminate().success());
+
+    // As a mirror would copy it, though into other partitions.
+    let records = broker.records("positions");
+    let delete =
+        |topic| block_on(broker.admin().delete_topics(&[topic], &Default::default())).unwrap()[0].clone().unwrap();
+    delete("positions");
+    broker.create_topic("positions", 2, &[]);
+    let producer = plain_producer(&broker.address, &[]);
+    for record in records {
+        let copy = FutureRecord::to("positions").payload(record.payload().unwrap());
+        send(&producer, copy.timestamp(record.timestamp().to_millis().unwrap()));
+    }
+    let check = |pipeline: &mut Pipeline, seconds: &[&str]| {
+        pipeline.restart_ingest("--skip-missing");
+        api.wait_until_ready();
+        assert_eq!(seconds_of(&api, "7"), seconds);
+        assert_eq!(seconds_of(&api, "8"), ["01", "05"]);
+        assert!(pipeline.ingest.terminate().success());
+    };
+
+    let original = std::mem::replace(&mut pipeline.data, pipeline.dir.path().join("new"));
+    for restored in [false, true] {
+        let _ = fs::remove_dir_all(&pipeline.data);
+        if restored {
+            run(hexwake("restore --from").arg(&backup).arg("--data").arg(&pipeline.data)).ok();
+        }
+        // The second start must not take the later event for one that it has yet to erase.
+        check(&mut pipeline, &["01"]);
+        check(&mut pipeline, &["01"]);
+    }
+    // A store keeps its own erasures, also through a reshard, so it does not need their topic.
+    delete("positions.erasures");
+    fs::remove_dir_all(&pipeline.data).unwrap();
+    run(hexwake("reshard --shards 3 --from").arg(&original).arg("--data").arg(&pipeline.data)).ok();
+    check(&mut pipeline, &["01"]);
+    produce(&producer, "positions", 0, event("car", "7", (0.0, 0.0), 2));
+    pipeline.data = original;
+    check(&mut pipeline, &["01", "02"]);
+}

@@ -1,0 +1,64 @@
+//! Goes on from what each released format left behind. `scripts/fixture` makes the archives.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use super::cluster::Cluster;
+use super::{Broker, Pipeline, settings};
+use crate::harness::*;
+
+#[test]
+#[ignore = "starts Apache Kafka"]
+fn all_that_format_1_left_behind_opens_whole() {
+    let (old, log, port) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap(), free_ports());
+    run(Command::new("tar")
+        .arg("xzf")
+        .arg(in_repository("cli/tests/fixtures/format-1.tar.gz"))
+        .current_dir(old.path()))
+    .ok();
+    fs::rename(old.path().join("kafka/log"), log.path().join("log")).unwrap();
+    let options = [format!("controller.quorum.voters=1@127.0.0.1:{}", port + 1), "log.retention.ms=-1".into()];
+    let broker = Broker::start_in(log, port, &settings(&options));
+    let saved = |name: &str| serde_json::from_slice::<Value>(&fs::read(old.path().join(name)).unwrap()).unwrap();
+    let everything = |api: &Api| api.all_events(json!({ "to": 6, "consistency": "strong", "timeout": "1m" }));
+
+    let expected = saved("alone.json")["events"].as_array().unwrap().clone();
+    assert_eq!(expected.len(), 50 - 2 - 4);
+    let mut pipeline = Pipeline::spawn(&broker.address, "--topic alone", "");
+    let path = |name: &str| old.path().join(name);
+    run(hexwake("restore --from").arg(path("backup")).arg("--data").arg(path("restored"))).ok();
+    run(hexwake("reshard --shards 3 --from").arg(path("backup")).arg("--data").arg(path("resharded"))).ok();
+    for store in ["store", "store", "restored", "resharded", "replayed"] {
+        pipeline.data = path(store);
+        pipeline.restart_ingest("");
+        pipeline.api.wait_until_ready();
+        assert_eq!(everything(&pipeline.api), expected, "{store}");
+        assert!(pipeline.ingest.terminate().success());
+        run(hexwake("verify --data").arg(path(store))).ok();
+    }
+    pipeline.restart_ingest("");
+    pipeline.api.wait_until_ready();
+    let (page, token) = (saved("page.json"), saved("alone-token.json")["token"].clone());
+    let read = json!({ "kind": "car", "bbox": [0, 0, 9, 9], "from": 2, "after": token });
+    let mut resumed = read.clone();
+    resumed["cursor"] = page["next"].clone();
+    assert_eq!(
+        [page["events"].as_array().unwrap().clone(), pipeline.api.all_events(resumed)].concat(),
+        pipeline.api.all_events(read)
+    );
+
+    // The node's own disk first, and then only the checkpoints and the feed.
+    let mut cluster = Cluster::new(&broker, "old", &format!("--checkpoints file://{}", path("checkpoints").display()));
+    fs::rename(path("node"), cluster.data(0)).unwrap();
+    for (node, how) in [(0, "reopened"), (1, "restored")] {
+        cluster.start(node);
+        cluster.settle(1, 1);
+        let api = cluster.apis[0].patient();
+        assert_eq!(json!(everything(&api)), saved("cluster.json")["events"], "{how}");
+        assert_eq!(api.get("/v1/events?from=6").ids().len(), 10);
+        assert_eq!(cluster.metric(node, "hexwake_cluster_tablet_moves_total", how), 2.0);
+        assert!(cluster.node(node).terminate().success());
+    }
+}

@@ -1,0 +1,36 @@
+//! How a long read or sweep is stopped, or made to wait for others.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::{Error, Result};
+
+/// Stops a read or a sweep at its next step.
+#[derive(Clone, Default)]
+pub struct Cancel {
+    cancelled: Arc<AtomicBool>,
+    between_steps: Option<Arc<dyn Fn() + Send + Sync>>,
+}
+
+impl Cancel {
+    pub fn cancel(&self) {
+        self.cancelled.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.cancelled.load(Ordering::Relaxed)
+    }
+
+    /// A copy that calls `hook` between steps. No lock of the tablet is held then, so the hook may block.
+    pub fn with_hook(&self, hook: impl Fn() + Send + Sync + 'static) -> Self {
+        Self { cancelled: self.cancelled.clone(), between_steps: Some(Arc::new(hook)) }
+    }
+
+    /// Ends a step. The caller must hold no lock.
+    pub fn check(&self) -> Result<()> {
+        if let Some(hook) = &self.between_steps {
+            hook();
+        }
+        if self.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) }
+    }
+}
