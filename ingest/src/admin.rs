@@ -38,7 +38,7 @@ impl Admin {
         Self { shared, eraser: eraser.into(), sweeps, backups: Arc::new(Semaphore::new(1)) }
     }
 
-    /// The tablet must have caught up. Once it has begun, the erasure goes on even if the caller leaves.
+    /// Runs [`Eraser::erase`], which goes on even if the caller leaves.
     pub async fn erase(&self, shard: u32, kind: String, id: String) -> Result<(), Status> {
         let eraser = self.eraser.clone();
         let erased = tokio::spawn(async move { eraser.erase(shard, &kind, &id).await });

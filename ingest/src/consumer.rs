@@ -92,8 +92,8 @@ impl Consumer {
         }
     }
 
-    /// In each partition, the first record whose dead letter is on its way, or was so at the last stop and has yet
-    /// to be read again.
+    /// In each partition, the first record whose dead letter may not have been delivered. That includes the letters
+    /// that the last run left undelivered, until this one has read their records again.
     fn find_unreported(&self) -> Offsets {
         let mut first = BTreeMap::from_iter(self.shared.rejections.dead_letters.unreported().iter());
         let Positions { applied, unreported, .. } = &self.opened_at[REJECTIONS_SHARD as usize];

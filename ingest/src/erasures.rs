@@ -107,7 +107,7 @@ impl Eraser {
         })
     }
 
-    /// The tablet must have caught up. The error is a sentence for the user.
+    /// The caller must first wait until the tablet has all that Kafka has acknowledged. The error is a sentence for the user.
     pub async fn erase(&self, shard: u32, kind: &str, id: &str) -> Result<(), String> {
         let busy = |_| format!("nothing was erased, because {MAX_AT_ONCE} erasures are under way: try again shortly");
         let _room = self.room.try_acquire().map_err(busy)?;

@@ -181,6 +181,7 @@ impl Worker {
                     self.health.note_lost(admitted.lost);
                 }
                 records.batch.positions.applied.extend(feed);
+                records.batch.positions.moved_at_ms = Some(now_ms());
                 let counts = self.writer.apply(&records.batch)?;
                 meters.events.increment(counts.events);
                 meters.repeats.increment(counts.repeats);

@@ -123,7 +123,7 @@ impl Connection {
         defaults: &[(&str, &str)],
         required: &[(&str, &str)],
     ) -> Result<T> {
-        // It is meant for producers. librdkafka refuses a consumer whose fetches are smaller, though any record fits.
+        // `message.max.bytes` is for producers, but librdkafka refuses a consumer whose fetches are smaller than it.
         let required = [required, &[("message.max.bytes", "")]].concat();
         Self::create(&self.config(defaults, &required)?, context)
     }

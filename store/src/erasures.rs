@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use hexwake_model::{Erasure, EventRef, Offsets};
 use smallvec::SmallVec;
 
-use crate::Origin;
+use crate::{Origin, Positions};
 
 #[derive(Default)]
 pub struct Tombstones {
@@ -64,10 +64,13 @@ fn was_written_before(record: Origin, erasure: &Erasure) -> bool {
 ///
 /// That is so for a tablet from before tombstones, and for another store on the same topic. `complete_at_ms` is when
 /// the tablet last held all that was in its logs.
-pub fn is_past(erasure: &Erasure, applied: &Offsets, complete_at_ms: Option<i64>) -> bool {
+pub fn is_past(erasure: &Erasure, tablet: &Positions, complete_at_ms: Option<i64>) -> bool {
+    if tablet.moved_at_ms.is_some() && tablet.moved_at_ms < erasure.at_ms {
+        return false;
+    }
     let erased = Offsets::from_stored(&erasure.offsets);
     let has_run_since = complete_at_ms.is_some() && complete_at_ms >= erasure.at_ms;
-    applied.iter().any(|(partition, next)| {
+    tablet.applied.iter().any(|(partition, next)| {
         // Offsets in a log that the erasure does not know may be from before it or after it.
         next > erased.get(partition).unwrap_or(0) && (erased.has_log(partition.log) || has_run_since)
     })

@@ -11,6 +11,8 @@ pub struct Positions {
     pub begin: Offsets,
     /// In each partition, the first invalid record whose dead letter may not have been delivered.
     pub unreported: Offsets,
+    /// When `applied` last moved, by the clock. `None` if an earlier version moved it.
+    pub moved_at_ms: Option<i64>,
 }
 
 impl Positions {
@@ -19,6 +21,7 @@ impl Positions {
             applied: Offsets::from_stored(&state.offsets),
             begin: Offsets::from_stored(&state.begin),
             unreported: Offsets::from_stored(&state.unreported),
+            moved_at_ms: state.moved_at_ms,
         }
     }
 
@@ -26,6 +29,7 @@ impl Positions {
         state.offsets = self.applied.to_stored();
         state.begin = self.begin.to_stored();
         state.unreported = self.unreported.to_stored();
+        state.moved_at_ms = self.moved_at_ms;
     }
 
     /// Takes in those of a batch.
@@ -34,6 +38,9 @@ impl Positions {
             if self.applied.get(partition).is_none() {
                 self.begin.advance(partition, begin);
             }
+        }
+        if !self.applied.reach(&batch.applied) {
+            self.moved_at_ms = batch.moved_at_ms;
         }
         self.applied.extend(batch.applied.positions());
         self.unreported.clone_from(&batch.unreported);
@@ -50,6 +57,8 @@ impl Positions {
             Some((partition, positions.min_by_key(|position| position.map(|position| position.next))??))
         };
         let applied = tablets.iter().flat_map(|tablet| tablet.applied.iter()).filter_map(slowest).collect();
-        Self { applied, begin, unreported: tablets.iter().flat_map(|tablet| tablet.unreported.iter()).collect() }
+        let unreported = tablets.iter().flat_map(|tablet| tablet.unreported.iter()).collect();
+        let moved_at_ms = tablets.iter().try_fold(i64::MIN, |last_ms, tablet| Some(last_ms.max(tablet.moved_at_ms?)));
+        Self { applied, begin, unreported, moved_at_ms }
     }
 }

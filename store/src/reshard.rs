@@ -61,7 +61,7 @@ pub fn reshard(from: &Path, to: &Path, options: &Options, mut progress: impl FnM
         drop(totals);
         for mut writer in writers {
             writer.apply(&last)?;
-            writer.close(None)?;
+            writer.close(sources.iter().map(Writer::sealed_complete_at_ms).min().flatten())?;
             // Only the first tablet counts invalid events, and keeps track of their dead letters.
             last.positions.unreported = Default::default();
         }

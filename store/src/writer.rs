@@ -183,7 +183,7 @@ impl Writer {
         let (layout, shard) = (self.tablet.layout, self.tablet.shard());
         for erasure in all.into_iter().filter(|erasure| layout.shard_of(erasure.object_hash) == shard) {
             if self.tombstones.contains(erasure)
-                || erasures::is_past(erasure, self.applied(), self.sealed_complete_at_ms())
+                || erasures::is_past(erasure, &self.positions, self.sealed_complete_at_ms())
             {
                 self.tombstones.add(erasure.clone());
             } else {

@@ -21,7 +21,8 @@ const READER: [(&str, &str); 5] = [
     // A round's parcels are written one by one. After the first, a pause lets the next fetch take all the rest.
     ("queued.min.messages", "1"),
     ("fetch.queue.backoff.ms", "10"),
-    // A mebibyte for each tablet. After that pause they are asked for in a fixed order, so less would starve the last.
+    // Room for a mebibyte from each tablet. The broker fills a fetch in a fixed order, so with less the last tablets
+    // would get nothing while the first have a backlog.
     ("fetch.max.bytes", "67108864"),
     ("receive.message.max.bytes", "100000000"),
 ];

@@ -26,7 +26,7 @@ const GATHER_BYTES: &str = "524288";
 const ROUND_BYTES: usize = 4 << 20;
 const MAX_ROUNDS_IN_FLIGHT: usize = 8;
 const GROUP_INTERVAL: Duration = Duration::from_millis(100);
-const COMMIT_INTERVAL: Duration = Duration::from_millis(500);
+const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
 
 struct Forwarder<'a> {
@@ -36,7 +36,6 @@ struct Forwarder<'a> {
     intake: Intake,
     feed: FeedWriter,
     rounds: Rounds<TryJoinAll<Delivery>>,
-    committed: Offsets,
 }
 
 /// Why it must start again.
@@ -67,7 +66,6 @@ pub fn run(node: &Node) -> Result<(), Fault> {
         intake: Intake::new(&node.shared, &settings, router, Offsets::default())?,
         feed: FeedWriter::new(&config.kafka, &node.cluster.name)?,
         rounds: Rounds::default(),
-        committed: Offsets::default(),
     };
     let outcome = forwarder.run();
     // After a fault too: the next forwarder can notice a log that was cut back only by what has been committed.
@@ -103,7 +101,6 @@ impl Forwarder<'_> {
         self.poll_group();
         self.intake.reset()?;
         self.rounds = Rounds::default();
-        self.committed = Offsets::default();
         // Both these and the commits are taken before the log's ends, so that they cannot be past them.
         let tablets = shared.watermarks.applied();
         for (topic, name) in shared.config.topic_names().iter().enumerate() {
@@ -179,20 +176,18 @@ impl Forwarder<'_> {
         Ok(())
     }
 
-    fn commit(&mut self) {
+    /// It repeats the commits that have not changed, since any may have been lost.
+    fn commit(&self) {
         let shared = &self.node.shared;
         let committable = self.rounds.committable(&shared.rejections.dead_letters.unreported());
         let mut commits = Vec::new();
         for (topic, cursor) in self.intake.source.cursors() {
             let partition = cursor.partition();
-            if let Some(position) =
-                committable.position(partition).filter(|new| self.committed.get(partition) != Some(new.next))
-            {
+            if let Some(position) = committable.position(partition) {
                 commits.push((shared.config.topics[topic].name.as_str(), partition.index, commit_of(position)));
             }
         }
         self.membership.commit(&commits);
-        self.committed = committable;
     }
 }
 

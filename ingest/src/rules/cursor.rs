@@ -46,7 +46,7 @@ impl Cursor {
         Ok((cursor, expired))
     }
 
-    /// Makes its next range the first. See [`OffsetRange`].
+    /// Marks the next range as where reading began, so that a tablet takes it with nothing before it.
     pub fn begin(&mut self, skips: bool) {
         self.range.first = true;
         self.range.skips = skips;

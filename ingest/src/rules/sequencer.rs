@@ -58,7 +58,7 @@ impl Sequencer {
         Ok(admitted)
     }
 
-    /// Nobody will fill a gap before a first range. Returns how many records it has.
+    /// No forwarder goes back before a first range, so a gap before it is a loss. Returns the size of that gap.
     fn check_first(&self, range: &OffsetRange, applied: &Offsets) -> Result<u64, Fault> {
         let mut policy = self.policy.clone();
         if range.skips && policy.on_missing == OnMissing::Stop {
@@ -75,7 +75,7 @@ impl Sequencer {
         }
         Err(Cause::Kafka.because(format!(
             "a tablet never got the records before offset {} of partition {}, so the offsets of the cluster's group \
-             `routers` were moved: stop the nodes, and delete that group",
+             hexwake.NAME.routers.ID were moved: stop the nodes, and delete that group",
             range.from, range.partition.index
         )))
     }

@@ -342,15 +342,16 @@ fn each_record_reaches_a_replica_whatever_the_forwarders_do() {
 }
 
 #[test]
-fn after_its_commits_are_lost_a_cluster_stops_only_if_a_tablet_lacks_expired_records() {
-    for (expired, expected) in [(10, None), (11, Some(Cause::Expired))] {
+fn after_its_commits_are_lost_or_have_expired_a_cluster_stops_only_if_a_tablet_lacks_expired_records() {
+    let cases = [(10, None), (11, Some(Cause::Expired))];
+    for ((expired, expected), committed) in cases.into_iter().flat_map(|case| [(case, None), (case, Some(3.into()))]) {
         let mut cluster = Cluster { log: Log::new(), committed: None, feed: Default::default(), split_commands: 0 };
         (0..10).for_each(|_| cluster.log.append(3));
         let mut forwarder = cluster.forwarder();
         (0..3).for_each(|_| cluster.step(&mut forwarder, 1 << 20, || true).unwrap());
         (0..10).for_each(|_| cluster.log.append(3));
         cluster.log.start = expired;
-        cluster.committed = None;
+        cluster.committed = committed;
         cluster.step(&mut cluster.forwarder(), 1 << 20, || true).unwrap();
         let begin = Offsets::from_iter([(cluster.log.partition(), 0)]);
         assert_eq!(replay(&cluster.feed[0], begin).err().map(|fault| fault.cause), expected);

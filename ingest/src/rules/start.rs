@@ -104,12 +104,12 @@ pub fn resume_forwarding(
     begin: &Offsets,
     tablets: &[Offsets],
 ) -> Result<Resumed, Fault> {
-    if let Some(committed) = committed {
+    let start = topic.bounds[index as usize].start;
+    if let Some(committed) = committed.filter(|committed| committed.next >= start) {
         return resume(policy, topic, index, committed, tablets);
     }
-    // The partition is new, or Kafka has dropped the group's commits. Only the tablets know whether they have the
-    // records that have expired, so it is for them to judge.
-    let start = topic.bounds[index as usize].start;
+    // The partition is new, or its commit has been dropped by Kafka or has expired. A commit can trail the tablets,
+    // so only they know whether they have the records that are gone.
     let from = begin.position(topic.partition(index)).filter(|begin| begin.next >= start).unwrap_or(start.into());
     let mut resumed = resume(policy, topic, index, from, tablets)?;
     resumed.cursor.begin(policy.on_missing != OnMissing::Stop);

@@ -246,3 +246,20 @@ fn reads_during_sweeps_miss_nothing_and_never_give_an_event_to_another_object() 
     });
     assert!(tablet.objects.read().numbers().end < 100, "the numbers were not used again");
 }
+
+#[test]
+fn a_backup_that_is_further_in_some_log_is_erased_from_unless_it_has_moved_since() {
+    let log = [Event { kind: "car".into(), id: "1".into(), ..Event::default() }];
+    let offsets = hexwake_model::Offsets::from_iter([(PARTITION, 0)]).to_stored();
+    let erasure = hexwake_model::Erasure { offsets, ..hexwake_model::Erasure::new("car", "1", 50) };
+    for (moved_at_ms, left) in [(Some(49), 0), (Some(51), 1), (None, 1)] {
+        let (dir, mut batch) = (tempfile::tempdir().unwrap(), batch(&log, 0));
+        batch.positions.moved_at_ms = moved_at_ms;
+        let mut writer = open_one(dir.path(), 7);
+        writer.apply(&batch).unwrap();
+        writer.close(None).unwrap();
+        let mut writer = open_one(dir.path(), 7);
+        writer.recall([&erasure]);
+        assert_eq!(writer.tablet().object_count(), left);
+    }
+}
