@@ -10,7 +10,7 @@ use hexwake_files::{OutputFormat, Writer};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 
-use crate::find::{Filter, Moment, Names, Rows, each_page, parameters};
+use crate::find::{Attrs, Filter, Moment, Names, Rows, each_page, parameters};
 use crate::options::Server;
 
 #[derive(Args)]
@@ -29,6 +29,8 @@ pub struct Export {
     filter: Filter,
     #[command(flatten)]
     moment: Moment,
+    #[command(flatten)]
+    attrs: Attrs,
     #[command(flatten)]
     rows: Rows,
 }
@@ -49,7 +51,7 @@ impl Export {
         let (client, selection) =
             (self.server.client()?, parameters(&[json!(self.names), json!(self.filter), json!(self.moment)])?);
         let bar = self.progress_bar(&client, selection.clone()).await?;
-        let parameters = parameters(&[selection, json!(self.rows)])?;
+        let parameters = parameters(&[selection, json!(self.attrs), json!(self.rows)])?;
         let (route, mut writer) = ([if self.latest { "latest" } else { "events" }], Writer::new(format, file)?);
         each_page(&client, &route, parameters, self.rows.limit, |page| {
             let events = page.events()?;

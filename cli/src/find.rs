@@ -57,6 +57,9 @@ pub struct Filter {
     /// Before this time
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     to: Option<String>,
+    /// A condition on attributes, as in "status = 'free' AND seats >= 4"
+    #[arg(long, value_name = "CONDITION", allow_hyphen_values = true, help_heading = "Attributes")]
+    r#where: Option<String>,
     /// `strong` sees all that Kafka has acknowledged [default: strong for a track, else eventual]
     #[arg(long, value_parser = ["eventual", "strong"], help_heading = "Consistency")]
     consistency: Option<String>,
@@ -114,7 +117,17 @@ pub struct Common {
 }
 
 #[derive(Args, Serialize)]
+pub struct Attrs {
+    /// Only these attributes, comma-separated. An empty list gives none
+    #[arg(long, value_name = "NAMES", allow_hyphen_values = true, help_heading = "Attributes")]
+    attrs: Option<String>,
+}
+
+#[derive(Args, Serialize)]
 pub struct Fields {
+    #[command(flatten)]
+    #[serde(flatten)]
+    attrs: Attrs,
     /// `keys` gives only kind, id and ts
     #[arg(long, value_parser = ["all", "keys"], help_heading = "Output")]
     fields: Option<String>,

@@ -9,8 +9,8 @@ use hexwake_model::time::now_ms;
 use hexwake_model::wire::tablet_reply::Outcome;
 use hexwake_model::wire::tablets_server::Tablets;
 use hexwake_model::wire::{
-    BackupRequest, Chunk, EraseRequest, HeatReply, Nothing, ReadReply, ReadRequest, RetentionRule, StatusReply,
-    SweepReply, TabletReply, TabletStatus, filter,
+    BackupRequest, Chunk, EraseRequest, HeatReply, Nothing, READ_VERSION, ReadReply, ReadRequest, RetentionRule,
+    StatusReply, SweepReply, TabletReply, TabletStatus, filter,
 };
 use hexwake_model::{Layout, Offsets, object_hash};
 use hexwake_store::backup::FROM_BACKUP;
@@ -73,12 +73,10 @@ impl Service {
         };
         let filter = request.filter.unwrap_or_default();
         let slow_to_prepare = matches!(filter.shape, Some(filter::Shape::Polygon(_)));
-        let limit = Limit {
-            rows: request.limit as usize,
-            attrs_bytes: request.attrs_bytes as usize,
-            omit_attrs: request.omit_attrs,
-        };
-        let prepare = move || Read::new(filter, question, limit, now_ms());
+        let limit = Limit { rows: request.limit as usize, attrs_bytes: request.attrs_bytes as usize };
+        let (attrs, present) = (request.attrs.map(|attrs| attrs.names), request.present);
+        let prepare =
+            move || Read::new(filter, question, limit, now_ms()).map(|read| read.with_attrs(attrs).in_present(present));
         let read = if slow_to_prepare {
             self.pool.run(prepare).ok_or_else(busy)?.await.map_err(|_| busy())?
         } else {
@@ -171,6 +169,9 @@ impl Tablets for Service {
         if request.layout != Some(self.layout()?) {
             return Err(Status::failed_precondition("the read was planned for another store"));
         }
+        if request.version > READ_VERSION {
+            return Err(Status::aborted(format!("ingest at {} is too old for this read: upgrade it", self.node)));
+        }
         let timeout = Duration::from_millis(request.timeout_ms.min(u32::MAX.into()));
         let deadline = (started + timeout).into();
         // A tablet that has just moved here may be minutes behind the one that answered before.
@@ -210,7 +211,7 @@ impl Tablets for Service {
         self.pass(&barrier, &Vec::from_iter(tablets.iter().map(|tablet| tablet.shard())), deadline).await?;
         let late = |_| Status::aborted("the tablets did not finish the read in time: narrow it, or raise timeout");
         absent.append(&mut timeout_at(deadline, self.scan(request, tablets)).await.map_err(late)??);
-        Ok(Response::new(ReadReply { tablets: absent }))
+        Ok(Response::new(ReadReply { tablets: absent, version: READ_VERSION }))
     }
 
     async fn erase(&self, request: Request<EraseRequest>) -> Result<Response<Nothing>, Status> {

@@ -63,18 +63,24 @@ impl Event {
     }
 }
 
-/// An event in an answer, which may have left out its attributes.
+/// An event in an answer, which may have left out some of its attributes.
 #[derive(Debug, Clone)]
 pub struct Found {
     pub event: Event,
-    /// The hash of the attributes, if they were left out. The event's place in the order depends on it.
+    /// The hash of the attributes, if some were left out. The event's place in the order depends on it.
     pub attrs_hash: Option<u128>,
 }
 
 impl Found {
-    pub fn new(event: EventRef<'_>, omit_attrs: bool) -> Self {
-        let attrs = if omit_attrs { "" } else { event.attrs };
-        Self { event: EventRef { attrs, ..event }.to_event(), attrs_hash: omit_attrs.then(|| attrs_hash(event.attrs)) }
+    /// With `names`, it keeps only those attributes.
+    #[inline]
+    pub fn new(event: EventRef<'_>, names: Option<&[&str]>) -> Self {
+        let Some(names) = names else { return Self { event: event.to_event(), attrs_hash: None } };
+        let attrs = crate::attrs::select(event.attrs, names);
+        Self {
+            event: Event { attrs, ..EventRef { attrs: "", ..event }.to_event() },
+            attrs_hash: Some(attrs_hash(event.attrs)),
+        }
     }
 
     pub fn sort_key(&self) -> SortKey<'_> {

@@ -1,6 +1,8 @@
 //! What every part of Hexwake agrees on: events, time, shapes and their H3 covers, the spellings of
 //! an event, and the messages between processes. No I/O.
 
+pub mod attrs;
+pub mod condition;
 pub mod decode;
 mod erasure;
 mod event;
@@ -35,6 +37,9 @@ pub mod wire {
     /// The load on the row keys is kept in this many steps of this length.
     pub const HEAT_STEPS: i64 = 60;
     pub const HEAT_STEP_MS: i64 = 10_000;
+
+    /// Rises when a read can ask for something new, which an older node would ignore.
+    pub const READ_VERSION: u32 = 1;
 
     /// The bound on a gRPC message in either direction.
     pub const MAX_MESSAGE_BYTES: usize = 256 << 20;

@@ -87,6 +87,8 @@ const PARAMETERS: &[Parameter] = &[
     parameter("cell", Text, PAGED, "An H3 cell of any resolution."),
     parameter("from", Text, PAGED, "From this time on: RFC 3339, Unix time, or relative, as in -15m."),
     parameter("to", Text, PAGED, "Before this time."),
+    parameter("where", Text, ALL, "A condition on attributes, in CQL2 text: status = 'free' AND seats >= 4."),
+    parameter("attrs", List, &[Events, Latest, Object, Track], "Only these attributes, comma-separated. Empty gives none."),
     parameter("nearest", Integer, &[Latest], "This many objects nearest to `lat` and `lon`, nearest first."),
     parameter("at", Text, &[Latest, Cells], "As of this time, inclusive. It needs `max_age`."),
     parameter("max_age", Text, &[Latest, Cells], "Only objects heard from within this long of `at`, or of now."),

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
+use hexwake_model::condition::Condition;
 use hexwake_model::geo::{Shape, cover};
 use hexwake_model::render::Style;
 use hexwake_model::stored::{Cursor, Token};
 use hexwake_model::time::{ALL_TIME, TimeFormat, now_ms, parse_duration};
 use hexwake_model::wire::read_request::Question;
-use hexwake_model::wire::{CellsQuestion, Count, EventsQuestion, Filter, LatestQuestion, NearestQuestion, ReadRequest};
+use hexwake_model::wire::{
+    CellsQuestion, Count, EventsQuestion, Filter, LatestQuestion, Names, NearestQuestion, READ_VERSION, ReadRequest,
+};
 use hexwake_model::{Layout, check_id, check_kind, object_hash};
 use prost::Message;
 use xxhash_rust::xxh3::xxh3_64;
@@ -18,6 +21,7 @@ use crate::{cursor, shapes};
 
 const DEFAULT_LIMIT: u32 = 1000;
 const MAX_LIMIT: u32 = 100_000;
+const MAX_ATTRS: usize = 256;
 const ROWS_PER_SHARE: u32 = 5000;
 /// Each tablet remembers which objects it has seen in which cells.
 const DISTINCT_COUNT_SHARES: u32 = 8;
@@ -40,6 +44,10 @@ pub struct Plan {
     pub filter: Filter,
     pub question: Question,
     pub limit: u32,
+    /// If set, the only attributes to return.
+    pub attrs: Option<Vec<String>>,
+    /// Whether it asks where things are now, and so must not take an event that is dated ahead.
+    pub present: bool,
     pub descending: bool,
     /// What the cursor of the next page starts from.
     pub cursor: Cursor,
@@ -126,6 +134,8 @@ impl Plan {
             filter,
             question,
             limit: nearest.or(limit).unwrap_or(DEFAULT_LIMIT),
+            attrs: attrs(params)?,
+            present: params.has("max_age") && at_ms.is_none(),
             descending,
             cursor: Cursor { fingerprint, now_ms, ..Cursor::default() },
             strong: params
@@ -187,7 +197,13 @@ impl Plan {
             shards,
             filter: Some(Filter { cover, ..self.filter.clone() }),
             limit: self.limit,
-            omit_attrs: self.style.keys_only,
+            attrs: self.attrs.clone().map(|names| Names { names }),
+            present: self.present,
+            version: if self.attrs.is_some() || self.present || !self.filter.condition.is_empty() {
+                READ_VERSION
+            } else {
+                0
+            },
             question: Some(self.question.clone()),
             strong: self.strong,
             after: self.after.clone(),
@@ -223,7 +239,9 @@ fn filter(params: &Params, object: Option<(String, String)>, at_ms: Option<i64>,
         }
         None => {}
     }
+    params.parsed("where", Condition::parse)?;
     Ok(Filter {
+        condition: params.text("where").unwrap_or_default().into(),
         kinds,
         ids,
         id_prefix: params.text("id_prefix").unwrap_or_default().into(),
@@ -231,6 +249,18 @@ fn filter(params: &Params, object: Option<(String, String)>, at_ms: Option<i64>,
         to_ms,
         ..Filter::default()
     })
+}
+
+fn attrs(params: &Params) -> Result<Option<Vec<String>>> {
+    if params.text("fields") == Some("keys") {
+        return Ok(Some(Vec::new()));
+    }
+    let names = params.all("attrs").flat_map(|names| names.split(',')).map(str::trim).filter(|name| !name.is_empty());
+    let names: Vec<_> = names.take(MAX_ATTRS + 1).map(String::from).collect();
+    if names.len() > MAX_ATTRS {
+        return Err(Problem::bad(format!("attrs lists too many: ask for at most {MAX_ATTRS}, or leave it out")));
+    }
+    Ok(params.has("attrs").then_some(names))
 }
 
 fn cells(params: &Params) -> Result<CellsQuestion> {

@@ -86,7 +86,11 @@ pub fn respond(plan: &Plan, mut page: Page, meta: &Meta, request: &Parts, admiss
     if let (Rows::Events(events), Route::Object | Route::Latest) = (&page.rows, plan.route) {
         if plan.route == Route::Object && events.is_empty() {
             let (kind, id) = (quoted(&plan.filter.kinds[0]), quoted(&plan.filter.ids[0]));
-            return Err(Problem::new(StatusCode::NOT_FOUND, format!("no object of kind {kind} has the id {id}")));
+            let passing = if plan.filter.condition.is_empty() { "" } else { " and a newest event that passes `where`" };
+            return Err(Problem::new(
+                StatusCode::NOT_FOUND,
+                format!("no object of kind {kind} has the id {id}{passing}"),
+            ));
         }
         let tag = etag(plan, events, page.next.is_some(), meta);
         let unchanged = request.method != Method::POST && is_listed(&tag, &request.headers);

@@ -22,6 +22,8 @@ pub struct Status {
     repeats: u64,
     rejected: u64,
     objects: u64,
+    /// The size of one copy of each tablet.
+    disk_bytes: u64,
     lag_ms: u64,
     /// Why nothing is being consumed, if so.
     problem: Option<String>,
@@ -137,6 +139,7 @@ pub async fn status(State(app): State<Arc<App>>) -> Result<Json<Status>> {
         repeats: total(|tablet| tablet.repeats),
         rejected: total(|tablet| tablet.rejected),
         objects: total(|tablet| tablet.objects),
+        disk_bytes: total(|tablet| tablet.disk_bytes),
         lag_ms: tablets.iter().map(|tablet| tablet.lag_ms).max().unwrap_or(0),
         problem: survey.problem(),
         lost_records: survey.lost_records(),

@@ -222,7 +222,7 @@ fn load(
         return Err(Error::corrupt("it belongs to a store with another layout"));
     }
 
-    let mut objects = Objects::new(state.kinds.clone());
+    let mut objects = Objects::new(state.kinds.clone(), hexwake_model::time::now_ms());
     for page in 0.. {
         let Some(names) = db.get(keys.meta(Meta::Names, page))? else { break };
         let latest = db.get(keys.meta(Meta::Latest, page))?.ok_or(Error::corrupt("a page of objects is missing"))?;

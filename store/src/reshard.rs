@@ -10,7 +10,7 @@ use hexwake_model::{Event, object_hash};
 use crate::open::{Store, open_read_only};
 use crate::{Batch, Cancel, Limit, Options, Origin, Positions, Read, Result, Tablet, Writer, backup};
 
-const PAGE: Limit = Limit { rows: 20_000, attrs_bytes: 16 << 20, omit_attrs: false };
+const PAGE: Limit = Limit { rows: 20_000, attrs_bytes: 16 << 20 };
 /// For all new tablets together.
 const HEAD_BYTES: usize = 256 << 20;
 

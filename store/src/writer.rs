@@ -117,9 +117,11 @@ impl Writer {
         let view = tablet.view();
         let mut outcome = Counts { rejected, ..Counts::default() };
         let (mut late, mut heat) = (Vec::new(), tablet.write_heat.lock());
-        let tally = heat.at(hexwake_model::time::now_ms());
+        let now_ms = hexwake_model::time::now_ms();
+        let tally = heat.at(now_ms);
         {
             let (mut objects, mut head) = (tablet.objects.write(), view.active.write());
+            objects.set_time(now_ms);
             for (event, hash) in events {
                 let cell = self.locator.cell(event.point).into();
                 tally.add(Some(hash), cell, 1);

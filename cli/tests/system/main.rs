@@ -4,6 +4,7 @@
 //! are ignored unless asked for.
 
 mod access;
+mod attributes;
 mod commands;
 mod dev;
 mod harness;

@@ -18,6 +18,8 @@ use self::kinds::Kinds;
 use crate::format::block::Row;
 use crate::{Error, Result};
 
+/// An event that is dated further ahead than this is not the present.
+pub const MAX_AHEAD_MS: i64 = 60_000;
 const PAGE: usize = 1024;
 /// Squares of about 730 m. Latest positions are indexed by square, which costs a shift where H3 costs
 /// trigonometry.
@@ -79,11 +81,37 @@ pub struct Objects {
     /// For each retired object, the last seal that can hold events of it. 0 if it was retired before the tablet opened.
     retired: BTreeMap<u32, u32>,
     free: BTreeSet<u32>,
+    /// The objects whose newest events are after `ahead_of_ms`. They may not be in the square where they are now.
+    ahead: BTreeSet<u32>,
+    ahead_of_ms: i64,
 }
 
 impl Objects {
-    pub fn new(kinds: Vec<String>) -> Self {
-        Self { kinds: Kinds::new(kinds), ..Self::default() }
+    pub fn new(kinds: Vec<String>, now_ms: i64) -> Self {
+        let mut objects = Self { kinds: Kinds::new(kinds), ..Self::default() };
+        objects.set_time(now_ms);
+        objects
+    }
+
+    pub fn set_time(&mut self, now_ms: i64) {
+        // Half of what counts as ahead, so that a clock which is set back a little hides none.
+        let ahead_of_ms = now_ms + MAX_AHEAD_MS / 2;
+        if ahead_of_ms.abs_diff(self.ahead_of_ms) >= 1000 {
+            self.ahead_of_ms = ahead_of_ms;
+            self.ahead.retain(|number| self.objects[*number as usize].ts_ms > ahead_of_ms);
+        }
+    }
+
+    /// Every object whose newest event is dated ahead, among a few others.
+    pub fn ahead(&self) -> &BTreeSet<u32> {
+        &self.ahead
+    }
+
+    #[inline]
+    fn note_time(&mut self, number: u32, ts_ms: i64) {
+        if ts_ms > self.ahead_of_ms {
+            self.ahead.insert(number);
+        }
     }
 
     pub fn kinds(&self) -> &Kinds {
@@ -166,6 +194,7 @@ impl Objects {
 
     fn put(&mut self, number: u32, event: EventRef<'_>, kind: u16, object_hash: u64, period: i32) {
         self.kinds.add_object(kind);
+        self.note_time(number, event.ts_ms);
         let page = &mut self.pages[number as usize / PAGE];
         self.objects[number as usize] = Object {
             life: Life::Live,
@@ -226,6 +255,7 @@ impl Objects {
     }
 
     pub fn set_newest(&mut self, number: u32, event: EventRef<'_>) {
+        self.note_time(number, event.ts_ms);
         self.pages[number as usize / PAGE].latest_changed = true;
         let object = &mut self.objects[number as usize];
         let (left, place) = (square_of(object.point), object.place_in_square);

@@ -9,7 +9,7 @@ use super::copies::Copies;
 use super::scan::Order;
 use super::selection::{Matcher, OBJECTS_PER_LOCK, Selection};
 use super::top::Top;
-use super::{Limit, Scanner, Visitor};
+use super::{Read, Scanner, Visitor};
 use crate::format::block::{Block, Row};
 use crate::{Result, Tablet};
 
@@ -18,7 +18,7 @@ struct Page<'a, 'm> {
     question: &'a EventsQuestion,
     matcher: &'a mut Matcher<'m>,
     times: Range<i64>,
-    top: Top,
+    top: Top<'a>,
     matching: Vec<Row>,
     named: Copies,
 }
@@ -63,7 +63,7 @@ pub fn read(
     scanner: &mut Scanner<'_>,
     selection: &mut Selection<'_>,
     question: &EventsQuestion,
-    limit: Limit,
+    read: &Read,
 ) -> Result<Answer> {
     let mut times = selection.scope.times.clone();
     match (&question.after, question.descending) {
@@ -71,7 +71,7 @@ pub fn read(
         (Some(after), false) => times.start = times.start.max(after.ts_ms.min(times.end)),
         (Some(after), true) => times.end = times.end.min(after.ts_ms.max(times.start).saturating_add(1)),
     }
-    let (tablet, top) = (scanner.tablet, Top::new(limit, question.descending));
+    let (tablet, top) = (scanner.tablet, Top::new(read, question.descending));
     let mut page = Page {
         tablet,
         question,

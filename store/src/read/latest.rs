@@ -9,9 +9,9 @@ use hexwake_model::{EventRef, attrs_hash};
 
 use super::copies::Copies;
 use super::scan::Order;
-use super::selection::{Matcher, OBJECTS_PER_LOCK, Selection};
+use super::selection::{Matcher, OBJECTS_PER_LOCK, Scope, Selection};
 use super::top::Top;
-use super::{Limit, Scanner, Source, Visitor};
+use super::{Read, Scanner, Source, Visitor};
 use crate::Result;
 use crate::format::block::{Block, Row};
 use crate::objects::Objects;
@@ -49,7 +49,10 @@ pub fn each(
     let listed = match (at_ms, scope.bounds) {
         (_, None) => None,
         _ if scope.tracks().is_some() => None,
-        (None, Some(bounds)) => scanner.tablet.objects.read().near(bounds, MAX_NEAR),
+        (None, Some(bounds)) => {
+            let ahead = ahead(scanner, scope);
+            near(scanner, bounds, &ahead).map(|near| [near, ahead].concat())
+        }
         // An object's last event can be in the shape only if some event of it is.
         (Some(at_ms), Some(_)) => {
             let times = scope.times.start..scope.times.end.min(at_ms.saturating_add(1));
@@ -59,6 +62,18 @@ pub fn each(
         }
     };
     check(scanner, selection, listed, at_ms, sink)
+}
+
+/// In order: the objects that may not be where their newest events say, if that matters to this read.
+fn ahead(scanner: &Scanner<'_>, scope: &Scope<'_>) -> Vec<u32> {
+    scope.present_until_ms.map_or(Vec::new(), |_| scanner.tablet.objects.read().ahead().iter().copied().collect())
+}
+
+/// The objects that may be in the box, apart from those `ahead`, unless they are too many.
+fn near(scanner: &Scanner<'_>, bounds: Rect, ahead: &[u32]) -> Option<Vec<u32>> {
+    let mut near = scanner.tablet.objects.read().near(bounds, MAX_NEAR)?;
+    near.retain(|number| ahead.binary_search(number).is_err());
+    Some(near)
 }
 
 /// Checks the `listed` objects, or else all that the filter allows.
@@ -72,6 +87,9 @@ fn check<S: Sink>(
     let (tablet, Selection { scope, matcher }) = (scanner.tablet, selection);
     let listed = listed.as_ref().or(scope.objects.as_ref());
     let mut places = listed.map_or_else(|| tablet.objects.read().numbers(), |listed| 0..listed.len() as u32);
+    let at_ms = at_ms.or(scope.present_until_ms);
+    let condition = scanner.condition;
+    let passes = |attrs: &str| condition.is_none_or(|condition| condition.passes_json(attrs));
     let mut candidates = Copies::default();
     while !places.is_empty() {
         scanner.cancel.check()?;
@@ -89,7 +107,7 @@ fn check<S: Sink>(
             if !((has_moved_on || may_pass()) && sink.wants_object(&objects, number)) {
                 continue;
             }
-            if S::NEEDS_TEXT {
+            if S::NEEDS_TEXT || condition.is_some() {
                 candidates.push(row, objects.name(number), if has_moved_on { "" } else { attrs });
             } else {
                 candidates.push(row, ("", ""), "");
@@ -102,7 +120,7 @@ fn check<S: Sink>(
 
         for (row, event) in candidates.iter() {
             let Some(at_ms) = at_ms.filter(|at_ms| row.ts_ms > *at_ms) else {
-                if matcher.matches(&row) {
+                if passes(event.attrs) && matcher.matches(&row) {
                     sink.take(row, event);
                 }
                 continue;
@@ -112,8 +130,9 @@ fn check<S: Sink>(
             }
             let mut last = Last { times: scope.times.start..at_ms + 1, found: None };
             scanner.all(Source::Tracks(&[row.object]), Some(Order::Newest), &mut last)?;
-            if let Some((row, attrs)) =
-                last.found.filter(|(row, _)| scope.times.contains(&row.ts_ms) && matcher.matches(row))
+            if let Some((row, attrs)) = last
+                .found
+                .filter(|(row, attrs)| scope.times.contains(&row.ts_ms) && passes(attrs) && matcher.matches(row))
             {
                 sink.take(row, EventRef { ts_ms: row.ts_ms, point: row.point, attrs: &attrs, ..event });
             }
@@ -151,6 +170,9 @@ struct Last {
 }
 
 impl Visitor for Last {
+    /// The condition applies to the last event, and not to which one that is.
+    const FILTERED: bool = false;
+
     fn times(&self) -> Range<i64> {
         self.times.clone()
     }
@@ -172,7 +194,7 @@ impl Visitor for Last {
 
 struct ByName<'a> {
     question: &'a LatestQuestion,
-    top: Top,
+    top: Top<'a>,
 }
 
 impl Sink for ByName<'_> {
@@ -193,20 +215,21 @@ pub fn by_name(
     scanner: &mut Scanner<'_>,
     selection: &mut Selection<'_>,
     question: &LatestQuestion,
-    limit: Limit,
+    read: &Read,
 ) -> Result<Answer> {
-    let mut sink = ByName { question, top: Top::new(limit, question.descending) };
+    let mut sink = ByName { question, top: Top::new(read, question.descending) };
     each(scanner, selection, question.at_ms, &mut sink)?;
     Ok(sink.top.finish())
 }
 
-struct ByDistance {
+#[derive(Clone)]
+struct ByDistance<'a> {
     origin: Origin,
     within_m: f64,
-    top: Top,
+    top: Top<'a>,
 }
 
-impl ByDistance {
+impl ByDistance<'_> {
     /// `None` if the row is too far away.
     fn rank(&self, row: &Row) -> Option<i64> {
         let distance_m = self.origin.distance_m(row.point);
@@ -216,7 +239,7 @@ impl ByDistance {
     }
 }
 
-impl Sink for ByDistance {
+impl Sink for ByDistance<'_> {
     fn wants_row(&self, row: &Row) -> bool {
         self.rank(row).is_some()
     }
@@ -233,23 +256,25 @@ pub fn nearest(
     selection: &mut Selection<'_>,
     origin: Origin,
     at_ms: Option<i64>,
-    limit: Limit,
+    read: &Read,
 ) -> Result<Answer> {
-    let objects = &scanner.tablet.objects;
-    let within = |within_m| ByDistance { origin, within_m, top: Top::new(limit, false) };
-    // A circle that holds enough objects holds the nearest, so widen one until it does.
-    let mut radius_m = FIRST_RADIUS_M;
-    while at_ms.is_none() && selection.scope.tracks().is_none() {
-        let rect = Rect::around(origin, radius_m);
-        let Some(listed) = objects.read().near(rect, MAX_NEAR).filter(|_| rect != Rect::WORLD) else { break };
-        let mut sink = within(radius_m);
-        check(scanner, selection, Some(listed), None, &mut sink)?;
-        if sink.top.is_full() {
-            return Ok(sink.top.finish());
+    let empty = ByDistance { origin, within_m: f64::INFINITY, top: Top::new(read, false) };
+    if at_ms.is_none() && selection.scope.tracks().is_none() {
+        let ahead = ahead(scanner, &selection.scope);
+        let mut of_ahead = empty.clone();
+        check(scanner, selection, Some(ahead.clone()), None, &mut of_ahead)?;
+        // A circle that holds enough objects holds the nearest, so widen one until it does.
+        for radius_m in std::iter::successors(Some(FIRST_RADIUS_M), |radius_m| Some(2.0 * radius_m)) {
+            let rect = Rect::around(origin, radius_m);
+            let Some(listed) = near(scanner, rect, &ahead).filter(|_| rect != Rect::WORLD) else { break };
+            let mut sink = ByDistance { within_m: radius_m, ..of_ahead.clone() };
+            check(scanner, selection, Some(listed), None, &mut sink)?;
+            if sink.top.is_full_by(radius_m.to_bits() as i64) {
+                return Ok(sink.top.finish());
+            }
         }
-        radius_m *= 2.0;
     }
-    let mut sink = within(f64::INFINITY);
+    let mut sink = empty;
     each(scanner, selection, at_ms, &mut sink)?;
     Ok(sink.top.finish())
 }

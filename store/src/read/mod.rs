@@ -13,6 +13,7 @@ mod top;
 
 use std::ops::Range;
 
+use hexwake_model::condition::Condition;
 use hexwake_model::geo::{Origin, Shape};
 use hexwake_model::time::ALL_TIME;
 use hexwake_model::wire::read_request::Question;
@@ -30,6 +31,9 @@ const MIN_ATTRS_BYTES: usize = 256 << 10;
 pub struct Read {
     filter: Filter,
     shape: Option<Shape>,
+    condition: Option<Condition>,
+    attrs: Option<Vec<String>>,
+    present: bool,
     times: Range<i64>,
     question: Question,
     limit: Limit,
@@ -42,18 +46,38 @@ pub struct Read {
 pub struct Limit {
     pub rows: usize,
     pub attrs_bytes: usize,
-    /// The events come without their attributes, which then take no room.
-    pub omit_attrs: bool,
 }
 
 impl Read {
     pub fn new(filter: Filter, question: Question, limit: Limit, now_ms: i64) -> Result<Self> {
         let invalid = || Error::BadRead("the shape is not valid".into());
         let shape = filter.shape.as_ref().map(|shape| Shape::new(shape).ok_or_else(invalid)).transpose()?;
+        let condition = Some(&filter.condition).filter(|text| !text.is_empty());
+        let condition = condition.map(|text| Condition::parse(text)).transpose().map_err(Error::BadRead)?;
         // Any one event must fit.
-        let limit = Limit { rows: limit.rows.max(1), attrs_bytes: limit.attrs_bytes.max(MIN_ATTRS_BYTES), ..limit };
+        let limit = Limit { rows: limit.rows.max(1), attrs_bytes: limit.attrs_bytes.max(MIN_ATTRS_BYTES) };
         let within = |ts_ms: i64| ts_ms.clamp(ALL_TIME.start, ALL_TIME.end);
-        Ok(Self { times: within(filter.from_ms)..within(filter.to_ms), filter, shape, question, limit, now_ms })
+        Ok(Self {
+            times: within(filter.from_ms)..within(filter.to_ms),
+            filter,
+            shape,
+            condition,
+            attrs: None,
+            present: false,
+            question,
+            limit,
+            now_ms,
+        })
+    }
+
+    /// With `names`, the events come with only those attributes.
+    pub fn with_attrs(self, names: Option<Vec<String>>) -> Self {
+        Self { attrs: names, ..self }
+    }
+
+    /// With `present`, an event that is dated ahead is not its object's latest.
+    pub fn in_present(self, present: bool) -> Self {
+        Self { present, ..self }
     }
 }
 
@@ -63,15 +87,16 @@ impl Tablet {
         let mut scanner = Scanner::new(self, self.view(), cancel);
         let mut selection = Selection::new(self, read, cancel)?;
         scanner.hide_before(selection.scope.floors_ms.clone());
+        scanner.condition = read.condition.as_ref();
         let answer = match &read.question {
-            Question::Events(question) => events::read(&mut scanner, &mut selection, question, read.limit),
-            Question::Latest(question) => latest::by_name(&mut scanner, &mut selection, question, read.limit),
+            Question::Events(question) => events::read(&mut scanner, &mut selection, question, read),
+            Question::Latest(question) => latest::by_name(&mut scanner, &mut selection, question, read),
             Question::Nearest(question) => latest::nearest(
                 &mut scanner,
                 &mut selection,
                 Origin::new(question.lat, question.lon),
                 question.at_ms,
-                read.limit,
+                read,
             ),
             Question::Cells(question) => cells::read(&mut scanner, &mut selection, question, read.limit.rows),
         };

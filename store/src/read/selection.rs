@@ -11,7 +11,7 @@ use hexwake_model::{Point, object_hash};
 use super::scan::{Area, Order, Source};
 use super::{Read, Scanner, Visitor};
 use crate::format::block::Row;
-use crate::objects::Object;
+use crate::objects::{MAX_AHEAD_MS, Object};
 use crate::{Cancel, Result, Tablet};
 
 /// How many objects are looked at for each hold of their lock, so that the writer never waits long.
@@ -69,6 +69,8 @@ impl Matcher<'_> {
 pub struct Scope<'a> {
     pub times: Range<i64>,
     pub bounds: Option<Rect>,
+    /// Set if an event after this time is not its object's latest.
+    pub present_until_ms: Option<i64>,
     /// By kind number.
     kinds: FixedBitSet,
     all_kinds: bool,
@@ -124,7 +126,16 @@ impl<'a> Selection<'a> {
         if wanted_floors().max() <= Some(times.start) {
             floors_ms.clear();
         }
-        let scope = Scope { times, bounds: shape.map(Shape::bounds), kinds, all_kinds, floors_ms, objects, cover };
+        let scope = Scope {
+            times,
+            bounds: shape.map(Shape::bounds),
+            present_until_ms: read.present.then_some(read.now_ms + MAX_AHEAD_MS),
+            kinds,
+            all_kinds,
+            floors_ms,
+            objects,
+            cover,
+        };
         let chosen = scope.objects.as_ref().filter(|_| scope.tracks().is_none());
         let chosen = chosen.map(|objects| objects.iter().map(|number| *number as usize).collect());
         let cell = shape.and_then(Shape::as_cell).map(|cell| (cell, Locator::new(cell.resolution())));

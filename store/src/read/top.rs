@@ -5,14 +5,17 @@ use std::cmp::Ordering;
 use hexwake_model::wire::Answer;
 use hexwake_model::{EventRef, Found};
 
-use super::Limit;
+use super::{Limit, Read};
 
 /// An event with its rank.
 type Ranked = (i64, Found);
 
 /// Events are ordered by a rank, then by kind, id and content. It has copies of them, so it needs no lock.
-pub struct Top {
+#[derive(Clone)]
+pub struct Top<'a> {
     limit: Limit,
+    /// If set, the only attributes to keep.
+    names: Option<Vec<&'a str>>,
     descending: bool,
     kept: Vec<Ranked>,
     attrs_bytes: usize,
@@ -28,9 +31,10 @@ fn compare(a: &Ranked, b: &Ranked, descending: bool) -> Ordering {
     directed(a.0.cmp(&b.0).then_with(|| a.1.sort_key().timeless().cmp(&b.1.sort_key().timeless())), descending)
 }
 
-impl Top {
-    pub fn new(limit: Limit, descending: bool) -> Self {
-        Self { limit, descending, kept: Vec::new(), attrs_bytes: 0, beyond: None }
+impl<'a> Top<'a> {
+    pub fn new(read: &'a Read, descending: bool) -> Self {
+        let names = read.attrs.as_ref().map(|names| names.iter().map(String::as_str).collect());
+        Self { limit: read.limit, names, descending, kept: Vec::new(), attrs_bytes: 0, beyond: None }
     }
 
     /// No event of a rank past this one can be in the answer.
@@ -38,8 +42,9 @@ impl Top {
         self.beyond.as_ref().map(|(rank, _)| *rank)
     }
 
-    pub fn is_full(&self) -> bool {
-        self.beyond.is_some() || self.kept.len() >= self.limit.rows
+    /// Whether no event of a rank past this one could be in the answer. The order must be ascending.
+    pub fn is_full_by(&self, rank: i64) -> bool {
+        self.kept.iter().filter(|(other, _)| *other <= rank).count() >= self.limit.rows
     }
 
     pub fn wants(&self, rank: i64, event: EventRef<'_>) -> bool {
@@ -53,7 +58,7 @@ impl Top {
         if !self.wants(rank, event) {
             return;
         }
-        let found = Found::new(event, self.limit.omit_attrs);
+        let found = Found::new(event, self.names.as_deref());
         self.attrs_bytes += found.event.attrs.len();
         self.kept.push((rank, found));
         let slack = if self.beyond.is_some() { self.limit.rows / 2 } else { 0 };

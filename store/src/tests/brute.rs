@@ -6,6 +6,7 @@ use h3o::{CellIndex, LatLng, Resolution};
 use hexwake_model::Event;
 use hexwake_model::stored::CellCount;
 use hexwake_model::wire::{CellsQuestion, Count, Filter, Ring, filter};
+use serde_json::Value;
 
 fn place(event: &Event) -> LatLng {
     LatLng::new(f64::from(event.lat_e7) / 1e7, f64::from(event.lon_e7) / 1e7).unwrap()
@@ -37,7 +38,34 @@ fn in_part(rings: &[Ring], event: &Event) -> bool {
     inside
 }
 
+/// Conditions, each with what it means, written without the parser.
+#[allow(clippy::type_complexity, reason = "a table of tests")]
+pub const CONDITIONS: [(&str, fn(&Value) -> bool); 8] = [
+    ("a = 1", |attrs| number(&attrs["a"]) == Some(1.0)),
+    ("a > 1", |attrs| number(&attrs["a"]) > Some(1.0)),
+    ("NOT a >= 2 OR b = 'x'", |attrs| number(&attrs["a"]).is_some_and(|a| a < 2.0) || attrs["b"] == "x"),
+    ("a IS NULL", |attrs| attrs["a"].is_null()),
+    ("speed > 66", |attrs| number(&attrs["speed"]) > Some(66.0)),
+    ("speed BETWEEN 10 AND 40.5 AND gps.fix = true", |attrs| {
+        number(&attrs["speed"]).is_some_and(|speed| (10.0..=40.5).contains(&speed)) && attrs["gps"]["fix"] == true
+    }),
+    ("note LIKE '%7' OR gps IS NOT NULL", |attrs| {
+        attrs["note"].as_str().is_some_and(|note| note.ends_with('7')) || !attrs["gps"].is_null()
+    }),
+    ("long <> 1700000000001", |attrs| attrs["long"].as_i64().is_some_and(|long| long != 1_700_000_000_001)),
+];
+
+fn number(value: &Value) -> Option<f64> {
+    value.as_f64().or_else(|| value.as_str()?.parse().ok())
+}
+
 fn passes(filter: &Filter, event: &Event) -> bool {
+    let condition = CONDITIONS.iter().find(|(text, _)| *text == filter.condition);
+    is_selected(filter, event)
+        && condition.is_none_or(|(_, test)| test(&serde_json::from_str(&event.attrs).unwrap_or_default()))
+}
+
+fn is_selected(filter: &Filter, event: &Event) -> bool {
     (filter.kinds.is_empty() || filter.kinds.contains(&event.kind.to_string()))
         && (filter.ids.is_empty() || filter.ids.contains(&event.id.to_string()))
         && event.id.starts_with(&filter.id_prefix)

@@ -42,7 +42,7 @@ pub fn erase(writer: &mut Writer, kind: &str, id: &str) -> Erasure {
 }
 
 pub fn rows(rows: usize) -> Limit {
-    Limit { rows, attrs_bytes: 16 << 20, omit_attrs: false }
+    Limit { rows, attrs_bytes: 16 << 20 }
 }
 
 fn ask(tablet: &Tablet, filter: &Filter, question: Question, limit: usize) -> Answer {

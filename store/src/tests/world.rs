@@ -7,6 +7,8 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 
+use super::brute::CONDITIONS;
+
 const KINDS: [&str; 3] = ["taxi", "bus", "船"];
 pub const HOUR_MS: i64 = 3_600_000;
 
@@ -51,15 +53,44 @@ impl World {
         format!("{}/{number}", ["a", "ab", "é"][number as usize % 3])
     }
 
+    /// Few keys, with values of many types and spellings.
+    fn attrs(&mut self) -> String {
+        let usual = ["", "", r#"{"a":1}"#, r#"{"a":2}"#, r#"{"a":-0.50,"b":"x"}"#];
+        let odd = [
+            "null",
+            "\"1\"",
+            "1e0",
+            "1.000",
+            "-0",
+            "[1,{\"a\":2}]",
+            "{}",
+            "0.12345678901234567",
+            "true",
+            "\"\\n\\\"\"",
+        ];
+        let random = &mut self.random;
+        match random.random_range(0..10) {
+            0..6 => usual.choose(random).unwrap().to_string(),
+            6 => format!(r#"{{"a":{}}}"#, odd.choose(random).unwrap()),
+            7 => format!(
+                r#"{{"long":{},"note":"{}"}}"#,
+                random.random_range(1_700_000_000_000_i64..1_700_000_000_004),
+                random.random::<u32>()
+            ),
+            _ => format!(
+                r#"{{"gps":{{"fix":{}}},"speed":{}}}"#,
+                random.random::<bool>(),
+                f64::from(random.random_range(0..680)) / 10.0
+            ),
+        }
+    }
+
     /// On time, late, tied in time with an earlier event, or a repeat of one.
     pub fn event(&mut self, earlier: &[Event]) -> Event {
         self.now_ms += *[0, 0, 1, 40, 900].choose(&mut self.random).unwrap()
             + if self.random.random_ratio(1, 1500) { HOUR_MS } else { 0 };
         let Point { lat_e7, lon_e7 } = self.point();
-        let attrs = ["", "", r#"{"a":1}"#, r#"{"a":2}"#, r#"{"a":-0.50,"b":"x"}"#]
-            .choose(&mut self.random)
-            .unwrap()
-            .to_string();
+        let attrs = self.attrs();
         let kind = (*KINDS.choose(&mut self.random).unwrap()).into();
         let fresh = Event { kind, id: self.id().into(), ts_ms: self.now_ms, lat_e7, lon_e7, attrs };
         let recent = &earlier[earlier.len().saturating_sub(*[20, 100_000].choose(&mut self.random).unwrap())..];
@@ -132,6 +163,9 @@ impl World {
         }
         if self.random.random_ratio(1, 3) {
             filter.to_ms = self.time(events);
+        }
+        if self.random.random_ratio(1, 3) {
+            filter.condition = CONDITIONS.choose(&mut self.random).unwrap().0.into();
         }
         filter
     }

@@ -10,6 +10,7 @@ use std::collections::BinaryHeap;
 use std::ops::{Range, RangeInclusive};
 
 use fixedbitset::FixedBitSet;
+use hexwake_model::condition::Condition;
 use hexwake_model::geo::Rect;
 use hexwake_model::wire::CellRange;
 use parking_lot::RwLock;
@@ -23,6 +24,8 @@ use crate::{Cancel, Result, Tablet};
 pub trait Visitor {
     /// If not, it may be shown events without them.
     const NEEDS_ATTRS: bool = true;
+    /// Whether it is shown only the events that pass the read's condition.
+    const FILTERED: bool = true;
 
     /// The times that can still change the answer.
     fn times(&self) -> Range<i64>;
@@ -83,6 +86,7 @@ pub struct Scanner<'a> {
     pub scanned: u64,
     /// Whether the blocks that it reads stay in RocksDB's cache. It counts from the first row on.
     pub fills_cache: bool,
+    pub condition: Option<&'a Condition>,
     view: View,
     floors_ms: Vec<i64>,
     rows: Option<DBRawIterator<'a>>,
@@ -96,6 +100,7 @@ impl<'a> Scanner<'a> {
             cancel,
             scanned: 0,
             fills_cache: true,
+            condition: None,
             view,
             floors_ms: Vec::new(),
             rows: None,
@@ -106,6 +111,27 @@ impl<'a> Scanner<'a> {
     /// From now on, shows no event from before the time for its kind's number.
     pub fn hide_before(&mut self, floors_ms: Vec<i64>) {
         self.floors_ms = floors_ms;
+    }
+
+    fn condition_for<V: Visitor>(&self) -> Option<&'a Condition> {
+        self.condition.filter(|_| V::FILTERED)
+    }
+
+    /// Whether a block of a head or a row must have its attributes.
+    fn needs_attrs<V: Visitor>(&self) -> bool {
+        V::NEEDS_ATTRS || self.condition_for::<V>().is_some()
+    }
+
+    /// [`Self::offer`], for a block whose events have yet to be tested against the condition.
+    fn filter_and_offer<V: Visitor>(&mut self, bounds: Option<Rect>, visitor: &mut V) -> Result<()> {
+        if let Some(condition) = self.condition_for::<V>() {
+            let (Block { rows, attrs, .. }, times) = (&mut self.block, visitor.times());
+            let bounds = bounds.unwrap_or(Rect::WORLD);
+            rows.retain(|row| {
+                times.contains(&row.ts_ms) && bounds.contains(row.point) && condition.passes_json(&attrs.get(row.attrs))
+            });
+        }
+        self.offer(visitor)
     }
 
     /// Shows the visitor the block, which is all of one kind, without what is erased or has expired.
@@ -155,6 +181,7 @@ impl<'a> Scanner<'a> {
             wanted.map(|(slot, number)| Reverse((order.rank(&slot.span), number, slot.rows.len()))).collect()
         };
         let bounds = area.bounds.unwrap_or(Rect::WORLD);
+        let needs_attrs = self.needs_attrs::<V>();
         while let Some(Reverse((_, number, count))) =
             queue.pop().filter(|next| !order.is_past(next.0.0, &visitor.times()))
         {
@@ -166,10 +193,10 @@ impl<'a> Scanner<'a> {
                 let rows = &locked.slots[number as usize].rows[start..count.min(start + MAX_EVENTS)];
                 self.scanned += rows.len() as u64;
                 for row in rows.iter().filter(|row| times.contains(&row.ts_ms) && bounds.contains(row.point)) {
-                    self.block.push(Row { attrs: if V::NEEDS_ATTRS { row.attrs } else { 0 }, ..*row }, &locked.attrs);
+                    self.block.push(Row { attrs: if needs_attrs { row.attrs } else { 0 }, ..*row }, &locked.attrs);
                 }
                 drop(locked);
-                self.offer(visitor)?;
+                self.filter_and_offer(None, visitor)?;
             }
         }
         Ok(())
@@ -187,7 +214,7 @@ impl<'a> Scanner<'a> {
                     locked.track_step(object, times.clone(), &mut shown, |row| self.block.push(row, &locked.attrs));
                 drop(locked);
                 self.scanned += self.block.rows.len() as u64;
-                self.offer(visitor)?;
+                self.filter_and_offer(None, visitor)?;
                 if !more {
                     break;
                 }

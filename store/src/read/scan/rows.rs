@@ -275,12 +275,12 @@ impl<'a> Scanner<'a> {
     fn show<V: Visitor>(&mut self, key: RowKey, source: Source<'_>, visitor: &mut V) -> Result<()> {
         let bounds = if let Source::Area(area) = source { area.bounds } else { None };
         let value = self.rows.as_ref().and_then(DBRawIterator::value).unwrap_or_default();
-        let wanted = Wanted { times: Some(visitor.times()), bounds, attrs: V::NEEDS_ATTRS };
+        let wanted = Wanted { times: Some(visitor.times()), bounds, attrs: self.needs_attrs::<V>() };
         self.block.decode_wanted(key.start_ms, value, &wanted)?;
         if let Series::Track { object } = key.series {
             self.block.rows.iter_mut().for_each(|row| row.object = object);
         }
         self.scanned += self.block.rows.len() as u64;
-        self.offer(visitor)
+        self.filter_and_offer(bounds, visitor)
     }
 }

@@ -1,0 +1,160 @@
+//! A condition on attributes, in the scalar part of OGC CQL2 text.
+//!
+//! As in SQL, a comparison with a missing value, a null or another type is unknown, and only true passes.
+
+mod like;
+mod parse;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::cmp::Ordering;
+
+use self::like::Pattern;
+use self::value::FLOAT_ERROR;
+pub use self::value::Value;
+use crate::attrs;
+
+#[derive(Debug, Clone)]
+pub struct Condition {
+    root: Node,
+    /// The paths of the attributes that it names.
+    fields: Vec<Vec<String>>,
+}
+
+#[derive(Debug, Clone)]
+enum Operand {
+    /// A place in `fields`.
+    Field(usize),
+    Literal(Value<'static>),
+}
+
+/// Which of less, equal and greater make a comparison true.
+#[derive(Debug, Clone, Copy)]
+struct Operator([bool; 3]);
+
+impl Operator {
+    fn accepts(self, order: Ordering) -> bool {
+        self.0[(order as i8 + 1) as usize]
+    }
+}
+
+#[derive(Debug, Clone)]
+enum Node {
+    Constant(bool),
+    Not(Box<Node>),
+    All(Vec<Node>),
+    Any(Vec<Node>),
+    Compare(Operand, Operator, Operand),
+    In(Operand, Vec<Operand>),
+    Like(Operand, Pattern),
+    IsNull(Operand),
+}
+
+/// What is known of one attribute in a group of events.
+#[derive(Debug, Clone, Copy)]
+pub enum Known {
+    Nothing,
+    /// No event has a value that can be compared with a number.
+    NoNumbers,
+    /// Each that has one has a number from the first to the second.
+    NumbersWithin(f64, f64),
+}
+
+/// Three-valued: `decisive` if any outcome is, and otherwise unknown if any is.
+fn combine(outcomes: impl Iterator<Item = Option<bool>>, decisive: bool) -> Option<bool> {
+    let mut result = Some(!decisive);
+    for outcome in outcomes {
+        if outcome == Some(decisive) {
+            return outcome;
+        }
+        result = result.and(outcome);
+    }
+    result
+}
+
+impl Operand {
+    #[inline]
+    fn with<'a, T>(&self, field: &impl Fn(usize) -> Value<'a>, test: impl FnOnce(&Value<'_>) -> T) -> T {
+        match self {
+            Self::Field(place) => test(&field(*place)),
+            Self::Literal(value) => test(value),
+        }
+    }
+}
+
+impl Node {
+    /// `None` is unknown.
+    fn evaluate<'a>(&self, field: &impl Fn(usize) -> Value<'a>) -> Option<bool> {
+        match self {
+            Self::Constant(outcome) => Some(*outcome),
+            Self::Not(inner) => inner.evaluate(field).map(|outcome| !outcome),
+            Self::All(parts) => combine(parts.iter().map(|part| part.evaluate(field)), false),
+            Self::Any(parts) => combine(parts.iter().map(|part| part.evaluate(field)), true),
+            Self::Compare(left, operator, right) => left
+                .with(field, |left| right.with(field, |right| left.compare(right)))
+                .map(|order| operator.accepts(order)),
+            Self::In(left, list) => left.with(field, |left| {
+                combine(list.iter().map(|item| item.with(field, |item| left.compare(item).map(Ordering::is_eq))), true)
+            }),
+            Self::Like(left, pattern) => {
+                left.with(field, |left| if let Value::Text(text) = left { Some(pattern.matches(text)) } else { None })
+            }
+            Self::IsNull(left) => Some(left.with(field, |left| matches!(left, Value::Null))),
+        }
+    }
+
+    /// False only if no event of the group has this outcome.
+    fn may_be(&self, outcome: bool, known: &impl Fn(usize) -> Known) -> bool {
+        match self {
+            Self::Constant(constant) => *constant == outcome,
+            Self::Not(inner) => inner.may_be(!outcome, known),
+            Self::All(parts) | Self::Any(parts) if matches!(self, Self::All(_)) == outcome => {
+                parts.iter().all(|part| part.may_be(outcome, known))
+            }
+            Self::All(parts) | Self::Any(parts) => parts.iter().any(|part| part.may_be(outcome, known)),
+            Self::Compare(Operand::Field(place), operator, Operand::Literal(Value::Number(number))) => {
+                let (low, high) = match known(*place) {
+                    Known::Nothing => return true,
+                    Known::NoNumbers => return false,
+                    Known::NumbersWithin(low, high) => (low, high),
+                };
+                let literal = number.approximate;
+                // Whole numbers of this size are exact as floats, so a bound that equals one still rules much out.
+                let margin =
+                    if number.is_small_integer() { 0.0 } else { FLOAT_ERROR * literal.abs() + f64::MIN_POSITIVE };
+                let (below, above) = (literal - margin, literal + margin);
+                let possible = [low < above, low <= above && below <= high, high > below];
+                !literal.is_finite() || possible.into_iter().zip(operator.0).any(|(can, is)| can && is == outcome)
+            }
+            _ => true,
+        }
+    }
+}
+
+impl Condition {
+    /// The error points at the place.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        parse::condition(text)
+    }
+
+    /// The paths of the attributes that it names. The calls below know each by its place here.
+    pub fn fields(&self) -> &[Vec<String>] {
+        &self.fields
+    }
+
+    #[inline]
+    pub fn passes<'a>(&self, field: impl Fn(usize) -> Value<'a>) -> bool {
+        self.root.evaluate(&field) == Some(true)
+    }
+
+    /// `json` is attributes in canonical form.
+    pub fn passes_json(&self, json: &str) -> bool {
+        self.passes(|place| Value::from_json(attrs::find(json, &self.fields[place])))
+    }
+
+    /// False only if no event of a group passes. The bounds must be whole numbers.
+    pub fn may_pass(&self, known: impl Fn(usize) -> Known) -> bool {
+        self.root.may_be(true, &known)
+    }
+}
