@@ -168,3 +168,15 @@ tests:
           - exp_labels: { severity: warning, outcome: failed }
             exp_annotations:
               summary: Checkpoints fail, so the feed grows and a lost tablet takes longer to restore.
+  - interval: 1m
+    input_series:
+      - { series: 'hexwake_ingest_rewrites_total{outcome="failed"}', values: 0x3 1x5 1+1x20 }
+    alert_rule_test:
+      - { alertname: HexwakeRewritesFailing, eval_time: 4m }
+      - { alertname: HexwakeRewritesFailing, eval_time: 9m }
+      - alertname: HexwakeRewritesFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, outcome: failed }
+            exp_annotations:
+              summary: Rows cannot be rewritten into segments, so the disk fills faster and reads slow down.

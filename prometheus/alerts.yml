@@ -65,6 +65,11 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: A sweep failed, so erased or expired events are still on disk.
+      - alert: HexwakeRewritesFailing
+        expr: increase(hexwake_ingest_rewrites_total{outcome="failed"}[15m]) > 1.5
+        labels: { severity: warning }
+        annotations:
+          summary: Rows cannot be rewritten into segments, so the disk fills faster and reads slow down.
       - alert: HexwakeCheckpointsFailing
         expr: increase(hexwake_cluster_checkpoints_total{outcome="failed"}[15m]) > 1.5
         labels: { severity: warning }

@@ -48,7 +48,7 @@ struct Storage {
     /// Seal sooner if the heads together reach this size. Up to twice as much is in use during seals
     #[arg(long, value_name = "MIB", default_value_t = DEFAULT_HEAD_MIB, value_parser = clap::value_parser!(u32).range(1..=65_536))]
     head_mib: u32,
-    /// The size of RocksDB's block cache
+    /// The size of the cache for the segments' indexes and RocksDB's blocks
     #[arg(long, value_name = "MIB", default_value_t = 64)]
     cache_mib: u32,
     /// The maximum age of events, such as 30d. The config file can set other rules for each kind

@@ -3,8 +3,16 @@
 //! On one machine the stream is a channel. In a cluster it is the tablet's partition of the feed, so all replicas
 //! apply the same commands in the same order.
 
+use std::sync::Arc;
+
+use crossbeam_channel::{Receiver, Sender};
 use hexwake_model::{Erasure, Partition, Position};
 use hexwake_store::Batch;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+const QUEUE_COMMANDS: usize = 64;
+/// A command that is larger waits until the queue is empty.
+const QUEUE_BYTES: usize = 8 << 20;
 
 #[derive(Debug)]
 pub enum Command {
@@ -39,6 +47,29 @@ pub struct Envelope {
     pub command: Command,
     /// If it came through the feed: the position after it.
     pub feed: Option<(Partition, Position)>,
+    _room: OwnedSemaphorePermit,
+}
+
+/// The sending end of a tablet's queue.
+#[derive(Clone)]
+pub struct Queue {
+    sender: Sender<Envelope>,
+    room: Arc<Semaphore>,
+}
+
+impl Queue {
+    pub fn new() -> (Self, Receiver<Envelope>) {
+        let (sender, receiver) = crossbeam_channel::bounded(QUEUE_COMMANDS);
+        (Self { sender, room: Arc::new(Semaphore::new(QUEUE_BYTES)) }, receiver)
+    }
+
+    /// It blocks while the queue is full. Returns false if the worker has ended.
+    pub fn send(&self, command: Command, feed: Option<(Partition, Position)>) -> bool {
+        let bytes = if let Command::Write(records) = &command { records.batch.bytes().min(QUEUE_BYTES) } else { 0 };
+        let room =
+            futures_executor::block_on(self.room.clone().acquire_many_owned(bytes as u32)).expect("never closed");
+        self.sender.send(Envelope { command, feed, _room: room }).is_ok()
+    }
 }
 
 /// The way into the tablets' streams.

@@ -9,7 +9,7 @@ use hexwake_model::{Layout, Offsets};
 use hexwake_store::Positions;
 
 use crate::Start;
-use crate::command::{Command, Envelope};
+use crate::command::Command;
 use crate::fault::Fault;
 use crate::intake::Intake;
 use crate::registry::WorkerHandle;
@@ -87,8 +87,8 @@ impl Consumer {
         let mut round = self.intake.take_round();
         round[REJECTIONS_SHARD as usize].batch.positions.unreported.clone_from(&self.unreported);
         for (worker, records) in self.workers.iter().zip(round) {
-            // An error means that the worker has failed, and has said why.
-            let _ = worker.commands.send(Envelope { command: Command::Write(records), feed: None });
+            // A worker that has ended has failed, and has said why.
+            worker.commands.send(Command::Write(records), None);
         }
     }
 

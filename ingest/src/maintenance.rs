@@ -1,4 +1,4 @@
-//! The thread that sweeps the tablets and merges their files, one at a time and at a low priority.
+//! The thread that sweeps the tablets and rewrites their rows into segments, one at a time and at a low priority.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use ::metrics::counter;
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use hexwake_model::time::now_ms;
-use hexwake_store::{Sweep, Tablet};
+use hexwake_store::{Error, Pace, Sweep, Tablet};
 use tokio::sync::oneshot;
 
 use crate::shared::Shared;
@@ -17,11 +17,20 @@ use crate::{metrics, pool};
 const TICK: Duration = Duration::from_secs(1);
 /// A tablet that has had no event for this long is idle.
 const IDLE: Duration = Duration::from_secs(5);
+/// A rewrite that has failed would most likely fail again at once, after as much work.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
 /// So that a process which is often restarted still sweeps.
 const FIRST_SWEEP: Duration = Duration::from_secs(60);
 
 /// Hears how many events went from each tablet, or why the sweep failed.
 pub type SweepRequest = oneshot::Sender<Result<HashMap<u32, u64>, String>>;
+
+/// What has been seen of one tablet.
+struct Activity {
+    events: u64,
+    changed: Instant,
+    next_try: Instant,
+}
 
 pub struct Maintenance {
     pub shared: Arc<Shared>,
@@ -32,9 +41,10 @@ impl Maintenance {
         pool::lower_priority();
         let sweep_every = self.shared.config.sweep_every;
         let mut due = Instant::now() + sweep_every.min(FIRST_SWEEP);
-        let mut last_changes = HashMap::new();
+        let mut activities = HashMap::<u32, Activity>::new();
+        let mut is_busy = false;
         loop {
-            let askers: Vec<_> = match requests.recv_timeout(TICK) {
+            let askers: Vec<_> = match requests.recv_timeout(if is_busy { Duration::ZERO } else { TICK }) {
                 Ok(first) => [first].into_iter().chain(requests.try_iter()).collect(),
                 Err(RecvTimeoutError::Timeout) => Vec::new(),
                 Err(RecvTimeoutError::Disconnected) => return,
@@ -45,14 +55,11 @@ impl Maintenance {
                 askers.into_iter().for_each(|asker| drop(asker.send(outcome.clone())));
                 due = Instant::now() + sweep_every;
             }
-            for tablet in self.each_tablet().filter(|_| running) {
-                let (events, since) = last_changes.entry(tablet.shard()).or_insert((0, Instant::now()));
-                if std::mem::replace(events, tablet.counts().events) != *events {
-                    *since = Instant::now();
-                }
-                if let Err(why) = self.merge(&tablet, since.elapsed() > IDLE) {
-                    tracing::debug!("cannot merge tablet {}: {why}", tablet.shard());
-                }
+            is_busy = false;
+            // One step for each tablet, so that a sweep that is asked for does not wait behind a long rewrite.
+            for tablet in self.each_tablet().filter(|_| self.shared.is_running()) {
+                let new = Activity { events: 0, changed: Instant::now(), next_try: Instant::now() };
+                is_busy |= self.rewrite(&tablet, activities.entry(tablet.shard()).or_insert(new));
             }
         }
     }
@@ -70,7 +77,7 @@ impl Maintenance {
     fn sweep(&self, is_asked: bool) -> Result<HashMap<u32, u64>, String> {
         let mut removed = HashMap::new();
         let mut failure = None;
-        for tablet in self.each_tablet().filter(|tablet| tablet.needs_sweep()) {
+        for tablet in self.each_tablet().filter(|tablet| is_asked || tablet.needs_sweep()) {
             let swept = self.sweep_tablet(&tablet, Sweep { now_ms: now_ms(), exact: is_asked });
             counter!(metrics::SWEEPS, "outcome" => if swept.is_ok() { "finished" } else { "failed" }).increment(1);
             match swept {
@@ -104,12 +111,30 @@ impl Maintenance {
         Ok(removed)
     }
 
-    fn merge(&self, tablet: &Tablet, idle: bool) -> Result<(), String> {
-        if idle && tablet.head_bytes() > 0 && !tablet.periods_to_merge(idle).is_empty() {
-            self.seal(tablet, None)?;
+    /// Returns whether it did any work.
+    fn rewrite(&self, tablet: &Tablet, activity: &mut Activity) -> bool {
+        if std::mem::replace(&mut activity.events, tablet.counts().events) != activity.events {
+            activity.changed = Instant::now();
         }
-        // One at a time, so that a sweep that is asked for does not wait behind them all.
-        let period = tablet.periods_to_merge(idle).pop();
-        period.map_or(Ok(()), |period| tablet.merge(period).map_err(|error| error.to_string()))
+        if Instant::now() < activity.next_try {
+            return false;
+        }
+        let pace = if activity.changed.elapsed() > IDLE { Pace::Idle } else { Pace::Busy };
+        if pace == Pace::Idle && tablet.is_worth_sealing() && self.seal(tablet, None).is_err() {
+            return false;
+        }
+        match tablet.rewrite(now_ms(), pace) {
+            Ok(worked) => {
+                counter!(metrics::REWRITES, "outcome" => "finished").increment(worked.into());
+                worked
+            }
+            Err(Error::Cancelled) => false,
+            Err(error) => {
+                tracing::warn!("cannot rewrite tablet {} into segments: {error}", tablet.shard());
+                counter!(metrics::REWRITES, "outcome" => "failed").increment(1);
+                activity.next_try = Instant::now() + PAUSE_AFTER_FAILURE;
+                false
+            }
+        }
     }
 }

@@ -20,6 +20,7 @@ pub const QUEUE: &str = "hexwake_ingest_queue_batches";
 pub const SEAL: &str = "hexwake_ingest_seal_duration_seconds";
 pub const ERASURES: &str = "hexwake_ingest_erasures_total";
 pub const SWEEPS: &str = "hexwake_ingest_sweeps_total";
+pub const REWRITES: &str = "hexwake_ingest_rewrites_total";
 pub const REMOVED: &str = "hexwake_ingest_removed_events_total";
 pub const BACKUPS: &str = "hexwake_ingest_backups_total";
 pub const NODES: &str = "hexwake_cluster_nodes";
@@ -32,6 +33,7 @@ const LAG: &str = "hexwake_tablet_lag_seconds";
 const STORED: &str = "hexwake_tablet_events";
 const OBJECTS: &str = "hexwake_tablet_objects";
 const DISK: &str = "hexwake_tablet_disk_bytes";
+const SEGMENTS: &str = "hexwake_tablet_segments";
 const HEAD: &str = "hexwake_tablet_head_bytes";
 const COMPACTION: &str = "hexwake_tablet_pending_compaction_bytes";
 const STALLED: &str = "hexwake_tablet_stalled";
@@ -51,6 +53,7 @@ pub fn describe() {
     describe_histogram!(SEAL, "Time to pack a head and write it to disk.");
     describe_counter!(ERASURES, "Objects erased on request.");
     describe_counter!(SWEEPS, "Sweeps of a tablet, by outcome.");
+    describe_counter!(REWRITES, "Steps of rewriting rows and small segments into segments, by outcome.");
     describe_counter!(REMOVED, "Events that sweeps have removed from the files.");
     describe_counter!(BACKUPS, "Backups, by outcome.");
     describe_gauge!(NODES, "Nodes in the cluster, as this one last saw it. One machine counts as 1.");
@@ -63,6 +66,7 @@ pub fn describe() {
     describe_gauge!(STORED, "Events in the tablet.");
     describe_gauge!(OBJECTS, "Objects in the tablet.");
     describe_gauge!(DISK, "Size of the tablet's files.");
+    describe_gauge!(SEGMENTS, "Segment files in the tablet.");
     describe_gauge!(HEAD, "Memory of the tablet's unsealed events.");
     describe_gauge!(COMPACTION, "RocksDB's estimate of what it has yet to compact.");
     describe_gauge!(STALLED, "1 while RocksDB delays or stops writes.");
@@ -77,13 +81,15 @@ pub fn describe() {
     ["delivered", "failed"].into_iter().for_each(|outcome| counter!(DEAD_LETTERS, "outcome" => outcome).increment(0));
     gauge!(NODES).set(1);
     for outcome in ["finished", "failed"] {
-        [SWEEPS, BACKUPS, CHECKPOINTS].into_iter().for_each(|name| counter!(name, "outcome" => outcome).increment(0));
+        [SWEEPS, REWRITES, BACKUPS, CHECKPOINTS]
+            .into_iter()
+            .for_each(|name| counter!(name, "outcome" => outcome).increment(0));
     }
 }
 
 /// The exporter cannot drop a series, and Prometheus's `min` and `max` pass over NaN.
 pub fn withdraw(shard: u32) {
-    for name in [LAG, STORED, OBJECTS, DISK, HEAD, COMPACTION, STALLED, QUEUE] {
+    for name in [LAG, STORED, OBJECTS, DISK, SEGMENTS, HEAD, COMPACTION, STALLED, QUEUE] {
         gauge!(name, "shard" => shard.to_string()).set(f64::NAN);
     }
 }
@@ -95,6 +101,7 @@ pub fn publish(tablet: &Tablet, lag_ms: u64) {
     gauge!(STORED, &label).set(tablet.counts().events as f64);
     gauge!(OBJECTS, &label).set(tablet.object_count() as f64);
     gauge!(DISK, &label).set(tablet.disk_bytes() as f64);
+    gauge!(SEGMENTS, &label).set(tablet.segment_count() as f64);
     gauge!(HEAD, &label).set(tablet.head_bytes() as f64);
     if let Ok(engine) = tablet.engine() {
         gauge!(COMPACTION, &label).set(engine.pending_compaction_bytes as f64);

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
-use std::time::Duration;
 
 use crossbeam_channel::{Sender, TrySendError};
 use hexwake_model::Layout;
@@ -13,19 +12,17 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::oneshot;
 
 use crate::SealPolicy;
-use crate::command::{Command, Envelope, Transport};
+use crate::command::{Command, Queue, Transport};
 use crate::health::Health;
 use crate::rules::Sequencer;
 use crate::watermarks::Watermarks;
 use crate::worker::{ErasureWaiters, Request, Worker};
 
-const QUEUE_COMMANDS: usize = 64;
 const MAX_REQUESTS: usize = 1024;
-const QUEUE_TIMEOUT: Duration = Duration::from_secs(10);
 
 struct Entry {
     tablet: Arc<Tablet>,
-    commands: Sender<Envelope>,
+    commands: Queue,
     requests: Sender<Request>,
 }
 
@@ -44,7 +41,7 @@ pub struct Registry {
 
 /// The way to a tablet's worker. Dropping it has the worker apply what is queued, seal and end.
 pub struct WorkerHandle {
-    pub commands: Sender<Envelope>,
+    pub commands: Queue,
     requests: Sender<Request>,
 }
 
@@ -71,7 +68,7 @@ impl Registry {
     /// Starts the tablet's worker.
     pub fn add(&self, writer: Writer, sequencer: Sequencer, seal: SealPolicy) -> (WorkerHandle, JoinHandle<()>) {
         let shard = writer.tablet().shard();
-        let (commands, queued_commands) = crossbeam_channel::bounded(QUEUE_COMMANDS);
+        let (commands, queued_commands) = Queue::new();
         let (requests, queued_requests) = crossbeam_channel::bounded(MAX_REQUESTS);
         self.watermarks.add(&writer);
         let entry = Entry { tablet: writer.tablet().clone(), commands: commands.clone(), requests: requests.clone() };
@@ -147,7 +144,7 @@ impl Registry {
 impl Transport for Registry {
     async fn send(&self, shard: u32, command: Command) -> Result<(), String> {
         let queue = self.entries.read().get(&shard).map(|entry| entry.commands.clone()).ok_or_else(|| moved(shard))?;
-        let send = move || queue.send_timeout(Envelope { command, feed: None }, QUEUE_TIMEOUT).is_ok();
+        let send = move || queue.send(command, None);
         let sent = tokio::task::spawn_blocking(send).await.expect("it does not panic");
         sent.then_some(()).ok_or_else(|| self.why_gone(shard))
     }

@@ -124,6 +124,9 @@ impl Worker {
             let mut begins = false;
             for envelope in first.into_iter().chain(commands.try_iter()).take(count) {
                 begins |= self.apply(envelope, &meters)?;
+                if !stops && self.writer.head_bytes() >= head_bytes {
+                    break;
+                }
             }
             self.writer.sync()?;
             if stops {
@@ -172,7 +175,7 @@ impl Worker {
     }
 
     /// Returns whether the command says where reading begins.
-    fn apply(&mut self, Envelope { command, feed }: Envelope, meters: &Meters) -> Result<bool, Fault> {
+    fn apply(&mut self, Envelope { command, feed, .. }: Envelope, meters: &Meters) -> Result<bool, Fault> {
         match command {
             Command::Write(mut records) => {
                 let admitted = self.sequencer.admit(&mut records, self.writer.applied(), Instant::now())?;
@@ -260,7 +263,7 @@ mod tests {
             let partition = Partition { log: 1, index };
             let ranges = vec![OffsetRange { partition, from: 7, to: 7.into(), first: true, skips: false }];
             let command = Command::Write(Records { ranges, ..Records::default() });
-            handle.commands.send(Envelope { command, feed: None }).unwrap();
+            assert!(handle.commands.send(command, None));
             let barrier = Barrier { offsets: Offsets::from_iter([(partition, 7)]), ..Barrier::default() };
             futures_executor::block_on(watermarks.pass(&barrier, &[0])).unwrap();
             assert_eq!(watermarks.durable_in_all(partition), Some(7));

@@ -73,7 +73,7 @@ pub async fn audit(
     before: &Status,
 ) -> anyhow::Result<Audit> {
     // What is in the older half of its retention could expire during the audit.
-    let shortest_age_ms = KINDS.iter().filter_map(|(kind, _)| before.max_age_ms(kind)).min();
+    let shortest_age_ms = (0..KINDS.len() as u32).filter_map(|object| before.max_age_ms(fleet.kind_of(object))).min();
     let from_ms = shortest_age_ms.map_or(i64::MIN, |age_ms| now_ms() - age_ms / 2).max(sent.times.start);
     let (from, to) = (rfc3339(from_ms).to_string(), rfc3339(sent.times.end).to_string());
     let stored = client.count(json!({ "id_prefix": fleet.prefix, "from": from, "to": to, "timeout": "10m" })).await?;

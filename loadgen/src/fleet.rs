@@ -9,6 +9,7 @@ use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
 use crate::scenario::{JAPAN_TIMES, Scenario};
+use crate::vans::{self, Van};
 
 /// Tokyo, London, New York, São Paulo, Nairobi and Sydney.
 pub const CITIES: [(f64, f64); 6] = [
@@ -48,7 +49,7 @@ impl City {
         }
     }
 
-    fn point(self, [east_m, north_m]: [f32; 2]) -> Point {
+    pub fn point(self, [east_m, north_m]: [f32; 2]) -> Point {
         Point {
             lat_e7: self.centre.lat_e7 + (f64::from(north_m) * E7_PER_M) as i32,
             lon_e7: self.centre.lon_e7 + (f64::from(east_m) * self.lon_e7_per_m) as i32,
@@ -61,11 +62,11 @@ impl City {
     }
 }
 
-fn direction(random: &mut impl Rng) -> [f32; 2] {
+pub fn direction(random: &mut impl Rng) -> [f32; 2] {
     random.random_range(0.0..std::f32::consts::TAU).sin_cos().into()
 }
 
-fn scatter(random: &mut impl Rng) -> [f32; 2] {
+pub fn scatter(random: &mut impl Rng) -> [f32; 2] {
     let distance_m = SPREAD_M * (-2.0 * random.random_range(1e-3..1.0_f32).ln()).sqrt();
     direction(random).map(|share| share * distance_m)
 }
@@ -105,6 +106,8 @@ pub struct Fleet {
     random: Pcg64Mcg,
     cities: Vec<City>,
     movers: Vec<Mover>,
+    /// They take the place of the movers in their scenario.
+    vans: Vec<Van>,
     /// All ids, each of the same length.
     ids: String,
     period_s: f32,
@@ -131,6 +134,7 @@ impl Fleet {
             random,
             cities: cities.iter().copied().map(City::new).collect(),
             movers,
+            vans: Vec::new(),
             ids: (0..objects).map(|object| format!("{prefix}{object:0ID_DIGITS$}")).collect(),
             period_s,
             // Less than the period, so that an object's times rise.
@@ -142,7 +146,10 @@ impl Fleet {
         }
     }
 
-    pub fn playing(self, scenario: Scenario, total: u64) -> Self {
+    pub fn playing(mut self, scenario: Scenario, total: u64) -> Self {
+        if scenario == Scenario::Vans {
+            self.vans = self.movers.iter().map(|_| Van::new(&mut self.random)).collect();
+        }
         Self { scenario, total, ..self }
     }
 
@@ -161,13 +168,23 @@ impl Fleet {
     }
 
     /// The kind and the id.
+    pub fn kind_of(&self, object: u32) -> &'static str {
+        if self.vans.is_empty() { KINDS[object as usize % KINDS.len()].0 } else { vans::KIND }
+    }
+
     pub fn name(&self, object: u32) -> (&'static str, &str) {
         let length = self.prefix.len() + ID_DIGITS;
-        (KINDS[object as usize % KINDS.len()].0, &self.ids[object as usize * length..][..length])
+        (self.kind_of(object), &self.ids[object as usize * length..][..length])
     }
 
     /// Moves an object on by one period, and returns its report.
     pub fn report(&mut self, object: u32, due_ms: i64) -> EventRef<'_> {
+        if let Some(van) = self.vans.get_mut(object as usize) {
+            self.attrs.clear();
+            let point = van.report(object, &mut self.random, &mut self.attrs);
+            let (kind, id) = self.name(object);
+            return EventRef { kind, id, ts_ms: due_ms, point, attrs: &self.attrs };
+        }
         let (random, mover, period_s) = (&mut self.random, &mut self.movers[object as usize], self.period_s);
         let cruise = KINDS[object as usize % KINDS.len()].1;
         // A corner comes every 20 seconds or so.

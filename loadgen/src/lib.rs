@@ -11,6 +11,7 @@ mod report;
 mod scenario;
 mod search;
 mod timeline;
+mod vans;
 mod watch;
 
 use std::sync::Arc;
@@ -26,6 +27,7 @@ pub use report::Report;
 pub use scenario::Scenario;
 pub use search::find_max;
 use tokio_util::sync::CancellationToken;
+pub use vans::write_shifts;
 
 use crate::audit::Sample;
 use crate::fleet::{CITIES, Fleet};

@@ -1,6 +1,6 @@
 //! The fleets that a load can have.
 
-/// Each has five kinds of objects. In all but the last, they follow street grids around six cities.
+/// All but the last two have five kinds of objects on street grids around six cities.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Scenario {
@@ -19,6 +19,8 @@ pub enum Scenario {
     Late,
     /// A million objects, anywhere in a box around Japan, with times that span March 2020
     Japan,
+    /// A thousand vans in London that drive and stop, with a speed, a heading, an odometer, a driver and a status
+    Vans,
 }
 
 /// March 2020.
@@ -33,6 +35,7 @@ impl Scenario {
         match self {
             Self::Sparse => 5_000_000,
             Self::Japan => 1_000_000,
+            Self::Vans => 1000,
             _ => 300_000,
         }
     }

@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use crate::fleet::{CITIES, City, KINDS};
 use crate::latency::Latencies;
 use crate::{Config, metrics};
+use crate::{Scenario, vans};
 
 const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
 const MIN_POLL_PAUSE: Duration = Duration::from_millis(10);
@@ -74,8 +75,11 @@ impl Watch {
             if stop.run_until_cancelled(tokio::time::sleep_until(due.into())).await.is_none() {
                 break;
             }
-            let place = City::new(*CITIES.choose(&mut random).expect("not empty")).somewhere(&mut random);
-            let (kind, _) = KINDS.choose(&mut random).expect("not empty");
+            let (city, kind) = match config.scenario {
+                Scenario::Vans => (vans::CITY, vans::KIND),
+                _ => (*CITIES.choose(&mut random).expect("not empty"), KINDS.choose(&mut random).expect("not empty").0),
+            };
+            let place = City::new(city).somewhere(&mut random);
             let (lat, lon) = (place.lat(), place.lon());
             let query =
                 json!({ "kind": kind, "lat": lat, "lon": lon, "radius": 1000, "from": "-60s", "order": "desc" });

@@ -99,6 +99,11 @@ impl Answer {
         self.events.push(found.event);
     }
 
+    pub fn last_key(&self) -> Option<EventKey> {
+        let attrs_hash = self.attrs_hashes.last_chunk().map(|hash| u128::from_be_bytes(*hash));
+        Some(Found { event: self.events.last()?.clone(), attrs_hash }.key())
+    }
+
     pub fn into_events(self) -> Vec<Found> {
         let mut hashes = self.attrs_hashes.as_chunks().0.iter().map(|hash| u128::from_be_bytes(*hash));
         self.events.into_iter().map(|event| Found { event, attrs_hash: hashes.next() }).collect()

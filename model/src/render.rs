@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use crate::EventRef;
 use crate::geo::Origin;
-use crate::time::rfc3339;
+use crate::time::{rfc3339, write_rfc3339};
 
 /// What a read adds to its events, or leaves out.
 #[derive(Debug, Clone, Copy, Default)]
@@ -68,17 +68,39 @@ impl Style {
             ts: format_compact!("{}", rfc3339(event.ts_ms)),
             attrs: (whole && !event.attrs.is_empty())
                 .then(|| serde_json::from_str(event.attrs).expect("attributes are JSON")),
-            distance_m: self
-                .origin
-                .filter(|_| whole)
-                .map(|origin| (origin.distance_m(event.point) * 1e3).round() / 1e3),
+            distance_m: self.distance_m(event),
         }
+    }
+
+    /// Appends what [`Self::json`] serialises to. Most of a long answer's time goes here, so it is written by hand.
+    pub fn write_json(self, event: EventRef<'_>, out: &mut Vec<u8>) {
+        put_field(r#"{"kind":"#, event.kind, out);
+        put_field(r#","id":"#, event.id, out);
+        if !self.keys_only {
+            put_degrees(r#","lat":"#, event.point.lat_e7, out);
+            put_degrees(r#","lon":"#, event.point.lon_e7, out);
+        }
+        out.extend_from_slice(br#","ts":""#);
+        write_rfc3339(event.ts_ms, out);
+        out.push(b'"');
+        if !self.keys_only && !event.attrs.is_empty() {
+            out.extend_from_slice(br#","attrs":"#);
+            out.extend_from_slice(event.attrs.as_bytes());
+        }
+        if let Some(distance_m) = self.distance_m(event) {
+            put_field(r#","distance_m":"#, distance_m, out);
+        }
+        out.push(b'}');
     }
 
     /// Appends one line of JSON Lines.
     pub fn write_line(self, event: EventRef<'_>, out: &mut Vec<u8>) {
-        serde_json::to_writer(&mut *out, &self.json(event)).expect("memory takes any write");
+        self.write_json(event, out);
         out.push(b'\n');
+    }
+
+    fn distance_m(self, event: EventRef<'_>) -> Option<f64> {
+        self.origin.filter(|_| !self.keys_only).map(|origin| (origin.distance_m(event.point) * 1e3).round() / 1e3)
     }
 
     pub fn feature(self, event: EventRef<'_>) -> Feature<EventJson<'_>> {
@@ -106,6 +128,32 @@ impl Style {
     }
 }
 
+#[inline]
+fn put_field(name: &str, value: impl Serialize, out: &mut Vec<u8>) {
+    out.extend_from_slice(name.as_bytes());
+    serde_json::to_writer(out, &value).expect("memory takes any write");
+}
+
+/// The digits of the shortest float, which are those of the integer without its last zeros.
+#[inline]
+fn put_degrees(name: &str, degrees_e7: i32, out: &mut Vec<u8>) {
+    let mut rest = degrees_e7.unsigned_abs();
+    if rest < 1000 {
+        // These may have an exponent.
+        return put_field(name, f64::from(degrees_e7) / 1e7, out);
+    }
+    let mut text = *b"-000.0000000";
+    for place in [11, 10, 9, 8, 7, 6, 5, 3, 2, 1] {
+        text[place] += (rest % 10) as u8;
+        rest /= 10;
+    }
+    let start = (1..3).find(|place| text[*place] != b'0').unwrap_or(3);
+    let last = (6..12).rfind(|place| text[*place] != b'0').unwrap_or(5);
+    text[start - 1] = b'-';
+    out.extend_from_slice(name.as_bytes());
+    out.extend_from_slice(&text[start - usize::from(degrees_e7 < 0)..=last]);
+}
+
 fn needs_escape(text: &str) -> bool {
     text.starts_with(['\t', '\r', '\n']) || text.trim_start().starts_with(['=', '+', '-', '@', '\''])
 }
@@ -122,6 +170,33 @@ pub fn unescape_cell(cell: &str) -> &str {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_json_that_is_written_by_hand_is_what_serde_writes() {
+        let origin = Some(Origin::new(1.0, 2.0));
+        for (keys_only, origin) in [(false, None), (true, None), (false, origin), (true, origin)] {
+            for (lat_e7, ts_ms, id, attrs) in
+                [(0, 0, "a", ""), (-1, -1, "\"é\n", r#"{"a":1.0}"#), (356_812_000, 1 << 41, "\\", "")]
+            {
+                let event =
+                    EventRef { kind: "car", id, ts_ms, point: crate::Point { lat_e7, lon_e7: -2 * lat_e7 }, attrs };
+                let (style, mut written) = (Style { keys_only, origin }, Vec::new());
+                style.write_json(event, &mut written);
+                assert_eq!(written, serde_json::to_vec(&style.json(event)).unwrap());
+            }
+        }
+    }
+
+    #[test]
+    fn degrees_are_spelled_as_floats_are() {
+        let round =
+            (0..10).flat_map(|zeros| (-180..=180).filter_map(move |digits| 10_i32.pow(zeros).checked_mul(digits)));
+        for degrees_e7 in (-1_800_000_000..1_800_000_000).step_by(12_347).chain(round) {
+            let mut written = Vec::new();
+            put_degrees("", degrees_e7, &mut written);
+            assert_eq!(written, serde_json::to_vec(&(f64::from(degrees_e7) / 1e7)).unwrap(), "{degrees_e7}");
+        }
+    }
 
     #[test]
     fn formulas_are_escaped_in_a_way_that_can_be_undone() {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::fmt::strtime;
+use jiff::fmt::temporal::DateTimePrinter;
 use jiff::tz::{AmbiguousOffset, TimeZone};
 
 use crate::{Cause, Invalid, quoted};
@@ -17,10 +18,19 @@ pub fn now_ms() -> i64 {
     Timestamp::now().as_millisecond()
 }
 
+fn instant(ts_ms: i64) -> Timestamp {
+    Timestamp::from_millisecond(ts_ms.clamp(ALL_TIME.start, ALL_TIME.end)).expect("clamped")
+}
+
 /// RFC 3339 in UTC, with milliseconds.
 pub fn rfc3339(ts_ms: i64) -> impl Display {
-    let instant = Timestamp::from_millisecond(ts_ms.clamp(ALL_TIME.start, ALL_TIME.end)).expect("clamped");
-    std::fmt::from_fn(move |f| write!(f, "{instant:.3}"))
+    std::fmt::from_fn(move |f| write!(f, "{:.3}", instant(ts_ms)))
+}
+
+/// The same, and faster.
+pub fn write_rfc3339(ts_ms: i64, out: &mut Vec<u8>) {
+    const PRINTER: DateTimePrinter = DateTimePrinter::new().precision(Some(3));
+    PRINTER.print_timestamp(&instant(ts_ms), out).expect("memory takes any write");
 }
 
 /// How a source spells its times.

@@ -30,7 +30,7 @@ impl Rows {
     }
 }
 
-pub fn merge(plan: &Plan, answers: Vec<Answer>) -> Result<Page> {
+pub fn merge(plan: &Plan, mut answers: Vec<Answer>) -> Result<Page> {
     let next = |more: bool, event, cell| more.then(|| cursor::encode(&Cursor { event, cell, ..plan.cursor.clone() }));
     if let Question::Cells(_) = plan.question {
         let key = |count: &CellCount| (count.ts_ms, count.cell);
@@ -40,6 +40,15 @@ pub fn merge(plan: &Plan, answers: Vec<Answer>) -> Result<Page> {
         let mut cells: Vec<_> = counts.chunk_by(|a, b| key(a) == key(b)).map(total).collect();
         more |= cut(&mut cells, plan);
         return Ok(Page { next: next(more, None, cells.last().copied()), rows: Rows::Cells(cells) });
+    }
+
+    // A track comes from one tablet, in order already.
+    if let (Question::Events(_), [answer]) = (&plan.question, &mut answers[..]) {
+        let last = answer.last_key();
+        return Ok(Page {
+            next: next(answer.more, last, None),
+            rows: Rows::Events(std::mem::take(&mut answer.events)),
+        });
     }
 
     let by_name = |a: &Found, b: &Found| (&a.event.kind, &a.event.id).cmp(&(&b.event.kind, &b.event.id));

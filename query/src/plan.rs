@@ -172,8 +172,13 @@ impl Plan {
         self.answer_shares() > 1 || matches!(&self.question, Question::Cells(cells) if cells.count() != Count::Latest)
     }
 
+    /// Whether the rows of a page should come about evenly from all tablets.
+    pub fn can_share(&self) -> bool {
+        matches!(self.question, Question::Events(_) | Question::Latest(_)) && self.filter.ids.is_empty()
+    }
+
     /// The request for a store of this layout: its shape as key ranges, sent only to the tablets that matter.
-    pub fn request(&self, layout: Layout) -> ReadRequest {
+    pub fn request(&self, layout: Layout, rows: RowsEach) -> ReadRequest {
         let Filter { kinds, ids, shape, .. } = &self.filter;
         let mut shards: Vec<u32> = if (1..=1024).contains(&(kinds.len() * ids.len())) {
             kinds.iter().flat_map(|kind| ids.iter().map(|id| layout.shard_of(object_hash(kind, id)))).collect()
@@ -194,9 +199,13 @@ impl Plan {
         ReadRequest {
             layout: Some(layout),
             attrs_bytes: (self.answer_shares() * ATTRS_BYTES_PER_SHARE / shards.len() as u32).min(MAX_ATTRS_BYTES),
+            limit: if rows == RowsEach::Share && self.can_share() {
+                share_of(self.limit, layout.shards)
+            } else {
+                self.limit
+            },
             shards,
             filter: Some(Filter { cover, ..self.filter.clone() }),
-            limit: self.limit,
             attrs: self.attrs.clone().map(|names| Names { names }),
             present: self.present,
             version: if self.attrs.is_some() || self.present || !self.filter.condition.is_empty() {
@@ -210,6 +219,19 @@ impl Plan {
             timeout_ms: 0,
         }
     }
+}
+
+/// How many rows a read asks of each tablet.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RowsEach {
+    /// Its part of the page, with some to spare. The page comes out short if a few objects have most of its events.
+    Share,
+    WholePage,
+}
+
+fn share_of(limit: u32, tablets: u32) -> u32 {
+    let even = limit / tablets;
+    (even + even / 4 + 4 * even.isqrt() + 16).min(limit)
 }
 
 fn filter(params: &Params, object: Option<(String, String)>, at_ms: Option<i64>, now_ms: i64) -> Result<Filter> {

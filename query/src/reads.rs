@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use crate::merge::merge;
 use crate::params::{Params, Route};
-use crate::plan::Plan;
+use crate::plan::{Plan, RowsEach};
 use crate::problem::{Problem, Result};
 use crate::respond::{Meta, respond};
 use crate::{App, compute, metrics};
@@ -36,15 +36,23 @@ pub async fn read(route: Route, State(app): State<Arc<App>>, path: PathParams, r
 
     let deadline = started + plan.timeout;
     let _admitted = app.admission.admit(&plan, deadline).await?;
-    let replies = app.tablets.read(deadline, |layout| compute(heavy, || plan.request(layout))).await?;
-    let (answers, mut meta) = gather(&plan, replies)?;
-    compute(answers.iter().any(|answer| answer.events.len() + answer.cells.len() > 2000), || {
-        let page = merge(&plan, answers)?;
-        counter!(metrics::SCANNED, "route" => route.path()).increment(meta.scanned);
+    let (mut rows_each, mut scanned) = (RowsEach::Share, 0);
+    loop {
+        let replies = app.tablets.read(deadline, |layout| compute(heavy, || plan.request(layout, rows_each))).await?;
+        let (answers, mut meta) = gather(&plan, replies)?;
+        scanned += meta.scanned;
+        let is_large = answers.iter().any(|answer| answer.events.len() + answer.cells.len() > 2000);
+        let page = compute(is_large, || merge(&plan, answers))?;
+        let is_short = page.next.is_some() && page.rows.len() < plan.limit as usize;
+        if is_short && rows_each == RowsEach::Share && plan.can_share() {
+            rows_each = RowsEach::WholePage;
+            continue;
+        }
+        counter!(metrics::SCANNED, "route" => route.path()).increment(scanned);
         counter!(metrics::RETURNED, "route" => route.path()).increment(page.rows.len() as u64);
-        meta.elapsed_ms = started.elapsed().as_micros() as f64 / 1e3;
-        respond(&plan, page, &meta, &head, &app.admission)
-    })
+        (meta.scanned, meta.elapsed_ms) = (scanned, started.elapsed().as_micros() as f64 / 1e3);
+        return compute(is_large, || respond(&plan, page, &meta, &head, &app.admission));
+    }
 }
 
 /// Refuses an answer that is less complete or less fresh than was asked for.

@@ -4,7 +4,7 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use h3o::CellIndex;
-use hexwake_model::render::{EventJson, Feature, Geometry};
+use hexwake_model::render::{EventJson, Feature, Geometry, Style};
 use hexwake_model::stored::CellCount;
 use hexwake_model::time::rfc3339;
 use hexwake_model::wire::read_request::Question;
@@ -151,7 +151,7 @@ fn events_body(plan: &Plan, events: &[Event], next: Option<&str>, meta: &Meta) -
     match (plan.format, plan.route) {
         (Format::Csv, _) => csv(style.csv_header(), views.map(|event| style.csv_row(event))),
         (Format::Json, Route::Object) => json(&style.json(events[0].view())),
-        (Format::Json, _) => json(&EventPage { events: views.map(|event| style.json(event)).collect(), next, meta }),
+        (Format::Json, _) => event_page(style, events, next, meta),
         (Format::GeoJson, Route::Object) => json(&style.feature(events[0].view())),
         (Format::GeoJson, Route::Track) => {
             json(&FeatureCollection { features: line::feature(events).into_iter().collect(), next, meta })
@@ -160,6 +160,22 @@ fn events_body(plan: &Plan, events: &[Event], next: Option<&str>, meta: &Meta) -
             json(&FeatureCollection { features: views.map(|event| style.feature(event)).collect(), next, meta })
         }
     }
+}
+
+/// An [`EventPage`], with its events written straight into the body.
+fn event_page(style: Style, events: &[Event], next: Option<&str>, meta: &Meta) -> Vec<u8> {
+    const START: &[u8] = br#"{"events":["#;
+    let without_events = json(&EventPage { events: Vec::new(), next, meta });
+    let texts: usize = events.iter().map(|event| event.kind.len() + event.id.len() + event.attrs.len()).sum();
+    let mut body = Vec::with_capacity(without_events.len() + texts + 120 * events.len());
+    body.extend_from_slice(START);
+    for event in events {
+        style.write_json(event.view(), &mut body);
+        body.push(b',');
+    }
+    body.pop_if(|last| *last == b',');
+    body.extend_from_slice(&without_events[START.len()..]);
+    body
 }
 
 fn cells_body(plan: &Plan, counts: &[CellCount], next: Option<&str>, meta: &Meta) -> Vec<u8> {

@@ -21,9 +21,15 @@ pub const FROM_BACKUP: &str = "from-backup";
 impl Tablet {
     /// Makes a new directory with hard links to all that is sealed. It has at least the offsets returned.
     pub fn checkpoint(&self, dir: &Path) -> Result<hexwake_model::Offsets> {
-        let offsets = hexwake_model::Offsets::from_stored(&self.view().sealed.offsets);
+        // So that the state in the checkpoint lists just these segments.
+        let _committing = self.committing.lock();
+        let view = self.view();
         Checkpoint::new(&self.db)?.create_checkpoint(dir)?;
-        Ok(offsets)
+        for segment in view.segments.iter() {
+            fs::hard_link(segment.path(), crate::segment::path_of(dir, segment.info.number))
+                .map_err(Error::at(segment.path()))?;
+        }
+        Ok(hexwake_model::Offsets::from_stored(&view.sealed.offsets))
     }
 }
 
@@ -121,4 +127,9 @@ fn sync_tree(path: &Path) -> io::Result<()> {
         inner.try_for_each(|file| sync_tree(&file?.path()))?;
     }
     File::open(path)?.sync_all()
+}
+
+/// Whether a file of a tablet never changes once it is written, so that checkpoints can share it.
+pub fn is_immutable(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "sst" || extension == crate::segment::EXTENSION)
 }

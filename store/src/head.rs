@@ -8,7 +8,21 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::format::attrs::Attrs;
-use crate::format::block::{MAX_EVENTS, Row};
+use crate::format::block::{MAX_EVENTS, MAX_SPAN_MS, Row};
+
+/// What a seal takes for a row, apart from its attributes.
+const ROW_BYTES: usize = 64;
+/// Attributes up to this size are taken to have the template of the event before.
+const SMALL_ATTRS_BYTES: usize = 256;
+
+#[derive(Clone, Copy)]
+pub enum Arrival {
+    /// Newer than all other events of its object, of which the newest was at this time.
+    OnTime {
+        previous_ms: Option<i64>,
+    },
+    Late,
+}
 
 /// The events of one kind in one cell, as they arrived.
 pub struct Slot {
@@ -46,6 +60,8 @@ pub struct Head {
     /// The other events.
     late: BTreeSet<LateKey>,
     index_bytes: usize,
+    /// About what the batch that seals it will take, for the texts that its rows repeat.
+    seal_bytes: usize,
 }
 
 fn content_hash(point: Point, attrs: &str) -> u32 {
@@ -64,19 +80,25 @@ fn push_counted<T>(items: &mut Vec<T>, item: T) -> usize {
 }
 
 impl Head {
-    /// Roughly the memory that sealing would free.
+    /// Roughly the memory that it has, and that sealing it will take.
     pub fn bytes(&self) -> usize {
-        self.index_bytes + self.attrs.bytes()
+        self.index_bytes + self.attrs.bytes() + self.seal_bytes
     }
 
-    /// `on_time` says that the event is newer than all others of its object.
-    pub fn push(&mut self, event: EventRef<'_>, object: u32, kind: u16, cell: u64, on_time: bool) {
+    pub fn push(&mut self, event: EventRef<'_>, object: u32, kind: u16, cell: u64, arrival: Arrival) {
         if self.trails.len() <= object as usize {
             self.trails.resize_with(object as usize + 1, SmallVec::new);
         }
         let trail = &mut self.trails[object as usize];
         let ts_ms = event.ts_ms;
-        let slot = match trail.last().filter(|last| self.slots[last.slot as usize].cell == cell) {
+        let in_same_cell = trail.last().filter(|last| self.slots[last.slot as usize].cell == cell);
+        // The head has each template once, but every area row and track row has its own copy.
+        let shares_rows = in_same_cell.is_some()
+            && matches!(arrival, Arrival::OnTime { previous_ms: Some(previous_ms) } if previous_ms / MAX_SPAN_MS == ts_ms / MAX_SPAN_MS);
+        if !shares_rows || event.attrs.len() > SMALL_ATTRS_BYTES {
+            self.seal_bytes += ROW_BYTES + 2 * event.attrs.len();
+        }
+        let slot = match in_same_cell {
             Some(last) => last.slot,
             None => *self.by_cell.entry((cell, kind)).or_insert_with(|| {
                 self.index_bytes +=
@@ -90,7 +112,7 @@ impl Head {
             push_counted(rows, Row { ts_ms, point: event.point, object, attrs: self.attrs.add(event.attrs) });
         widen(span, ts_ms);
         widen(self.span.get_or_insert(ts_ms..=ts_ms), ts_ms);
-        if on_time {
+        if let Arrival::OnTime { .. } = arrival {
             let before = trail.capacity();
             trail.push(place);
             self.index_bytes += (trail.capacity() - before) * size_of::<RowAddress>();

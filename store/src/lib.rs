@@ -1,11 +1,11 @@
-//! One tablet: a head in memory, sealed into packed rows in RocksDB, and the reads over both.
+//! One tablet: a head in memory, sealed into rows in RocksDB, which are rewritten into segments; and the reads over all
+//! three.
 //!
 //! A tablet knows batches and offsets, not Kafka. One [`Writer`] feeds it; any number of threads read it.
 
 pub mod backup;
 mod batch;
 mod cancel;
-mod compact;
 mod erasures;
 mod error;
 mod format;
@@ -19,7 +19,9 @@ mod read;
 mod repeats;
 mod reshard;
 mod retention;
+mod rewrite;
 mod seal;
+mod segment;
 mod sweep;
 mod tablet;
 mod verify;
@@ -36,7 +38,10 @@ pub use positions::Positions;
 pub use read::{Limit, Read};
 pub use reshard::reshard;
 pub use retention::{Retention, Rule};
+pub use rewrite::Pace;
 pub use seal::Seal;
+#[doc(hidden)]
+pub use segment::read_damaged_segment;
 pub use sweep::Sweep;
 pub use tablet::{Counts, Engine, Tablet};
 pub use verify::verify;

@@ -90,10 +90,10 @@ pub fn parse(manifest: &str) -> Result<Layout> {
 }
 
 pub fn check_version(version: u32) -> Result<()> {
-    if version == VERSION {
+    if (1..=VERSION).contains(&version) {
         return Ok(());
     }
     Err(Error::Refused(format!(
-        "the store has format version {version}, and this Hexwake reads {VERSION}: use a newer Hexwake"
+        "the store has format version {version}, and this Hexwake reads up to {VERSION}: use a newer Hexwake"
     )))
 }

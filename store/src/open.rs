@@ -1,8 +1,10 @@
 //! Opens or makes a store: a directory with a manifest and one RocksDB for each tablet.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use hexwake_model::Layout;
 use hexwake_model::stored::State;
@@ -14,6 +16,7 @@ use crate::format::VERSION;
 use crate::format::keys::{Keys, Meta};
 use crate::format::state::StateExt;
 use crate::objects::Objects;
+use crate::segment::{self, IndexCache, Segment};
 use crate::tablet::View;
 use crate::{Cancel, Counts, Error, Result, Retention, Tablet, Writer, backup, manifest};
 
@@ -26,7 +29,7 @@ pub struct Options {
     pub shards: Option<u32>,
     pub resolution: Option<u32>,
     pub period_ms: Option<i64>,
-    /// The block cache, which all tablets share.
+    /// For RocksDB's blocks and the segments' footers, of all tablets together.
     pub cache_bytes: usize,
     pub retention: Arc<Retention>,
 }
@@ -38,6 +41,11 @@ impl Default for Options {
 }
 
 impl Options {
+    /// Most of the cache, since RocksDB has only the last minutes of events.
+    fn index_cache(&self) -> Arc<IndexCache> {
+        IndexCache::new(self.cache_bytes / 4 * 3)
+    }
+
     /// The layout of a new store.
     pub fn layout(&self) -> Result<Layout> {
         layout_with(DEFAULT_LAYOUT, self)
@@ -61,6 +69,7 @@ pub struct Store {
     dir: PathBuf,
     options: Options,
     lock: Arc<Option<File>>,
+    indexes: Arc<IndexCache>,
     /// `None` until the directory has a manifest.
     engine: Option<(Layout, rocksdb::Options)>,
 }
@@ -73,13 +82,17 @@ impl Store {
         let stored = manifest::read(dir)?.map(|layout| options.check(layout)).transpose()?;
         // Left by a crash during a backup, it would keep removed events on disk.
         let _ = fs::remove_dir_all(dir.join(backup::STAGE));
+        if let Some(layout) = stored {
+            // From now on the store may have what an older version cannot read.
+            manifest::write(dir, layout)?;
+        }
         let engine = stored.map(|layout| (layout, engine_options(options, layout)));
-        Ok(Self { dir: dir.into(), options: options.clone(), lock, engine })
+        Ok(Self { dir: dir.into(), options: options.clone(), lock, indexes: options.index_cache(), engine })
     }
 
     pub(crate) fn unlocked(dir: &Path, layout: Layout, options: &Options) -> Self {
         let engine = Some((layout, engine_options(options, layout)));
-        Self { dir: dir.into(), options: options.clone(), lock: Arc::default(), engine }
+        Self { dir: dir.into(), options: options.clone(), lock: Arc::default(), indexes: options.index_cache(), engine }
     }
 
     pub fn layout(&self) -> Option<Layout> {
@@ -109,9 +122,11 @@ impl Store {
     /// # Panics
     /// If the store has no layout yet.
     pub fn tablet(&self, shard: u32, create: bool) -> Result<Writer> {
-        let (layout, mut engine) = self.engine.clone().expect("the store has a layout");
+        let (_, mut engine) = self.engine.clone().expect("the store has a layout");
         engine.create_if_missing(create);
-        load(DB::open(&engine, self.path_of(shard))?, shard, layout, create, &self.options, self.lock.clone())
+        let writer = self.load(DB::open(&engine, self.path_of(shard))?, shard, create)?;
+        remove_unlisted_segments(writer.tablet())?;
+        Ok(writer)
     }
 
     /// Returns the writer of each tablet, by shard. A store with no layout is made now.
@@ -138,15 +153,27 @@ pub fn open(dir: &Path, options: &Options) -> Result<Vec<Writer>> {
 
 /// Opens one tablet after another, and changes no file.
 pub(crate) fn open_read_only(dir: &Path) -> Result<impl Iterator<Item = Result<Writer>>> {
-    let ((layout, lock), options) = (manifest::read_existing(dir)?, Options::default());
+    let (layout, lock) = manifest::read_existing(dir)?;
+    let options = Options::default();
     let mut engine = engine_options(&options, options.check(layout)?);
     // By default RocksDB stops at a damaged record of its log, and says nothing. A crash can tear only the last one.
     engine.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
-    let lock = Arc::new(lock);
-    Ok((0..layout.shards).map(move |shard| {
-        let db = DB::open_for_read_only(&engine, dir.join(manifest::tablet_name(shard)), false)?;
-        load(db, shard, layout, false, &options, lock.clone())
-    }))
+    let store = Store { lock: Arc::new(lock), ..Store::unlocked(dir, layout, &options) };
+    let open = move |shard| store.load(DB::open_for_read_only(&engine, store.path_of(shard), false)?, shard, false);
+    Ok((0..layout.shards).map(open))
+}
+
+/// A crash leaves those that were being written, or had just been replaced.
+fn remove_unlisted_segments(tablet: &Tablet) -> Result<()> {
+    let (dir, segments) = (tablet.db.path(), tablet.view().segments);
+    let listed: HashSet<_> = segments.iter().map(|segment| segment.path()).collect();
+    for file in fs::read_dir(dir).map_err(Error::at(dir))? {
+        let path = file.map_err(Error::at(dir))?.path();
+        if path.extension().is_some_and(|extension| extension == segment::EXTENSION) && !listed.contains(&*path) {
+            fs::remove_file(&path).map_err(Error::at(&path))?;
+        }
+    }
+    Ok(())
 }
 
 fn as_flags(Layout { shards, resolution, period_ms }: Layout) -> String {
@@ -183,7 +210,7 @@ fn size_thread_pools(tablets: u32) {
 fn engine_options(options: &Options, layout: Layout) -> rocksdb::Options {
     size_thread_pools(layout.shards);
     let mut table = BlockBasedOptions::default();
-    table.set_block_cache(&Cache::new_lru_cache(options.cache_bytes));
+    table.set_block_cache(&Cache::new_lru_cache(options.cache_bytes / 4));
     table.set_block_size(8 << 10);
     // Indexes would otherwise grow with the store, outside any bound.
     table.set_cache_index_and_filter_blocks(true);
@@ -192,66 +219,77 @@ fn engine_options(options: &Options, layout: Layout) -> rocksdb::Options {
     let mut engine = rocksdb::Options::default();
     engine.set_block_based_table_factory(&table);
     engine.set_compression_type(DBCompressionType::Lz4);
-    // Most data ends up here, and is written here seldom.
+    // Rows end up here only when rewriting falls behind.
     engine.set_bottommost_compression_type(DBCompressionType::Zstd);
     engine.set_write_buffer_size(((32 << 20) / layout.shards as usize).max(1 << 20));
     engine.set_max_open_files((512 / layout.shards as i32).max(32));
     engine.set_keep_log_file_num(2);
-    engine.set_max_log_file_size(4 << 20);
+    // It has lines for each flush, which would soon outweigh a small fleet's events. So would an endless manifest.
+    engine.set_log_level(rocksdb::LogLevel::Warn);
+    engine.set_max_log_file_size(256 << 10);
+    engine.set_max_manifest_file_size(128 << 10);
     // Space reserved ahead would count against the disk for nothing.
     engine.set_manifest_preallocation_size(0);
     engine
 }
 
-fn load(
-    db: DB,
-    shard: u32,
-    layout: Layout,
-    create: bool,
-    options: &Options,
-    lock: Arc<Option<File>>,
-) -> Result<Writer> {
-    let keys = Keys { shard: shard as u16, period_ms: layout.period_ms };
-    let state = match db.get(keys.meta(Meta::State, 0))? {
-        Some(value) => State::decode(&value[..]).map_err(|_| Error::corrupt("its state cannot be read"))?,
-        None if create => State { version: VERSION, layout: Some(layout), ..State::default() },
-        None => return Err(Error::corrupt("it has no state, or that of another shard")),
-    };
-    manifest::check_version(state.version)?;
-    if state.layout != Some(layout) {
-        return Err(Error::corrupt("it belongs to a store with another layout"));
-    }
+impl Store {
+    fn load(&self, db: DB, shard: u32, create: bool) -> Result<Writer> {
+        let layout = self.layout().expect("the store has a layout");
+        let keys = Keys { shard: shard as u16, period_ms: layout.period_ms, second_prefix: false };
+        let state = match db.get(keys.meta(Meta::State, 0))? {
+            Some(value) => State::decode(&value[..]).map_err(|_| Error::corrupt("its state cannot be read"))?,
+            None if create => State { version: VERSION, layout: Some(layout), ..State::default() },
+            None => return Err(Error::corrupt("it has no state, or that of another shard")),
+        };
+        manifest::check_version(state.version)?;
+        if state.layout != Some(layout) {
+            return Err(Error::corrupt("it belongs to a store with another layout"));
+        }
 
-    let mut objects = Objects::new(state.kinds.clone(), hexwake_model::time::now_ms());
-    for page in 0.. {
-        let Some(names) = db.get(keys.meta(Meta::Names, page))? else { break };
-        let latest = db.get(keys.meta(Meta::Latest, page))?.ok_or(Error::corrupt("a page of objects is missing"))?;
-        objects.load_page(&names, &latest)?;
+        let mut objects = Objects::new(state.kinds.clone(), hexwake_model::time::now_ms());
+        for page in 0.. {
+            let Some(names) = db.get(keys.meta(Meta::Names, page))? else { break };
+            let latest =
+                db.get(keys.meta(Meta::Latest, page))?.ok_or(Error::corrupt("a page of objects is missing"))?;
+            objects.load_page(&names, &latest)?;
+        }
+        let retired = Arc::new(objects.retired());
+        let tablet = Tablet {
+            db,
+            keys,
+            layout,
+            retention: self.options.retention.clone(),
+            indexes: self.indexes.clone(),
+            next_segment: AtomicU64::new(1),
+            committing: ReentrantMutex::default(),
+            closing: Cancel::default(),
+            objects: RwLock::new(objects),
+            counts: Mutex::new(Counts { events: state.events(), repeats: state.repeats, rejected: state.rejected }),
+            view: Mutex::new(View {
+                active: Arc::default(),
+                sealing: None,
+                sealed: Arc::new(state),
+                segments: Arc::default(),
+                retired,
+                readers: Arc::default(),
+            }),
+            write_heat: Mutex::default(),
+            read_heat: Mutex::default(),
+            spare_locator: Mutex::default(),
+            _lock: self.lock.clone(),
+        };
+        tablet.each_meta_row(Meta::Changes, |number, changes| tablet.objects.write().load_changes(number, changes))?;
+        let mut segments = Vec::new();
+        tablet.each_meta(Meta::Segment, |number, info| {
+            tablet.next_segment.store(number + 1, Ordering::Relaxed);
+            segments.push(Arc::new(Segment::new(tablet.db.path(), info, &self.indexes, true)));
+            Ok(())
+        })?;
+        tablet.view.lock().segments = segments.into();
+        if create {
+            tablet.commit(WriteBatch::new(), |_| ())?;
+        }
+        Writer::resume(Arc::new(tablet))
     }
-    let retired = Arc::new(objects.retired());
-    let tablet = Tablet {
-        db,
-        keys,
-        layout,
-        retention: options.retention.clone(),
-        committing: ReentrantMutex::default(),
-        closing: Cancel::default(),
-        objects: RwLock::new(objects),
-        counts: Mutex::new(Counts { events: state.events(), repeats: state.repeats, rejected: state.rejected }),
-        view: Mutex::new(View {
-            active: Arc::default(),
-            sealing: None,
-            sealed: Arc::new(state),
-            retired,
-            readers: Arc::default(),
-        }),
-        write_heat: Mutex::default(),
-        read_heat: Mutex::default(),
-        spare_locator: Mutex::default(),
-        _lock: lock,
-    };
-    if create {
-        tablet.commit(WriteBatch::new(), true, |_| ())?;
-    }
-    Writer::resume(Arc::new(tablet))
 }

@@ -6,6 +6,7 @@ use foldhash::{HashMap, HashSet};
 use hexwake_model::{EventRef, Point};
 
 use crate::format::block::{Block, MAX_SPAN_MS};
+use crate::format::state::StateExt;
 use crate::read::{Scanner, Source, Visitor};
 use crate::tablet::View;
 use crate::{Cancel, Result, Tablet};
@@ -46,9 +47,12 @@ pub fn mark_stored(tablet: &Tablet, view: &View, late: &mut [Late<'_>]) -> Resul
     late.sort_unstable_by_key(|late| (late.object, late.event.ts_ms));
     let never = Cancel::default();
     let mut scanner = Scanner::new(tablet, view.clone(), &never);
+    let last_of_rows =
+        view.sealed.generations(tablet.keys).into_iter().flatten().map(|generation| *generation.span.end());
+    let last_ms = last_of_rows.chain(view.segments.iter().map(|segment| segment.info.last_ms)).max();
     for group in late.chunk_by_mut(|a, b| a.object == b.object && b.event.ts_ms - a.event.ts_ms <= MAX_SPAN_MS) {
         let times = group[0].event.ts_ms..group[group.len() - 1].event.ts_ms + 1;
-        if view.sealed.last_ms.is_none_or(|last_ms| last_ms < times.start) {
+        if last_ms < Some(times.start) {
             continue;
         }
         let mut lookup = Lookup { times, wanted: HashMap::default() };

@@ -49,6 +49,7 @@ pub fn reshard(from: &Path, to: &Path, options: &Options, mut progress: impl FnM
                 copied += writer.apply(batch)?.events;
                 if writer.head_bytes() > HEAD_BYTES / batches.len() {
                     writer.freeze(None)?.write()?;
+                    writer.tablet().rewrite_all_rows()?;
                 }
             }
             progress(copied, total);
@@ -61,6 +62,9 @@ pub fn reshard(from: &Path, to: &Path, options: &Options, mut progress: impl FnM
         drop(totals);
         for mut writer in writers {
             writer.apply(&last)?;
+            writer.freeze(None)?.write()?;
+            writer.tablet().rewrite_all_rows()?;
+            writer.tablet().merge_ended(hexwake_model::time::now_ms())?;
             writer.close(sources.iter().map(Writer::sealed_complete_at_ms).min().flatten())?;
             // Only the first tablet counts invalid events, and keeps track of their dead letters.
             last.positions.unreported = Default::default();

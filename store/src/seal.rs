@@ -20,6 +20,9 @@ use crate::{Counts, Positions, Result, Tablet};
 /// A read with a small limit opens about one block for each event that it returns.
 const USUAL_BLOCK_EVENTS: usize = 1024;
 
+/// Its sort, its number, and its value. Without a value, it is deleted.
+pub(crate) type MetaRow = (Meta, u64, Option<Vec<u8>>);
+
 #[must_use = "the tablet cannot seal again until this is written"]
 pub struct Seal {
     pub(crate) tablet: Arc<Tablet>,
@@ -31,14 +34,16 @@ pub struct Seal {
     pub(crate) counts: Counts,
     pub(crate) kinds: Vec<String>,
     /// The pages of objects that have changed, and the new erasures.
-    pub(crate) meta_rows: Vec<(Meta, u64, Vec<u8>)>,
+    pub(crate) meta_rows: Vec<MetaRow>,
     pub(crate) journal: Range<u64>,
 }
 
 impl Seal {
     /// Returns the offsets that are now durable.
     pub fn write(self) -> Result<Offsets> {
-        let keys = self.tablet.keys;
+        // Held throughout, so that the generation is not frozen between packing its rows and writing them.
+        let _committing = self.tablet.committing.lock();
+        let keys = Keys { second_prefix: self.tablet.view().sealed.second_prefix, ..self.tablet.keys };
         let mut packer =
             Packer { keys, seal: self.number, batch: WriteBatch::new(), value: Vec::new(), added: Added::default() };
         let span = {
@@ -50,19 +55,22 @@ impl Seal {
         };
         let Packer { mut batch, added, .. } = packer;
         self.journal.for_each(|number| batch.delete(keys.meta(Meta::Journal, number)));
-        self.meta_rows.into_iter().for_each(|(meta, number, value)| batch.put(keys.meta(meta, number), value));
+        for (meta, number, value) in self.meta_rows {
+            match value {
+                Some(value) => batch.put(keys.meta(meta, number), value),
+                None => batch.delete(keys.meta(meta, number)),
+            }
+        }
 
-        self.tablet.commit(batch, true, |state| {
+        self.tablet.commit(batch, |state| {
             (state.seal, state.kinds, state.complete_at_ms) = (self.number, self.kinds, self.complete_at_ms);
             (state.repeats, state.rejected) = (self.counts.repeats, self.counts.rejected);
             if let Some(positions) = &self.positions {
                 positions.store_in(state);
             }
-            if let Some((first_ms, last_ms)) = span.map(RangeInclusive::into_inner) {
-                state.first_ms = Some(first_ms.min(state.first_ms.unwrap_or(i64::MAX)));
-                state.last_ms = state.last_ms.max(Some(last_ms));
+            if let Some(span) = span {
+                state.add_events(added.events, span);
             }
-            added.events.into_iter().for_each(|(period, events)| state.add_events(period, events));
             state.block_reach_ms = state.block_reach_ms.max(added.block_reach_ms);
             state.page_reach_ms = state.page_reach_ms.max(added.page_reach_ms);
             Offsets::from_stored(&state.offsets)

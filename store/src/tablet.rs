@@ -1,8 +1,10 @@
 //! What the writer, the sealing thread and the readers of a tablet share.
 
 use std::fs::File;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
 use fixedbitset::FixedBitSet;
 use hexwake_model::Layout;
@@ -10,16 +12,18 @@ use hexwake_model::geo::Locator;
 use hexwake_model::stored::State;
 use parking_lot::{Mutex, ReentrantMutex, RwLock};
 use prost::Message;
-use rocksdb::{DB, WriteBatch, WriteOptions, properties};
+use rocksdb::{BottommostLevelCompaction, CompactOptions, DB, WriteBatch, WriteOptions, properties};
 
+use crate::format::VERSION;
 use crate::format::keys::{Keys, Meta};
 use crate::format::state::StateExt;
 use crate::head::Head;
 use crate::heat::Heat;
 use crate::objects::Objects;
+use crate::segment::{IndexCache, Segment};
 use crate::{Cancel, Error, Result, Retention};
 
-/// Where a tablet's events are at one moment: each is in exactly one of the three places.
+/// Where a tablet's events are at one moment: each is in exactly one head, row or segment.
 ///
 /// A reader that holds a view ignores the rows of later seals, because it has their events in its heads.
 #[derive(Clone)]
@@ -27,9 +31,10 @@ pub(crate) struct View {
     pub active: Arc<RwLock<Head>>,
     pub sealing: Option<Arc<RwLock<Head>>>,
     pub sealed: Arc<State>,
+    pub segments: Arc<[Arc<Segment>]>,
     /// The objects whose events are hidden until a sweep removes them.
     pub retired: Arc<FixedBitSet>,
-    /// Counts the views, so that a sweep can wait for those from before it.
+    /// Counts the views, so that rows are deleted only once those from before have gone.
     pub readers: Arc<()>,
 }
 
@@ -61,7 +66,9 @@ pub struct Tablet {
     pub(crate) layout: Layout,
     pub(crate) retention: Arc<Retention>,
     pub(crate) committing: ReentrantMutex<()>,
-    /// Ends a sweep or a merge.
+    pub(crate) indexes: Arc<IndexCache>,
+    pub(crate) next_segment: AtomicU64,
+    /// Ends a sweep or a rewrite.
     pub(crate) closing: Cancel,
     pub(crate) objects: RwLock<Objects>,
     pub(crate) view: Mutex<View>,
@@ -107,8 +114,10 @@ impl Tablet {
     /// From the oldest event to the newest.
     pub fn span(&self) -> Option<RangeInclusive<i64>> {
         let view = self.view();
-        let heads = view.heads().filter_map(|head| Some(head.read().span.clone()?.into_inner()));
-        let spans = heads.chain(view.sealed.first_ms.zip(view.sealed.last_ms));
+        let heads = view.heads().filter_map(|head| head.read().span.clone());
+        let rows = view.sealed.generations(self.keys).into_iter().flatten().map(|generation| generation.span);
+        let spans =
+            heads.chain(rows).chain(view.segments.iter().map(|segment| segment.span())).map(RangeInclusive::into_inner);
         spans.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).map(|(first_ms, last_ms)| first_ms..=last_ms)
     }
 
@@ -119,7 +128,15 @@ impl Tablet {
     /// Files come and go while they are listed, so this is approximate.
     pub fn disk_bytes(&self) -> u64 {
         let files = std::fs::read_dir(self.db.path()).into_iter().flatten().flatten();
-        files.filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
+        // There may be thousands of segments, and their sizes are known.
+        let others =
+            files.filter(|file| file.path().extension().is_none_or(|extension| extension != crate::segment::EXTENSION));
+        let segments = self.view().segments.iter().map(|segment| segment.info.file_bytes).sum::<u64>();
+        segments + others.filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum::<u64>()
+    }
+
+    pub fn segment_count(&self) -> usize {
+        self.view().segments.len()
     }
 
     pub fn engine(&self) -> Result<Engine> {
@@ -135,46 +152,114 @@ impl Tablet {
     }
 
     /// Shows `take` each row of this sort with its number, in order.
-    pub(crate) fn each_meta<M: Message + Default>(
-        &self,
-        meta: Meta,
-        mut take: impl FnMut(u64, M) -> Result<()>,
-    ) -> Result<()> {
+    pub(crate) fn each_meta_row(&self, meta: Meta, mut take: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<()> {
         let mut rows = self.db.raw_iterator();
         rows.seek(self.keys.meta(meta, 0));
         while let Some((key, value)) = rows.item()
             && let Some(number) = self.keys.parse_meta(meta, key)
         {
-            take(number, M::decode(value).map_err(|_| Error::corrupt("its journal or an erasure cannot be read"))?)?;
+            take(number, value)?;
             rows.next();
         }
         Ok(rows.status()?)
     }
 
-    pub(crate) fn write(&self, rows: WriteBatch, sync: bool) -> Result<()> {
+    /// The same, for rows that are messages.
+    pub(crate) fn each_meta<M: Message + Default>(
+        &self,
+        meta: Meta,
+        mut take: impl FnMut(u64, M) -> Result<()>,
+    ) -> Result<()> {
+        const UNREADABLE: Error = Error::corrupt("a row of its state cannot be read");
+        self.each_meta_row(meta, |number, value| take(number, M::decode(value).map_err(|_| UNREADABLE)?))
+    }
+
+    pub(crate) fn write(&self, rows: WriteBatch) -> Result<()> {
         let mut options = WriteOptions::new();
-        options.set_sync(sync);
+        options.set_sync(true);
         Ok(self.db.write_opt(rows, &options)?)
     }
 
     /// Writes `rows` in one batch with a `change` of the state, and shows both to readers.
-    pub(crate) fn commit<T>(
+    pub(crate) fn commit<T>(&self, rows: WriteBatch, change: impl FnOnce(&mut State) -> T) -> Result<T> {
+        self.commit_with(rows, None, change)
+    }
+
+    /// Puts the `new` segments in the place of the `old`, at once for readers and through any crash.
+    pub(crate) fn swap_segments(
+        &self,
+        old: &[Arc<Segment>],
+        new: Vec<Segment>,
+        change: impl FnOnce(&mut State),
+    ) -> Result<()> {
+        let dir = self.db.path();
+        File::open(dir).and_then(|dir| dir.sync_all()).map_err(Error::at(dir))?;
+        let _committing = self.committing.lock();
+        let mut rows = WriteBatch::new();
+        let mut segments = self.view().segments.to_vec();
+        for segment in old {
+            rows.delete(self.keys.meta(Meta::Segment, segment.info.number));
+            segments.retain(|kept| !Arc::ptr_eq(kept, segment));
+        }
+        for segment in new {
+            rows.put(self.keys.meta(Meta::Segment, segment.info.number), segment.info.encode_to_vec());
+            // Even a write that fails may have reached the disk, so from here on the file must stay.
+            segment.set_listed(true);
+            segments.push(segment.into());
+        }
+        let events = segments.iter().map(|segment| segment.info.events).sum();
+        self.commit_with(rows, Some(segments.into()), |state| {
+            state.segment_events = events;
+            change(state);
+        })?;
+        old.iter().for_each(|segment| segment.set_listed(false));
+        Ok(())
+    }
+
+    fn commit_with<T>(
         &self,
         mut rows: WriteBatch,
-        sync: bool,
+        segments: Option<Arc<[Arc<Segment>]>>,
         change: impl FnOnce(&mut State) -> T,
     ) -> Result<T> {
         let _committing = self.committing.lock();
         let before = self.view().sealed;
-        let mut state = State::clone(&before);
+        let mut state = State { version: VERSION, ..State::clone(&before) };
         let outcome = change(&mut state);
         rows.put(self.keys.meta(Meta::State, 0), state.encode_to_vec());
-        self.write(rows, sync)?;
+        self.write(rows)?;
 
         self.counts.lock().events -= before.events().saturating_sub(state.events());
         let mut view = self.view.lock();
         view.sealing.take_if(|_| state.seal != before.seal);
         view.sealed = Arc::new(state);
+        view.segments = segments.unwrap_or_else(|| view.segments.clone());
         Ok(outcome)
+    }
+
+    /// Waits for the reads that have begun so far. The caller must hold no view.
+    pub(crate) fn wait_for_reads(&self) -> Result<()> {
+        let readers = std::mem::take(&mut self.view.lock().readers);
+        while Arc::strong_count(&readers) > 1 {
+            self.closing.check()?;
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        Ok(())
+    }
+
+    /// Has RocksDB write these keys anew. Until then, what was deleted among them stays in its log and its files.
+    pub(crate) fn purge(&self, keys: &Range<Vec<u8>>) -> Result<()> {
+        self.db.flush()?;
+        let mut options = CompactOptions::default();
+        options.set_exclusive_manual_compaction(false);
+        options.set_bottommost_level_compaction(BottommostLevelCompaction::ForceOptimized);
+        self.db.compact_range_opt(Some(&keys.start), Some(&keys.end), &options);
+        // That call reports nothing. A shutdown cuts it short, and after one failure RocksDB may skip it for good.
+        self.closing.check()?;
+        if self.db.property_int_value(properties::BACKGROUND_ERRORS)? > Some(0) {
+            let why = "RocksDB could not rewrite a file: see that the disk has room, and restart ingest";
+            return Err(Error::Refused(why.into()));
+        }
+        Ok(())
     }
 }

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use hexwake_model::geo::Locator;
 use hexwake_model::stored::JournalEntry;
 use hexwake_model::{Erasure, EventRef, Offsets, object_hash};
+use parking_lot::RwLockWriteGuard;
 use prost::Message;
 
 use crate::erasures::{self, Tombstones};
 use crate::format::keys::Meta;
+use crate::head::Arrival;
 use crate::read::OBJECTS_PER_LOCK;
 use crate::repeats::{Late, mark_stored};
 use crate::{Batch, Counts, Positions, Result, Seal, Sweep, Tablet};
@@ -125,10 +127,12 @@ impl Writer {
             for (event, hash) in events {
                 let cell = self.locator.cell(event.point).into();
                 tally.add(Some(hash), cell, 1);
+                let mut previous_ms = None;
                 let object = match objects.find(event.kind, event.id, hash) {
                     None => objects.add(event, hash, tablet.keys.period_of(event.ts_ms))?,
                     // Newer than its object's newest, so it cannot be a repeat.
                     Some(object) if event.ts_ms > objects.get(object).ts_ms => {
+                        previous_ms = Some(objects.get(object).ts_ms);
                         objects.set_newest(object, event);
                         object
                     }
@@ -137,7 +141,7 @@ impl Writer {
                         continue;
                     }
                 };
-                head.push(event, object, objects.get(object).kind, cell, true);
+                head.push(event, object, objects.get(object).kind, cell, Arrival::OnTime { previous_ms });
                 outcome.events += 1;
             }
         }
@@ -153,7 +157,7 @@ impl Writer {
                     continue;
                 }
                 objects.note_late(object, event, tablet.keys.period_of(event.ts_ms));
-                head.push(event, object, objects.get(object).kind, cell, false);
+                head.push(event, object, objects.get(object).kind, cell, Arrival::Late);
                 outcome.events += 1;
             }
         }
@@ -233,7 +237,7 @@ impl Writer {
                 self.tablet.keys.meta(Meta::Journal, self.journal.end),
                 std::mem::take(&mut self.unsynced).encode_to_vec(),
             );
-            self.tablet.write(rows, true)?;
+            self.tablet.write(rows)?;
             self.journal.end += 1;
         }
         Ok(())
@@ -248,10 +252,12 @@ impl Writer {
         let tablet = self.tablet.clone();
         let (mut meta_rows, kinds) = {
             let mut objects = tablet.objects.write();
-            (objects.take_changes(), objects.kinds().names().to_vec())
+            let updates = objects.take_updates();
+            let objects = RwLockWriteGuard::downgrade(objects);
+            (objects.encode(&updates), objects.kinds().names().to_vec())
         };
         for erasure in self.tombstones.take_unsealed() {
-            meta_rows.push((Meta::Erasure, erasure.identity(), erasure.encode_to_vec()));
+            meta_rows.push((Meta::Erasure, erasure.identity(), Some(erasure.encode_to_vec())));
         }
         let head = {
             let mut view = tablet.view.lock();

@@ -264,3 +264,16 @@ fn a_read_stops_in_the_tablets_at_its_deadline_or_when_its_client_leaves() {
         (cancelled() > before).then_some(())
     });
 }
+
+#[test]
+fn a_page_is_full_whether_its_events_are_in_all_tablets_or_in_one() {
+    let dev = Dev::start("--shards 8");
+    let spread = (0..4000).map(|number| event("taxi", &number.to_string(), (0.0, 0.0), 1_700_000_000 + number));
+    let chatty = (0..4000).map(|number| event("bus", "one", (0.0, 0.0), 1_700_000_000 + number));
+    dev.api.write(&Vec::from_iter(spread.chain(chatty)));
+    for kind in ["taxi", "bus"] {
+        let page = dev.api.get(&format!("/v1/events?kind={kind}&limit=3000&consistency=strong"));
+        assert_eq!(page.events().len(), 3000, "{kind}");
+        assert_eq!(dev.api.all_events(json!({ "kind": kind, "limit": 700 })).len(), 4000, "{kind}");
+    }
+}

@@ -5,11 +5,11 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::Receiver;
 use tokio_util::sync::CancellationToken;
 
 use super::{Node, parcel};
-use crate::command::Envelope;
+use crate::command::Queue;
 use crate::fault::{Cause, Fault};
 use crate::health::Task;
 use crate::rules::Cursor;
@@ -33,7 +33,7 @@ const FEED: usize = 0;
 /// It lasts until the worker ends, or another is made for the same tablet.
 pub struct Subscription {
     pub cursor: Cursor,
-    pub commands: Sender<Envelope>,
+    pub commands: Queue,
     /// Cancelled if the feed has been trimmed past the tablet's position.
     pub fell_behind: CancellationToken,
 }
@@ -69,7 +69,7 @@ pub fn run(node: &Node, subscriptions: &Receiver<Subscription>) -> Result<(), Fa
             ))
         })?;
         let (commands, _) = &subscribers[&partition.index];
-        if commands.send(Envelope { command, feed: Some((partition, position)) }).is_err() {
+        if !commands.send(command, Some((partition, position))) {
             subscribers.remove(&partition.index);
             source.stop(FEED, partition.index)?;
         }

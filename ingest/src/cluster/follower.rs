@@ -87,7 +87,7 @@ fn restore(node: &Node, shard: u32) -> Result<bool, Box<dyn std::error::Error + 
     let [new, _] = side_paths(node, shard);
     fs::create_dir_all(&new)?;
     let own = fs::read_dir(node.store.path_of(shard)).into_iter().flatten().flatten();
-    for table in own.filter(|file| file.path().extension().is_some_and(|extension| extension == "sst")) {
+    for table in own.filter(|file| hexwake_store::backup::is_immutable(&file.path())) {
         // It may spare a download.
         let _ = fs::hard_link(table.path(), new.join(table.file_name()));
     }

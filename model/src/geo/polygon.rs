@@ -57,12 +57,7 @@ impl Polygon {
             edges.extend(pairs.map(|(a, b)| Edge { low: a.min(b), high: a.max(b), part: ring.part }));
         }
         edges.sort_by_key(|edge| edge.part);
-        let bounds = edges.iter().map(|edge| edge.bounds()).reduce(|a, b| Rect {
-            west: a.west.min(b.west),
-            south: a.south.min(b.south),
-            east: a.east.max(b.east),
-            north: a.north.max(b.north),
-        })?;
+        let bounds = edges.iter().map(|edge| edge.bounds()).reduce(Rect::join)?;
 
         let mut polygon = Self { bounds, band_shift: 0, bands: Vec::new() };
         let listings =
@@ -112,6 +107,12 @@ impl Polygon {
             }
             inside
         })
+    }
+
+    /// True only if all of the box is inside. The box does not cross the antimeridian.
+    pub fn encloses(&self, rect: Rect) -> bool {
+        self.contains(rect.corners().0)
+            && !self.bands[self.bands_of(rect)].iter().flatten().any(|edge| edge.meets(rect))
     }
 
     pub fn meets(&self, rect: Rect) -> bool {

@@ -8,6 +8,33 @@ const ANTIMERIDIAN: i32 = 1_800_000_000;
 impl Rect {
     pub const WORLD: Self = Self { west: -ANTIMERIDIAN, south: -POLE, east: ANTIMERIDIAN, north: POLE };
 
+    #[inline]
+    pub fn at(Point { lat_e7, lon_e7 }: Point) -> Self {
+        Self { west: lon_e7, south: lat_e7, east: lon_e7, north: lat_e7 }
+    }
+
+    /// The box that holds both. Neither may cross the antimeridian.
+    #[inline]
+    pub fn join(self, other: Self) -> Self {
+        Self {
+            west: self.west.min(other.west),
+            south: self.south.min(other.south),
+            east: self.east.max(other.east),
+            north: self.north.max(other.north),
+        }
+    }
+
+    /// The south-western and the north-eastern.
+    pub fn corners(self) -> (Point, Point) {
+        (Point { lat_e7: self.south, lon_e7: self.west }, Point { lat_e7: self.north, lon_e7: self.east })
+    }
+
+    /// Whether all of `inner`, which does not cross the antimeridian, is in this box.
+    pub fn encloses(self, inner: Self) -> bool {
+        let (low, high) = inner.corners();
+        self.pieces().any(|piece| piece.contains(low) && piece.contains(high))
+    }
+
     /// A box that holds every point within `radius_m` of `centre`.
     pub fn around(centre: Origin, radius_m: f64) -> Self {
         // A tenth of a metre outweighs any rounding below.

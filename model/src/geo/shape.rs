@@ -84,6 +84,24 @@ impl Shape {
         matches!(self.outline, Outline::Rect) && west <= east && self.bounds.contains(low) && self.bounds.contains(high)
     }
 
+    /// True only if all of the box, which does not cross the antimeridian, is in the shape.
+    pub fn encloses(&self, rect: Rect) -> bool {
+        self.bounds.encloses(rect)
+            && match &self.outline {
+                Outline::Rect => true,
+                // While the circle has neither pole, a box is furthest from its centre at a corner.
+                Outline::Circle { centre, radius_m, .. } => {
+                    let corners = [rect.south, rect.north]
+                        .map(|lat_e7| [rect.west, rect.east].map(|lon_e7| Point { lat_e7, lon_e7 }));
+                    let has_no_pole = (self.bounds.west, self.bounds.east) != (Rect::WORLD.west, Rect::WORLD.east);
+                    has_no_pole
+                        && corners.as_flattened().iter().all(|corner| centre.distance_m(*corner) < radius_m - 0.01)
+                }
+                Outline::Polygon(polygon) => polygon.encloses(rect),
+                Outline::Cell(_) => false,
+            }
+    }
+
     /// False only if no point within `reach_m` of `place` is in the shape.
     pub(super) fn may_meet(&self, place: Origin, reach_m: f64) -> bool {
         match &self.outline {

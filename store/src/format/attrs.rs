@@ -56,9 +56,11 @@ fn parse_number(text: &str) -> Option<Number> {
     (!negative || digits != 0).then_some(if negative { -digits } else { digits } << 4 | decimals)
 }
 
-fn spell_number(number: Number, out: &mut String) {
-    let (mut buffer, decimals) = (itoa::Buffer::new(), (number & 15) as usize);
-    let digits = buffer.format((number >> 4).unsigned_abs());
+/// `decimals` of the digits follow the point. They are at most 15.
+#[inline]
+pub fn write_decimal(number: i64, decimals: usize, out: &mut String) {
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(number.unsigned_abs());
     let (whole, fraction) = digits.split_at(digits.len().saturating_sub(decimals));
     out.push_str(if number < 0 { "-" } else { "" });
     out.push_str(if whole.is_empty() { "0" } else { whole });
@@ -84,6 +86,15 @@ impl Attrs {
     #[inline]
     pub fn add(&mut self, json: &str) -> u32 {
         if json.is_empty() { 0 } else { self.split(json) }
+    }
+
+    /// Adds the JSON that `write` appends, as it is. That is quicker than [`Self::add`] for what is read only once.
+    #[inline]
+    pub fn add_with(&mut self, write: impl FnOnce(&mut String)) -> u32 {
+        let start = self.text.len();
+        write(&mut self.text);
+        self.push_template(start, 0);
+        self.put(self.templates.len() as u32 - 1, std::iter::empty())
     }
 
     fn split(&mut self, json: &str) -> u32 {
@@ -184,7 +195,7 @@ impl Attrs {
         let mut pieces = self.template(template).split(char::from(MARK));
         for (number, piece) in numbers.zip(pieces.by_ref()) {
             json.push_str(piece);
-            spell_number(number, &mut json);
+            write_decimal(number >> 4, (number & 15) as usize, &mut json);
         }
         json.extend(pieces);
         json.into()

@@ -1,23 +1,28 @@
 //! Row keys. Numbers are big-endian, so that keys sort as their fields do. A tag is never reused.
 //!
 //! ```text
-//! area       shard:2 | 'A' | period:4 | kind:2 | cell:8 | time:4 | seal:4 | part:2
-//! directory  shard:2 | 'D' | period:4 |                   time:4 | seal:4 | part:2
-//! track      shard:2 | 'T' | period:4 | object:4 |        time:4 | seal:4 | part:2
+//! area      prefix:2 | 'A' | period:4 | kind:2 | cell:8 | time:4 | seal:4 | part:2
+//! directory prefix:2 | 'D' | period:4 |                   time:4 | seal:4 | part:2
+//! track     prefix:2 | 'T' | period:4 | object:4 |        time:4 | seal:4 | part:2
 //! journal    shard:2 | 'j' | number:8
+//! changes    shard:2 | 'k' | page:6 | number:2
 //! latest     shard:2 | 'l' | page:8
+//! segment    shard:2 | 'm' | number:8
 //! names      shard:2 | 'n' | page:8
 //! erasure    shard:2 | 'r' | identity:8
 //! state      shard:2 | 's' | 0:8
 //! ```
+//!
+//! The prefix is the shard, with its top bit set in every second generation of rows. So a generation is one range of
+//! keys, which is deleted at once when its events are in segments. Format 1 has only the first prefix.
 //!
 //! The period has its sign bit flipped. Time is in milliseconds into the period, and no event of the row is
 //! before it. The seal number and the part keep rows of the same time apart.
 
 use std::ops::Range;
 
-/// The shard, the tag and the period.
-pub const PERIOD_PREFIX_BYTES: usize = 7;
+/// The prefix, the tag and the period.
+const PERIOD_PREFIX_BYTES: usize = 7;
 
 /// A series of rows in time order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,7 +70,9 @@ impl RowKey {
 #[repr(u8)]
 pub enum Meta {
     Journal = b'j',
+    Changes = b'k',
     Latest = b'l',
+    Segment = b'm',
     Names = b'n',
     Erasure = b'r',
     State = b's',
@@ -76,9 +83,15 @@ pub enum Meta {
 pub struct Keys {
     pub shard: u16,
     pub period_ms: i64,
+    /// Which generation's rows of events it is for.
+    pub second_prefix: bool,
 }
 
 impl Keys {
+    fn prefix(self) -> [u8; 2] {
+        (self.shard | u16::from(self.second_prefix) << 15).to_be_bytes()
+    }
+
     pub fn period_of(self, ts_ms: i64) -> i32 {
         ts_ms.div_euclid(self.period_ms) as i32
     }
@@ -95,17 +108,15 @@ impl Keys {
         self.meta(Meta::Journal, 0)..self.meta(Meta::State, 1)
     }
 
-    /// The keys of a period's area, directory and track rows.
-    pub fn period(self, period: i32) -> [Range<Vec<u8>>; 3] {
+    /// The keys of the area, directory and track rows of all periods before this one, or else of all.
+    pub fn rows_before(self, period: Option<i32>) -> [Range<Vec<u8>>; 3] {
         [Series::Area { kind: 0, cell: 0 }, Series::Directory, Series::Track { object: 0 }].map(|series| {
-            let prefix =
-                |period| self.row(RowKey::first(series, self.times_of(period).start))[..PERIOD_PREFIX_BYTES].to_vec();
-            prefix(period)..prefix(period + 1)
+            let start_of = |tag| [&self.prefix()[..], &[tag]].concat();
+            let end = period.map(|period| {
+                self.row(RowKey::first(series, self.times_of(period).start))[..PERIOD_PREFIX_BYTES].to_vec()
+            });
+            start_of(series.tag())..end.unwrap_or_else(|| start_of(series.tag() + 1))
         })
-    }
-
-    pub fn directory_start(self) -> Vec<u8> {
-        [&self.shard.to_be_bytes()[..], &[Series::Directory.tag()]].concat()
     }
 
     pub fn parse_meta(self, meta: Meta, key: &[u8]) -> Option<u64> {
@@ -115,7 +126,7 @@ impl Keys {
 
     pub fn row(self, key: RowKey) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(27);
-        bytes.extend(self.shard.to_be_bytes());
+        bytes.extend(self.prefix());
         bytes.push(key.series.tag());
         bytes.extend((self.period_of(key.start_ms) ^ i32::MIN).to_be_bytes());
         match key.series {
@@ -129,13 +140,14 @@ impl Keys {
         bytes
     }
 
-    /// `None` for the key of a meta row.
+    /// `None` for the key of a meta row, or of the other generation.
     pub fn parse_row(self, mut key: &[u8]) -> Option<RowKey> {
         fn take<const N: usize>(key: &mut &[u8]) -> Option<[u8; N]> {
             key.split_off(..N)?.try_into().ok()
         }
         let key = &mut key;
-        let [_, _, tag] = take(key)?;
+        take(key).filter(|prefix| *prefix == self.prefix())?;
+        let [tag] = take(key)?;
         let period = i32::from_be_bytes(take(key)?) ^ i32::MIN;
         let series = match tag {
             b'A' => Series::Area { kind: u16::from_be_bytes(take(key)?), cell: u64::from_be_bytes(take(key)?) },
@@ -155,7 +167,7 @@ mod tests {
 
     use super::*;
 
-    const KEYS: Keys = Keys { shard: 3, period_ms: 86_400_000 };
+    const KEYS: Keys = Keys { shard: 3, period_ms: 86_400_000, second_prefix: false };
 
     #[test]
     fn the_bytes_are_pinned() {
@@ -168,6 +180,7 @@ mod tests {
             row(Series::Track { object: 7 }),
             "0003 54 80000002 00000007 00000010 00000009 0001".replace(' ', "")
         );
+        assert_eq!(Keys { second_prefix: true, ..KEYS }.row(RowKey::first(area, 0))[..3], [0x80, 3, b'A']);
         assert_eq!(hex(KEYS.meta(Meta::Names, 5)), "0003 6e 0000000000000005".replace(' ', ""));
     }
 

@@ -5,7 +5,9 @@ pub mod block;
 pub mod column;
 pub mod directory;
 pub mod keys;
+pub mod segment;
+pub mod series;
 pub mod state;
 pub mod wanted;
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;

@@ -67,8 +67,8 @@ impl Object {
 #[derive(Default)]
 struct Page {
     ids: String,
-    names_changed: bool,
-    latest_changed: bool,
+    dirty: pages::Dirty,
+    changes: pages::Changes,
 }
 
 #[derive(Default)]
@@ -128,6 +128,11 @@ impl Objects {
 
     pub fn get(&self, number: u32) -> &Object {
         &self.objects[number as usize]
+    }
+
+    /// An object that was retired before the tablet was opened counts as of kind 0. No read shows its events.
+    pub fn kind_of(&self, number: u32) -> Option<u16> {
+        self.objects.get(number as usize).map(|object| object.kind)
     }
 
     pub fn live(&self, number: u32) -> Option<&Object> {
@@ -208,7 +213,7 @@ impl Objects {
             place_in_square: 0,
         };
         page.ids.push_str(event.id);
-        (page.names_changed, page.latest_changed) = (true, true);
+        (page.dirty.names, page.dirty.whole) = (true, true);
         self.enter_square(number);
 
         let mut by_name = std::mem::take(&mut self.by_name);
@@ -225,7 +230,7 @@ impl Objects {
         let named = self.by_name.find_entry(table_hash(object_hash(kind, id)), |other| *other == number);
         named.expect("only a live object retires").remove();
         let (page, object) = (&mut self.pages[number as usize / PAGE], &mut self.objects[number as usize]);
-        (page.names_changed, page.latest_changed, object.life) = (true, true, Life::Retired);
+        (page.dirty.names, page.dirty.whole, object.life) = (true, true, Life::Retired);
         let (square, place) = (square_of(object.point), object.place_in_square);
         self.leave_square(square, place);
         self.retired.insert(number, seal);
@@ -250,13 +255,13 @@ impl Objects {
                 object.id_start = page.ids.len() as u32;
                 page.ids.push_str(id);
             }
-            page.names_changed = true;
+            page.dirty.names = true;
         }
     }
 
     pub fn set_newest(&mut self, number: u32, event: EventRef<'_>) {
         self.note_time(number, event.ts_ms);
-        self.pages[number as usize / PAGE].latest_changed = true;
+        self.pages[number as usize / PAGE].dirty.moved.grow_and_insert(number as usize % PAGE);
         let object = &mut self.objects[number as usize];
         let (left, place) = (square_of(object.point), object.place_in_square);
         (object.ts_ms, object.point) = (event.ts_ms, event.point);
@@ -274,7 +279,7 @@ impl Objects {
     pub fn note_late(&mut self, number: u32, event: EventRef<'_>, period: i32) {
         if period < self.get(number).first_period {
             self.objects[number as usize].first_period = period;
-            self.pages[number as usize / PAGE].latest_changed = true;
+            self.pages[number as usize / PAGE].dirty.moved.grow_and_insert(number as usize % PAGE);
         }
         let (row, attrs) = self.newest(number);
         if event.sort_key() > self.event(row, attrs).sort_key() {

@@ -5,16 +5,17 @@
 
 use std::ops::Range;
 
+use fixedbitset::FixedBitSet;
 use foldhash::{HashMap, HashSet};
 use h3o::Resolution;
 use hexwake_model::EventRef;
-use hexwake_model::geo::Locator;
+use hexwake_model::geo::{Locator, Rect};
 use hexwake_model::stored::CellCount;
 use hexwake_model::wire::{Answer, CellsQuestion, Count};
 use parking_lot::Mutex;
 
 use super::latest::{self, Sink};
-use super::scan::Order;
+use super::scan::{Countable, Order};
 use super::selection::{Matcher, Selection};
 use super::{Scanner, Visitor};
 use crate::format::block::{Block, Row};
@@ -34,6 +35,8 @@ struct Counter<'a> {
     distinct: HashSet<(Key, u32)>,
     /// The first key beyond the limit, once known.
     beyond: Option<Key>,
+    /// If set, the events in all other cells have been counted from the segment's index.
+    only_cells: Option<HashSet<u64>>,
 }
 
 impl Counter<'_> {
@@ -57,7 +60,8 @@ impl Counter<'_> {
     /// Counts `events` events of one object.
     fn add(&mut self, key: Key, object: u32, events: u64) {
         let seen = self.question.after.is_some_and(|after| key <= self.directed((after.ts_ms, after.cell)));
-        if seen || self.beyond.is_some_and(|beyond| key >= beyond) {
+        let is_counted = self.only_cells.as_ref().is_some_and(|cells| !cells.contains(&self.directed(key).1));
+        if seen || is_counted || self.beyond.is_some_and(|beyond| key >= beyond) {
             return;
         }
         let distinct = self.question.count() == Count::Objects;
@@ -66,6 +70,16 @@ impl Counter<'_> {
         if self.counts.len() > 2 * self.limit {
             self.trim();
         }
+    }
+
+    fn check_size(&self) -> Result<()> {
+        if self.distinct.len() > MAX_DISTINCT {
+            return Err(Error::BadRead(format!(
+                "count=objects would have to remember more than {MAX_DISTINCT} visits in one tablet: \
+                 lower limit, or narrow the area or the time"
+            )));
+        }
+        Ok(())
     }
 
     fn trim(&mut self) {
@@ -173,13 +187,54 @@ impl Visitor for History<'_, '_> {
                 None => self.count_each(rows),
             }
         }
-        if self.counter.distinct.len() > MAX_DISTINCT {
-            return Err(Error::BadRead(format!(
-                "count=objects would have to remember more than {MAX_DISTINCT} visits in one tablet: \
-                 lower limit, or narrow the area or the time"
-            )));
+        self.counter.check_size()
+    }
+
+    /// A cell whose events are all in the shape needs no run. One that the border cuts needs the runs of its visits.
+    fn count_stored(&mut self, stored: &Countable<'_>) -> Result<Option<FixedBitSet>> {
+        let (Self { counter, matcher, times }, Countable { segment, index, .. }) = (self, stored);
+        let (first_ms, last_ms) = segment.span().into_inner();
+        let (step_ms, resolution) = (counter.step_of(first_ms), counter.locator.resolution());
+        let is_one_step = times.contains(&first_ms) && times.contains(&last_ms) && step_ms == counter.step_of(last_ms);
+        if !is_one_step || index.resolutions().all(|indexed| indexed != resolution) {
+            return Ok(None);
         }
-        Ok(())
+        let by_visits =
+            counter.question.count() == Count::Objects || matcher.chooses_objects() || !stored.is_all_shown();
+        let bounds = stored.area.bounds.unwrap_or(Rect::WORLD);
+        let mut runs = FixedBitSet::with_capacity(index.runs.len());
+        let mut cut_cells = HashSet::default();
+        index.each_page(resolution, bounds, |page| {
+            let whole: Vec<_> = page.cells.iter().map(|cell| matcher.encloses(cell.bounds)).collect();
+            let visits = if by_visits || whole.contains(&false) { page.visits(&index.runs)? } else { Vec::new() };
+            for ((cell, visits), is_whole) in page.with_visits(&visits).zip(whole) {
+                let key = counter.directed((step_ms, cell.cell));
+                let shown = visits.iter().filter(|visit| stored.is_shown(visit) && matcher.is_chosen(visit.object));
+                if is_whole && !by_visits {
+                    counter.add(key, 0, cell.events);
+                } else if is_whole {
+                    let mut last = None;
+                    for visit in shown {
+                        // An object's visits of a cell follow each other, and it counts only once.
+                        if last.replace(visit.object) != Some(visit.object)
+                            || counter.question.count() != Count::Objects
+                        {
+                            counter.add(key, visit.object, visit.events.into());
+                        }
+                    }
+                } else if bounds.meets(cell.bounds) {
+                    cut_cells.insert(cell.cell);
+                    runs.extend(shown.map(|visit| visit.run as usize));
+                }
+            }
+            counter.check_size()
+        })?;
+        counter.only_cells = Some(cut_cells);
+        Ok(Some(runs))
+    }
+
+    fn end_segment(&mut self) {
+        self.counter.only_cells = None;
     }
 }
 
@@ -196,8 +251,15 @@ pub fn read(
     let spare = &scanner.tablet.spare_locator;
     let locator =
         spare.lock().take_if(|locator| locator.resolution() == resolution).unwrap_or_else(|| Locator::new(resolution));
-    let mut counter =
-        Counter { question, limit, locator, counts: HashMap::default(), distinct: HashSet::default(), beyond: None };
+    let mut counter = Counter {
+        question,
+        limit,
+        locator,
+        counts: HashMap::default(),
+        distinct: HashSet::default(),
+        beyond: None,
+        only_cells: None,
+    };
     if question.count() == Count::Latest {
         latest::each(scanner, selection, question.at_ms, &mut counter)?;
         return Ok(counter.finish(spare));

@@ -40,8 +40,17 @@ impl Matcher<'_> {
         self.shape.is_none_or(|shape| shape.surely_contains(low, high)) && self.is_chosen(object)
     }
 
+    /// True only if every point of the box is in the shape. The caller must hold no lock.
+    pub fn encloses(&self, bounds: Rect) -> bool {
+        self.slow.is_none_or(|cancel| cancel.check().is_ok()) && self.shape.is_none_or(|shape| shape.encloses(bounds))
+    }
+
+    pub fn chooses_objects(&self) -> bool {
+        self.chosen.is_some()
+    }
+
     #[inline]
-    fn is_chosen(&self, object: u32) -> bool {
+    pub fn is_chosen(&self, object: u32) -> bool {
         self.chosen.as_ref().is_none_or(|chosen| chosen.contains(object as usize))
     }
 

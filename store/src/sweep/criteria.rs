@@ -10,7 +10,6 @@ use hexwake_model::time::ALL_TIME;
 use hexwake_model::{Point, attrs_hash};
 
 use super::Sweep;
-use crate::format::attrs::Attrs;
 use crate::format::block::{Block, Row};
 use crate::read::{Order, Scanner, Source, Visitor};
 use crate::{Result, Rule, Tablet};
@@ -33,14 +32,13 @@ pub struct Criteria<'a> {
     /// In order. All their events go.
     pub retired: &'a [u32],
     is_retired: FixedBitSet,
-    kind_names: &'a [String],
     kinds: Vec<Kind>,
     /// For each object that has too many events, the newest of those beyond its maximum.
     surplus: HashMap<u32, EventOrder>,
 }
 
 impl<'a> Criteria<'a> {
-    pub fn new(tablet: &Tablet, sweep: Sweep, kind_names: &'a [String], retired: &'a [u32]) -> Result<Self> {
+    pub fn new(tablet: &Tablet, sweep: Sweep, kind_names: &[String], retired: &'a [u32]) -> Result<Self> {
         let kind =
             |rule| Kind { rule, old_before_ms: sweep.old_before_ms(rule, tablet.keys), surplus_before_ms: i64::MIN };
         let mut kinds: Vec<_> = kind_names.iter().map(|name| kind(tablet.retention.rule(name))).collect();
@@ -58,20 +56,13 @@ impl<'a> Criteria<'a> {
                 surplus.insert(number, first_surplus);
             }
         }
-        Ok(Self {
-            retired,
-            is_retired: retired.iter().map(|number| *number as usize).collect(),
-            kind_names,
-            kinds,
-            surplus,
-        })
+        Ok(Self { retired, is_retired: retired.iter().map(|number| *number as usize).collect(), kinds, surplus })
     }
 
-    /// Every event before this goes, in a tablet that has these kinds by now.
-    pub fn all_before_ms(&self, kind_names: &[String]) -> i64 {
-        let floor = |kind: &Kind| if kind.rule.intersection { i64::MIN } else { kind.old_before_ms };
-        let used = self.kinds.iter().zip(self.kind_names).filter(|(_, name)| !name.is_empty());
-        used.map(|(kind, _)| floor(kind)).min().filter(|_| kind_names == self.kind_names).unwrap_or(i64::MIN)
+    /// Every event of this kind goes if it is before this time.
+    pub fn all_before_ms(&self, kind: u16) -> i64 {
+        let kind = &self.kinds[usize::from(kind)];
+        if kind.rule.intersection { i64::MIN } else { kind.old_before_ms }
     }
 
     /// From this time on, the events of this kind stay unless their objects are retired.
@@ -80,16 +71,10 @@ impl<'a> Criteria<'a> {
         if rule.intersection { old_before_ms.min(surplus_before_ms) } else { old_before_ms.max(surplus_before_ms) }
     }
 
-    /// The same, for all kinds.
-    pub fn any_before_ms(&self) -> i64 {
-        (0..self.kinds.len() as u16).map(|kind| self.some_before_ms(kind)).max().unwrap_or(i64::MIN)
-    }
-
-    pub fn removes(&self, kind: u16, row: &Row, attrs: &Attrs) -> bool {
+    pub fn removes(&self, kind: u16, row: &Row, attrs: &str) -> bool {
         let kind = &self.kinds[usize::from(kind)];
         let old = row.ts_ms < kind.old_before_ms;
-        let surplus =
-            || self.surplus.get(&row.object).is_some_and(|first| order_of(row, &attrs.get(row.attrs)) <= *first);
+        let surplus = || self.surplus.get(&row.object).is_some_and(|first| order_of(row, attrs) <= *first);
         self.is_retired.contains(row.object as usize)
             || if kind.rule.intersection { old && surplus() } else { old || surplus() }
     }

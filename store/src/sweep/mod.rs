@@ -1,18 +1,17 @@
 //! Removes from the files what reads no longer show, and the events beyond an object's maximum number.
 //!
-//! Each write of a sweep removes events from their area and track rows together, so it can stop anywhere.
+//! A sweep first has all rows rewritten, and then replaces one segment at a time, so it can stop anywhere.
 
 mod criteria;
-mod rewrite;
 
 use std::sync::Arc;
-use std::time::Duration;
-
-use rocksdb::WriteBatch;
 
 use self::criteria::Criteria;
+use crate::format::block::Block;
 use crate::format::keys::Keys;
-use crate::format::state::StateExt;
+use crate::format::segment::run::Wanted;
+use crate::rewrite::{self, Outputs};
+use crate::segment::{Index, RunReader, Segment};
 use crate::{Result, Rule, Tablet};
 
 /// With an age of this many periods or more, waiting for a whole one costs at most a quarter more disk.
@@ -21,7 +20,8 @@ const PERIODS_WORTH_WAITING: i64 = 4;
 #[derive(Debug, Clone, Copy)]
 pub struct Sweep {
     pub now_ms: i64,
-    /// Remove every event that is past its age, and do not wait for the rest of its period to be.
+    /// Remove every event that is past its age, without waiting for the rest of its period, and merge the periods that
+    /// have ended.
     pub exact: bool,
 }
 
@@ -46,18 +46,22 @@ impl Tablet {
 
     /// Sweeps the sealed events, and returns how many it removed. One thread at a time may.
     pub fn sweep(&self, sweep: Sweep) -> Result<u64> {
-        let sealed = self.view().sealed;
-        let retired = self.objects.read().retired_by(sealed.seal);
-        let criteria = Criteria::new(self, sweep, &sealed.kinds, &retired)?;
+        let seal = self.view().sealed.seal;
+        let retired = self.objects.read().retired_by(seal);
+        self.rewrite_all_rows()?;
+        let kinds = self.kinds_by_number();
+        let criteria = Criteria::new(self, sweep, &kinds, &retired)?;
         let mut removed = 0;
-        for period in sealed.periods.iter().map(|period| period.number) {
+        let segments = self.view().segments.to_vec();
+        for segment in segments {
             self.closing.check()?;
-            removed += match self.drop_period(period, &criteria)? {
-                Some(dropped) => dropped,
-                None => rewrite::period(self, period, sealed.seal, &criteria)?,
-            };
+            removed += self.sweep_segment(segment, &criteria)?;
         }
-        self.purge_removed()?;
+        if sweep.exact {
+            self.merge_ended(sweep.now_ms)?;
+        }
+        // Earlier versions of the pages of objects hold their names and last positions.
+        self.purge(&self.keys.all_meta())?;
 
         // A read in flight may still name these objects, and holds on to the old files.
         self.wait_for_reads()?;
@@ -75,49 +79,43 @@ impl Tablet {
         Ok(removed)
     }
 
-    /// Waits for the reads that have begun so far.
-    fn wait_for_reads(&self) -> Result<()> {
-        let readers = std::mem::take(&mut self.view.lock().readers);
-        while Arc::strong_count(&readers) > 1 {
-            self.closing.check()?;
-            std::thread::sleep(Duration::from_millis(5));
+    /// Returns how many events it removed.
+    fn sweep_segment(&self, segment: Arc<Segment>, criteria: &Criteria<'_>) -> Result<u64> {
+        let mut outputs = Outputs::new(self);
+        let old = std::slice::from_ref(&segment);
+        if segment.kinds().any(|kind| segment.info.last_ms >= criteria.all_before_ms(kind)) {
+            let is_suspect = !segment.may_have(criteria.retired).is_empty()
+                || segment.kinds().any(|kind| segment.info.first_ms < criteria.some_before_ms(kind));
+            if !is_suspect || !segment.read(|index| self.has_removals(index, criteria))? {
+                return Ok(0);
+            }
+            rewrite::copy(self, old, |kind, row, attrs| {
+                if criteria.removes(kind, &row, attrs) { Ok(()) } else { outputs.push(kind, row, attrs) }
+            })?;
         }
-        Ok(())
+        let new = outputs.finish()?;
+        let kept: u64 = new.iter().map(|segment| segment.info.events).sum();
+        self.swap_segments(old, new, |_| ())?;
+        Ok(segment.info.events - kept)
     }
 
-    /// `None` unless the whole period has expired.
-    fn drop_period(&self, number: i32, criteria: &Criteria<'_>) -> Result<Option<u64>> {
-        // A seal could bring a kind that is kept for longer.
-        let _no_seal = self.committing.lock();
-        if self.keys.times_of(number).end > criteria.all_before_ms(&self.view().sealed.kinds) {
-            return Ok(None);
+    fn has_removals(&self, index: &Index, criteria: &Criteria<'_>) -> Result<bool> {
+        let (mut reader, mut block) = (RunReader::default(), Block::default());
+        for (number, run) in (0..).zip(&index.runs) {
+            let next_retired =
+                criteria.retired.get(criteria.retired.partition_point(|object| *object < run.first_object));
+            if run.first_ms < criteria.some_before_ms(run.kind)
+                || next_retired.is_some_and(|object| *object <= run.last_object)
+            {
+                self.closing.check()?;
+                block.clear();
+                reader.read(index, &[number], &Wanted::ALL, &mut block.rows)?;
+                reader.add_attrs(index, &mut block.rows, &mut block.attrs)?;
+                if block.rows.iter().any(|row| criteria.removes(run.kind, row, &block.attrs.get(row.attrs))) {
+                    return Ok(true);
+                }
+            }
         }
-        let (ranges, mut rows) = (self.keys.period(number), WriteBatch::new());
-        ranges.iter().for_each(|keys| rows.delete_range(&keys.start, &keys.end));
-        self.commit(rows, false, |state| {
-            ranges.iter().for_each(|keys| state.note_unpurged(&keys.start, &keys.end));
-            Some(state.remove_events(number, u64::MAX))
-        })
-    }
-
-    fn purge_removed(&self) -> Result<()> {
-        let unpurged = self.view().sealed.unpurged.clone();
-        if !unpurged.is_empty() {
-            unpurged.iter().try_for_each(|keys| self.purge(&keys.first, &keys.last))?;
-            self.commit(WriteBatch::new(), false, |state| {
-                state.unpurged.clear();
-                self.first_listed_ms().map(|first_ms| state.note_first(first_ms))
-            })??;
-        }
-        // Earlier versions of the pages of objects hold their names and last positions.
-        let meta = self.keys.all_meta();
-        self.purge(&meta.start, &meta.end)
-    }
-
-    fn first_listed_ms(&self) -> Result<Option<i64>> {
-        let mut rows = self.db.raw_iterator();
-        rows.seek(self.keys.directory_start());
-        let page = rewrite::row_under(&rows, self.keys)?.filter(|(key, _)| key.series.is_directory());
-        Ok(page.map(|(key, _)| key.start_ms))
+        Ok(false)
     }
 }

@@ -29,7 +29,7 @@ fn log() -> Vec<Event> {
     (0..240).chain(0..10).map(event).collect()
 }
 
-/// It has sealed rows, an object that is swept away, one that waits for a sweep, and a journal.
+/// It has a segment, sealed rows, an object that is swept away, one that waits for a sweep, and a journal.
 fn write_fixture() {
     let (dir, log) = (tempfile::tempdir().unwrap(), log());
     let mut writer = open_one(dir.path(), 7);
@@ -38,7 +38,9 @@ fn write_fixture() {
     writer.freeze(None).unwrap().write().unwrap();
     writer.tablet().sweep(Sweep { now_ms: 0, exact: true }).unwrap();
     writer.start_journal();
-    writer.apply(&batch(&log, 200)).unwrap();
+    writer.apply(&batch(&log[..203], 200)).unwrap();
+    writer.freeze(None).unwrap().write().unwrap();
+    writer.apply(&batch(&log, 203)).unwrap();
     erase(&mut writer, "船", "a/1");
     let file = File::create_new(path_of(VERSION)).unwrap();
     backup::write_archive(dir.path(), std::slice::from_ref(writer.tablet()), true, file).unwrap();
@@ -58,14 +60,20 @@ fn a_store_of_each_format_opens_whole() {
         let (dir, mut world) = (tempfile::tempdir().unwrap(), World::new(1));
         backup::unpack(File::open(path_of(version)).unwrap(), dir.path()).unwrap();
         assert_eq!(verify(dir.path()).unwrap().next().unwrap().unwrap(), 221);
-        let writer = open_one(dir.path(), 7);
+        let mut writer = open_one(dir.path(), 7);
         assert_eq!(writer.applied().get(PARTITION), Some(200));
         assert_eq!(writer.tablet().counts(), Counts { events: 221, repeats: 9, rejected: 36 });
-        for filter in [everything(), Filter { id_prefix: "a/".into(), ..everything() }] {
-            assert_eq!(all_pages(writer.tablet(), &filter, 50).0, brute.0);
+        for _ in ["as it was", "all in segments"] {
+            for filter in [everything(), Filter { id_prefix: "a/".into(), ..everything() }] {
+                assert_eq!(all_pages(writer.tablet(), &filter, 50).0, brute.0);
+            }
+            for _ in 0..200 {
+                check_a_read(writer.tablet(), &brute, &mut world);
+            }
+            super::removal::sweep(&mut writer, Sweep { now_ms: 0, exact: true });
         }
-        for _ in 0..200 {
-            check_a_read(writer.tablet(), &brute, &mut world);
-        }
+        assert_eq!(writer.tablet().view().sealed.segment_events, brute.0.len() as u64);
+        writer.close(None).unwrap();
+        assert_eq!(verify(dir.path()).unwrap().next().unwrap().unwrap(), brute.0.len() as u64);
     }
 }

@@ -7,6 +7,7 @@ mod moving;
 mod opening;
 mod reads;
 mod removal;
+mod segments;
 mod world;
 
 fn seeds() -> u64 {

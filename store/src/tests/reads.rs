@@ -12,6 +12,7 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 
 use super::brute::Brute;
+use super::segments::{break_off_a_rewrite, rewrite_a_little};
 use super::world::{HOUR_MS, World};
 use crate::{Batch, Cancel, Counts, Error, Limit, Options, Origin, Read, Tablet, Writer};
 
@@ -45,7 +46,7 @@ pub fn rows(rows: usize) -> Limit {
     Limit { rows, attrs_bytes: 16 << 20 }
 }
 
-fn ask(tablet: &Tablet, filter: &Filter, question: Question, limit: usize) -> Answer {
+pub fn ask(tablet: &Tablet, filter: &Filter, question: Question, limit: usize) -> Answer {
     ask_at(0, tablet, filter, question, limit)
 }
 
@@ -165,7 +166,8 @@ fn live_through(seed: u64, answered: &mut [usize; 4]) {
                 Some(seal) => drop(seal.write().unwrap()),
             },
             3 => {
-                // A crash, perhaps in the middle of a seal.
+                // A crash, perhaps in the middle of a seal and of a rewrite.
+                break_off_a_rewrite(writer.tablet(), &mut world);
                 drop((writer, unwritten.take()));
                 writer = open();
                 if !volatile {
@@ -174,6 +176,8 @@ fn live_through(seed: u64, answered: &mut [usize; 4]) {
             }
             _ => {}
         }
+
+        rewrite_a_little(writer.tablet(), &mut world);
 
         let brute = Brute::new(&log);
         let (sent, events) = (log.len() as u64, brute.0.len() as u64);
@@ -190,7 +194,7 @@ fn live_through(seed: u64, answered: &mut [usize; 4]) {
 }
 
 #[test]
-fn every_read_agrees_with_brute_force_through_seals_and_crashes() {
+fn every_read_agrees_with_brute_force_through_seals_rewrites_and_crashes() {
     let seeds = super::seeds();
     let mut answered = [0; 4];
     for seed in 0..seeds {
@@ -235,7 +239,7 @@ fn a_crowd_in_one_cell_and_one_millisecond_is_kept_whole() {
         ..Event::default()
     });
     let brute = Brute::new(&log);
-    for _ in 0..2 {
+    for _ in 0..3 {
         for filter in [
             everything(),
             Filter { ids: vec!["chatty".into()], ..everything() },
@@ -245,6 +249,7 @@ fn a_crowd_in_one_cell_and_one_millisecond_is_kept_whole() {
         }
         let nearest = ask(writer.tablet(), &everything(), Question::Nearest(NearestQuestion::default()), 1);
         assert_eq!(nearest.events[0].id, "1");
+        writer.tablet().rewrite_all_rows().unwrap();
         writer.freeze(None).unwrap().write().unwrap();
     }
 }
@@ -259,9 +264,12 @@ fn large_attributes_shorten_pages_and_lose_nothing() {
         ..Event::default()
     });
     writer.freeze(None).unwrap().write().unwrap();
-    let (events, pages) = all_pages(writer.tablet(), &everything(), 1000);
-    assert!(events == Brute::new(&log).0);
-    assert_eq!(pages, 3);
+    for _ in 0..2 {
+        let (events, pages) = all_pages(writer.tablet(), &everything(), 1000);
+        assert!(events == Brute::new(&log).0);
+        assert_eq!(pages, 3);
+        writer.tablet().rewrite_all_rows().unwrap();
+    }
 }
 
 #[test]

@@ -13,10 +13,11 @@ use rand::seq::IndexedRandom;
 
 use super::brute::Brute;
 use super::reads::{PARTITION, all_pages, batch, check_a_read, erase, everything, open_one};
+use super::segments::{break_off_a_rewrite, rewrite_a_little};
 use super::world::{HOUR_MS, World};
 use crate::{Options, Retention, Rule, Sweep, Writer, backup, verify};
 
-fn open_with(dir: &Path, retention: &Retention) -> Writer {
+pub fn open_with(dir: &Path, retention: &Retention) -> Writer {
     let retention = Arc::new(retention.clone());
     let options = Options { shards: Some(1), period_ms: Some(HOUR_MS), retention, ..Options::default() };
     crate::open(dir, &options).unwrap().remove(0)
@@ -27,7 +28,7 @@ fn prepare_sweep(writer: &mut Writer, sweep: Sweep) {
     writer.freeze(None).unwrap().write().unwrap();
 }
 
-fn sweep(writer: &mut Writer, sweep: Sweep) -> u64 {
+pub fn sweep(writer: &mut Writer, sweep: Sweep) -> u64 {
     prepare_sweep(writer, sweep);
     writer.tablet().sweep(sweep).unwrap()
 }
@@ -92,6 +93,7 @@ fn live_through(seed: u64) -> u64 {
         match step {
             3 | 4 => drop(writer.freeze(None).unwrap().write().unwrap()),
             5 | 6 => {
+                break_off_a_rewrite(writer.tablet(), &mut world);
                 drop(writer);
                 writer = open(&log, &erasures);
             }
@@ -118,6 +120,7 @@ fn live_through(seed: u64) -> u64 {
             assert_eq!((tablet.counts().events, tablet.object_count()), (held.len() as u64, objects as u64));
             assert_eq!(BTreeSet::from_iter(tablet.kinds()), held.iter().map(|event| event.kind.to_string()).collect());
         }
+        rewrite_a_little(writer.tablet(), &mut world);
         let mut shown = Brute::new(&held);
         shown.0.retain(|event| {
             let rule = retention.rule(&event.kind);
@@ -191,7 +194,7 @@ fn expired_periods_give_their_disk_space_back() {
     assert_eq!(sweep(&mut writer, Sweep { now_ms, exact: false }), 45_000);
     assert!(writer.tablet().disk_bytes() < full / 5, "{} of {full} bytes", writer.tablet().disk_bytes());
     assert_eq!(sweep(&mut writer, Sweep { now_ms, exact: true }), 2500);
-    assert_eq!(writer.tablet().span().unwrap().start() / 100_000, (now_ms - 4 * HOUR_MS) / 100_000 - 1);
+    assert_eq!(*writer.tablet().span().unwrap().start(), now_ms - 4 * HOUR_MS);
     assert_eq!(sweep(&mut writer, Sweep { now_ms: 2 * now_ms, exact: false }), 2500);
     assert_eq!((writer.tablet().object_count(), writer.tablet().span()), (0, None));
 }

@@ -54,7 +54,7 @@ impl World {
     }
 
     /// Few keys, with values of many types and spellings.
-    fn attrs(&mut self) -> String {
+    pub fn attrs(&mut self) -> String {
         let usual = ["", "", r#"{"a":1}"#, r#"{"a":2}"#, r#"{"a":-0.50,"b":"x"}"#];
         let odd = [
             "null",

@@ -12,10 +12,20 @@ use crate::harness::*;
 #[test]
 #[ignore = "starts Apache Kafka"]
 fn all_that_format_1_left_behind_opens_whole() {
+    go_on_from(1);
+}
+
+#[test]
+#[ignore = "starts Apache Kafka"]
+fn all_that_format_2_left_behind_opens_whole() {
+    go_on_from(2);
+}
+
+fn go_on_from(format: u32) {
     let (old, log, port) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap(), free_ports());
     run(Command::new("tar")
         .arg("xzf")
-        .arg(in_repository("cli/tests/fixtures/format-1.tar.gz"))
+        .arg(in_repository(&format!("cli/tests/fixtures/format-{format}.tar.gz")))
         .current_dir(old.path()))
     .ok();
     fs::rename(old.path().join("kafka/log"), log.path().join("log")).unwrap();
@@ -35,6 +45,8 @@ fn all_that_format_1_left_behind_opens_whole() {
         pipeline.restart_ingest("");
         pipeline.api.wait_until_ready();
         assert_eq!(everything(&pipeline.api), expected, "{store}");
+        assert_eq!(pipeline.api.post("/v1/sweep", "").status, 200);
+        assert_eq!(everything(&pipeline.api), expected, "{store}, in segments");
         assert!(pipeline.ingest.terminate().success());
         run(hexwake("verify --data").arg(path(store))).ok();
     }

@@ -134,7 +134,7 @@ impl Archive {
                 let meta = path.metadata()?;
                 let identity = (meta.ino(), meta.len(), meta.mtime(), meta.mtime_nsec());
                 let hash = known.get(&identity).cloned().map_or_else(|| hash_of(&path), Ok)?;
-                if path.extension().is_some_and(|extension| extension == "sst") {
+                if hexwake_store::backup::is_immutable(&path) {
                     hashes.insert(identity, hash.clone());
                 }
                 let is_same = |entry: &&CheckpointFile| {

@@ -1,9 +1,10 @@
-//! Finds the blocks that a read may need, in heads and in rows, the most promising first.
+//! Finds the blocks that a read may need, in heads, rows and segments, the most promising first.
 //!
 //! A visitor with a limit narrows its times as it fills, and the scan stops when no block is left
 //! that reaches into them. That is what makes a read's cost follow its answer.
 
 mod rows;
+mod segments;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -16,8 +17,12 @@ use hexwake_model::wire::CellRange;
 use parking_lot::RwLock;
 use rocksdb::DBRawIterator;
 
+pub use self::segments::Countable;
 use crate::format::block::{Block, MAX_EVENTS, Row};
+use crate::format::keys::Keys;
+use crate::format::state::StateExt;
 use crate::head::{Head, TrackCursor};
+use crate::segment::RunReader;
 use crate::tablet::View;
 use crate::{Cancel, Result, Tablet};
 
@@ -31,6 +36,14 @@ pub trait Visitor {
     fn times(&self) -> Range<i64>;
 
     fn visit(&mut self, block: &Block) -> Result<()>;
+
+    /// Takes what it can from a segment's stored counts. Returns the runs that it must still be shown, or `None` if it
+    /// has taken nothing.
+    fn count_stored(&mut self, _segment: &Countable<'_>) -> Result<Option<FixedBitSet>> {
+        Ok(None)
+    }
+
+    fn end_segment(&mut self) {}
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -72,6 +85,7 @@ impl Area<'_> {
 #[derive(Clone, Copy)]
 pub enum Source<'a> {
     Area(Area<'a>),
+    /// In order.
     Tracks(&'a [u32]),
 }
 
@@ -90,6 +104,9 @@ pub struct Scanner<'a> {
     view: View,
     floors_ms: Vec<i64>,
     rows: Option<DBRawIterator<'a>>,
+    /// Those of the generation whose rows are being read.
+    keys: Keys,
+    runs: RunReader,
     block: Block,
 }
 
@@ -104,6 +121,8 @@ impl<'a> Scanner<'a> {
             view,
             floors_ms: Vec::new(),
             rows: None,
+            keys: tablet.keys,
+            runs: RunReader::default(),
             block: Block::default(),
         }
     }
@@ -164,6 +183,21 @@ impl<'a> Scanner<'a> {
             self.sealed(source, order, visitor)?;
         }
         Ok(())
+    }
+
+    /// The same, without the heads.
+    pub fn sealed(&mut self, source: Source<'_>, order: Option<Order>, visitor: &mut impl Visitor) -> Result<()> {
+        let state = self.view.sealed.clone();
+        let mut generations = state.generations(self.tablet.keys);
+        if order == Some(Order::Newest) {
+            generations.reverse();
+        } else {
+            self.segments(source, order, visitor)?;
+        }
+        for generation in generations.into_iter().flatten() {
+            self.generation(&generation, source, order, visitor)?;
+        }
+        if order == Some(Order::Newest) { self.segments(source, order, visitor) } else { Ok(()) }
     }
 
     fn head_area<V: Visitor>(

@@ -11,7 +11,7 @@ use crate::Result;
 use crate::format::block::span_of;
 use crate::format::directory;
 use crate::format::keys::{RowKey, Series};
-use crate::format::state::StateExt;
+use crate::format::state::GenerationRef;
 use crate::format::wanted::Wanted;
 
 /// An area that takes more seeks than this to list its cells is read through the directory.
@@ -32,11 +32,18 @@ enum Step {
 type Queue = BinaryHeap<Reverse<(i64, Step)>>;
 
 impl<'a> Scanner<'a> {
-    pub fn sealed(&mut self, source: Source<'_>, order: Option<Order>, visitor: &mut impl Visitor) -> Result<()> {
-        let (keys, state) = (self.tablet.keys, self.view.sealed.clone());
-        let Some(span) = state.span() else {
+    pub(super) fn generation(
+        &mut self,
+        generation: &GenerationRef<'_>,
+        source: Source<'_>,
+        order: Option<Order>,
+        visitor: &mut impl Visitor,
+    ) -> Result<()> {
+        let GenerationRef { keys, periods, ref span } = *generation;
+        if !overlaps(span, &visitor.times()) {
             return Ok(());
-        };
+        }
+        self.keys = keys;
         let mut wanted = keys.period_of(visitor.times().start)..=keys.period_of(visitor.times().end);
         if let Source::Tracks(numbers) = source {
             let objects = self.tablet.objects.read();
@@ -45,11 +52,11 @@ impl<'a> Scanner<'a> {
                 numbers.iter().map(|number| keys.period_of(objects.get(*number).ts_ms)).max().unwrap_or(i32::MIN);
             wanted = first.max(*wanted.start())..=last.min(*wanted.end());
         }
-        let periods = &state.periods[state.periods.partition_point(|period| period.number < *wanted.start())..];
+        let periods = &periods[periods.partition_point(|period| period.number < *wanted.start())..];
         let mut periods = periods[..periods.partition_point(|period| period.number <= *wanted.end())].iter();
         while let Some(period) = if order == Some(Order::Newest) { periods.next_back() } else { periods.next() } {
             let (period, times) = (keys.times_of(period.number), visitor.times());
-            if overlaps(&span, &times) && overlaps(&(period.start..=period.end - 1), &times) {
+            if overlaps(span, &times) && overlaps(&(period.start..=period.end - 1), &times) {
                 self.period(period, source, order, visitor)?;
             }
         }
@@ -253,7 +260,7 @@ impl<'a> Scanner<'a> {
     }
 
     fn seek(&mut self, key: RowKey, order: Order) -> Result<Option<RowKey>> {
-        let key = self.tablet.keys.row(key);
+        let key = self.keys.row(key);
         if order == Order::Oldest {
             self.rows().seek(key)
         } else {
@@ -264,7 +271,7 @@ impl<'a> Scanner<'a> {
 
     fn key(&mut self) -> Result<Option<RowKey>> {
         self.cancel.check()?;
-        let keys = self.tablet.keys;
+        let keys = self.keys;
         let rows = self.rows();
         // An iterator that failed looks like one that ended.
         rows.status()?;

@@ -1,0 +1,239 @@
+//! A segment's index of H3 cells at one resolution. It says which runs a place has, and answers counts by itself.
+//!
+//! A page has some cells, in order, and then their visits. A visit is the events of one object in one cell and run.
+//!
+//! ```text
+//! cells | visits                                                        varints
+//! cell | events | visits | south | west | north − south | east − west     a series each; the box is of its events
+//! run − that of the cell's visit before | object − the run's first | events      a series each
+//! ```
+//!
+//! Each resolution has its own index, because a fine cell's parent is not always the point's coarse cell.
+
+use foldhash::HashMap;
+use h3o::Resolution;
+use hexwake_model::geo::{Locator, Rect};
+
+use super::{MAX_EVENTS, MISFIT, RunInfo};
+use crate::Result;
+use crate::format::block::Row;
+use crate::format::column::{Reader, put_varint};
+use crate::format::series::{Encoder, Series};
+
+/// The finest come first. The last has so few cells that it is always kept.
+pub const RESOLUTIONS: [Resolution; 4] = [Resolution::Eight, Resolution::Seven, Resolution::Six, Resolution::Three];
+const PAGE_CELLS: usize = 64;
+const FULL_PAGE_VISITS: usize = 1024;
+/// With more cells than this, or fewer events in each than that, an index is not worth its room.
+const MAX_CELLS: usize = 1 << 17;
+const MIN_EVENTS_PER_CELL: usize = 4;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Visit {
+    pub run: u32,
+    pub object: u32,
+    pub events: u32,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Cell {
+    pub cell: u64,
+    pub events: u64,
+    pub visits: usize,
+    pub bounds: Rect,
+}
+
+pub fn bounds_of(rows: &[Row]) -> Rect {
+    rows.iter().fold(Rect::at(rows[0].point), |bounds, row| bounds.join(Rect::at(row.point)))
+}
+
+/// An index that is being written.
+#[derive(Default)]
+pub struct Builder {
+    cells: Vec<Cell>,
+    places: HashMap<u64, u32>,
+    /// Each with its cell's place.
+    visits: Vec<(u32, Visit)>,
+    events: usize,
+}
+
+impl Builder {
+    /// `rows` are all those of one object in the run, and `bounds` is their box.
+    pub fn add(&mut self, run: u32, rows: &[Row], bounds: Rect, locator: &mut Locator) {
+        self.events += rows.len();
+        if self.cells.len() > MAX_CELLS {
+            return;
+        }
+        let first_visit = self.visits.len();
+        let (low, high) = bounds.corners();
+        if let Some(cell) = (rows.len() > 2).then(|| locator.cell_of_all(low, high)).flatten() {
+            return self.add_stay(run, first_visit, cell.into(), rows, bounds);
+        }
+        let mut start = 0;
+        let mut cell = locator.cell(rows[0].point);
+        for end in 1..=rows.len() {
+            let next = rows.get(end).map(|row| locator.cell(row.point));
+            if next != Some(cell) {
+                self.add_stay(run, first_visit, cell.into(), &rows[start..end], bounds_of(&rows[start..end]));
+                (start, cell) = (end, next.unwrap_or(cell));
+            }
+        }
+    }
+
+    /// `rows` are all in the cell. The visits from `first_visit` on are of the same object and run.
+    fn add_stay(&mut self, run: u32, first_visit: usize, cell: u64, rows: &[Row], bounds: Rect) {
+        let place = *self.places.entry(cell).or_insert_with(|| {
+            self.cells.push(Cell { cell, events: 0, visits: 0, bounds });
+            self.cells.len() as u32 - 1
+        });
+        let known = &mut self.cells[place as usize];
+        known.events += rows.len() as u64;
+        known.bounds = known.bounds.join(bounds);
+        match self.visits[first_visit..].iter_mut().find(|(other, _)| *other == place) {
+            Some((_, visit)) => visit.events += rows.len() as u32,
+            None => {
+                known.visits += 1;
+                self.visits.push((place, Visit { run, object: rows[0].object, events: rows.len() as u32 }));
+            }
+        }
+    }
+
+    pub fn is_worth_keeping(&self) -> bool {
+        self.cells.len() <= MAX_CELLS.min(self.events / MIN_EVENTS_PER_CELL)
+    }
+
+    /// Gives `write` each page, with the box of its events.
+    pub fn finish(
+        self,
+        runs: &[RunInfo],
+        encoder: &mut Encoder,
+        mut write: impl FnMut(&[u8], Rect) -> Result<()>,
+    ) -> Result<()> {
+        let mut order: Vec<_> = (0..self.cells.len()).collect();
+        order.sort_unstable_by_key(|place| self.cells[*place].cell);
+        // The visits are sorted by counting, which keeps each cell's in the order of their runs.
+        let mut next_slots = vec![0; order.len()];
+        let mut total = 0;
+        for &place in &order {
+            next_slots[place] = total;
+            total += self.cells[place].visits;
+        }
+        let mut visits = vec![Visit { run: 0, object: 0, events: 0 }; total];
+        for (place, visit) in self.visits {
+            visits[next_slots[place as usize]] = visit;
+            next_slots[place as usize] += 1;
+        }
+
+        let cells: Vec<_> = order.into_iter().map(|place| self.cells[place]).collect();
+        let (mut cells, mut visits) = (&cells[..], &visits[..]);
+        while !cells.is_empty() {
+            let (mut count, mut visit_count) = (0, 0);
+            while count < cells.len().min(PAGE_CELLS) && visit_count < FULL_PAGE_VISITS {
+                visit_count += cells[count].visits;
+                count += 1;
+            }
+            let page = cells.split_off(..count).expect("counted above");
+            let bytes = encode_page(page, visits.split_off(..visit_count).expect("counted above"), runs, encoder);
+            write(&bytes, page.iter().fold(page[0].bounds, |bounds, cell| bounds.join(cell.bounds)))?;
+        }
+        Ok(())
+    }
+}
+
+fn encode_page(cells: &[Cell], visits: &[Visit], runs: &[RunInfo], encoder: &mut Encoder) -> Vec<u8> {
+    let mut out = Vec::new();
+    put_varint(&mut out, cells.len() as u64);
+    put_varint(&mut out, visits.len() as u64);
+    let columns: [fn(&Cell) -> i64; 7] = [
+        |cell| cell.cell as i64,
+        |cell| cell.events as i64,
+        |cell| cell.visits as i64,
+        |cell| cell.bounds.south.into(),
+        |cell| cell.bounds.west.into(),
+        |cell| i64::from(cell.bounds.north) - i64::from(cell.bounds.south),
+        |cell| i64::from(cell.bounds.east) - i64::from(cell.bounds.west),
+    ];
+    for column in columns {
+        encoder.put(&mut out, &Vec::from_iter(cells.iter().map(column)));
+    }
+    let mut steps = Vec::with_capacity(visits.len());
+    let mut rest = visits;
+    for cell in cells {
+        let mut last = 0;
+        let own = rest.split_off(..cell.visits).expect("each cell has its visits");
+        steps.extend(own.iter().map(|visit| i64::from(visit.run - std::mem::replace(&mut last, visit.run))));
+    }
+    encoder.put(&mut out, &steps);
+    encoder.put(
+        &mut out,
+        &Vec::from_iter(visits.iter().map(|visit| (visit.object - runs[visit.run as usize].first_object).into())),
+    );
+    encoder.put(&mut out, &Vec::from_iter(visits.iter().map(|visit| visit.events.into())));
+    out
+}
+
+/// A page that is being read. Its visits are unpacked only if they are asked for.
+pub struct Page<'a> {
+    pub cells: Vec<Cell>,
+    visit_count: usize,
+    visits: [Series<'a>; 3],
+}
+
+impl<'a> Page<'a> {
+    /// Without `with_bounds`, which is quicker, each cell's box is the whole world.
+    pub fn decode(section: &'a [u8], with_bounds: bool) -> Result<Self> {
+        let mut reader = Reader(section);
+        let (count, visit_count) = (reader.count(PAGE_CELLS)?, reader.count(MAX_EVENTS)?);
+        let mut columns = [[0; PAGE_CELLS]; 7];
+        for (number, column) in columns.iter_mut().enumerate() {
+            let series = reader.series(count)?;
+            if number < 3 || with_bounds {
+                series.unpack_into(&mut column[..count])?;
+            }
+        }
+        let [cells, events, visits, south, west, heights, widths] = &columns;
+        let cell = |at: usize| {
+            let [north, east] = [south[at].wrapping_add(heights[at]), west[at].wrapping_add(widths[at])];
+            let bounds =
+                Rect { south: south[at] as i32, west: west[at] as i32, north: north as i32, east: east as i32 };
+            let bounds = if with_bounds { bounds } else { Rect::WORLD };
+            Cell {
+                cell: cells[at] as u64,
+                events: events[at] as u32 as u64,
+                visits: visits[at] as u32 as usize,
+                bounds,
+            }
+        };
+        let cells: Vec<_> = (0..count).map(cell).collect();
+        if cells.iter().map(|cell| cell.visits).sum::<usize>() != visit_count {
+            return Err(MISFIT);
+        }
+        Ok(Self {
+            cells,
+            visit_count,
+            visits: [reader.series(visit_count)?, reader.series(visit_count)?, reader.series(visit_count)?],
+        })
+    }
+
+    /// Each cell with its own part of what [`Self::visits`] gave.
+    pub fn with_visits<'v>(&self, mut visits: &'v [Visit]) -> impl Iterator<Item = (&Cell, &'v [Visit])> {
+        self.cells.iter().map(move |cell| (cell, visits.split_off(..cell.visits).unwrap_or_default()))
+    }
+
+    /// Those of all its cells, one cell after another.
+    pub fn visits(&self, runs: &[RunInfo]) -> Result<Vec<Visit>> {
+        let mut columns = [const { Vec::new() }; 3];
+        self.visits.iter().zip(&mut columns).try_for_each(|(series, column)| series.unpack(column))?;
+        let [steps, objects, events] = columns;
+        let mut visits = Vec::with_capacity(self.visit_count);
+        for cell in &self.cells {
+            let mut run = 0_u32;
+            for at in visits.len()..visits.len() + cell.visits {
+                run = run.wrapping_add(steps[at] as u32);
+                let object = runs.get(run as usize).ok_or(MISFIT)?.first_object.wrapping_add(objects[at] as u32);
+                visits.push(Visit { run, object, events: events[at] as u32 });
+            }
+        }
+        Ok(visits)
+    }
+}

@@ -1,0 +1,401 @@
+//! The attributes of a run: each event's layout, and then each column that those layouts have, in order.
+//!
+//! ```text
+//! layouts                                                            a series
+//! numbers   scale * 2 + has zeros | values | zeros, if it has them
+//! others    texts | codes | and if there are texts: lengths | packed length * 2 + is compressed | the texts
+//! ```
+//!
+//! A column has a value only for the events whose layouts have it. Numbers are scaled to the run's most decimals. If
+//! not all have that many, `zeros` says how many zeros end each one's decimals. A code is 0 for the run's next text, 1 for
+//! its last text again, and from 2 on a place in the dictionary.
+
+use hexwake_model::condition::Value;
+use hexwake_model::stored::{AttrsColumn, AttrsLayout};
+use smallvec::SmallVec;
+
+use super::run::MAX_ROWS;
+use super::schema::{Cell, MAX_DECIMALS, NO_ATTRS, OTHER, Schema, is_mark};
+use super::{MISFIT, decompress};
+use crate::Result;
+use crate::format::attrs::{Attrs, write_decimal};
+use crate::format::block::Row;
+use crate::format::column::{Reader, put_varint};
+use crate::format::series::{Encoder, Series};
+
+const NEXT_TEXT: i64 = 0;
+const SAME_TEXT: i64 = 1;
+const FIRST_ENTRY: i64 = 2;
+/// Below this, zstd's own header would take most of what it saves.
+const MIN_BYTES_TO_COMPRESS: usize = 96;
+
+#[derive(Default)]
+struct Buffer {
+    /// Digits, or codes.
+    values: Vec<i64>,
+    /// Each number's decimals, or each text's length.
+    sizes: Vec<i64>,
+    texts: String,
+}
+
+/// The attributes of a run that is being written.
+#[derive(Default)]
+pub struct Builder {
+    layouts: Vec<i64>,
+    /// In the order of the columns' numbers.
+    buffers: Vec<(u32, Buffer)>,
+}
+
+impl Builder {
+    #[inline]
+    pub fn push(&mut self, json: &str, schema: &mut Schema) {
+        let layout = schema.split(json);
+        self.layouts.push(layout.into());
+        for place in 0..schema.cells.len() {
+            let column = schema.layouts[layout as usize - 1].columns[place];
+            let found = self.buffers.binary_search_by_key(&column, |(number, _)| *number);
+            let found = found.unwrap_or_else(|at| {
+                self.buffers.insert(at, (column, Buffer::default()));
+                at
+            });
+            let buffer = &mut self.buffers[found].1;
+            match schema.cells[place] {
+                Cell::Number { digits, decimals } => {
+                    buffer.values.push(digits);
+                    buffer.sizes.push(decimals.into());
+                }
+                Cell::Other { start, end } => {
+                    let code = schema.entry(column, &json[start..end]).map(|entry| FIRST_ENTRY + i64::from(entry));
+                    let code = code.unwrap_or_else(|| buffer.add_text(&json[start..end]));
+                    buffer.values.push(code);
+                }
+            }
+        }
+    }
+
+    /// Empties it. `note_bounds` hears of each column of numbers, with its least and its most.
+    pub fn encode(
+        &mut self,
+        schema: &Schema,
+        encoder: &mut Encoder,
+        out: &mut Vec<u8>,
+        mut note_bounds: impl FnMut(u32, i64, i64),
+    ) {
+        encoder.put(out, &self.layouts);
+        self.layouts.clear();
+        self.buffers.retain(|(_, buffer)| !buffer.values.is_empty());
+        for (column, buffer) in &mut self.buffers {
+            if schema.columns[*column as usize].is_number {
+                let (least, most) = buffer.encode_numbers(encoder, out);
+                note_bounds(*column, least, most);
+            } else {
+                buffer.encode_others(encoder, out);
+            }
+            buffer.values.clear();
+            buffer.sizes.clear();
+            buffer.texts = String::new();
+        }
+    }
+}
+
+impl Buffer {
+    /// Returns its code.
+    fn add_text(&mut self, text: &str) -> i64 {
+        if self.sizes.last() == Some(&(text.len() as i64)) && self.texts.ends_with(text) {
+            return SAME_TEXT;
+        }
+        self.sizes.push(text.len() as i64);
+        self.texts.push_str(text);
+        NEXT_TEXT
+    }
+
+    /// Returns whole numbers that bound them.
+    fn encode_numbers(&mut self, encoder: &mut Encoder, out: &mut Vec<u8>) -> (i64, i64) {
+        let scale = self.sizes.iter().copied().max().unwrap_or(0);
+        let has_zeros = self.sizes.iter().any(|decimals| *decimals < scale);
+        if has_zeros {
+            for (digits, size) in self.values.iter_mut().zip(&mut self.sizes) {
+                let decimals = std::mem::replace(size, trailing_zeros(*digits, *size as u32).into());
+                *digits *= 10_i64.pow((scale - decimals) as u32);
+            }
+        }
+        put_varint(out, (scale * 2) as u64 + u64::from(has_zeros));
+        encoder.put(out, &self.values);
+        if has_zeros {
+            encoder.put(out, &self.sizes);
+        }
+        let one = 10_i64.pow(scale as u32);
+        let (least, most) =
+            self.values.iter().fold((i64::MAX, i64::MIN), |(least, most), value| (least.min(*value), most.max(*value)));
+        (least.div_euclid(one), -(-most).div_euclid(one))
+    }
+
+    fn encode_others(&self, encoder: &mut Encoder, out: &mut Vec<u8>) {
+        put_varint(out, self.sizes.len() as u64);
+        encoder.put(out, &self.values);
+        if !self.sizes.is_empty() {
+            encoder.put(out, &self.sizes);
+            let texts = self.texts.as_bytes();
+            let compressed = (texts.len() >= MIN_BYTES_TO_COMPRESS)
+                .then(|| zstd::bulk::compress(texts, 1).expect("it is in memory"));
+            let packed = compressed.as_deref().unwrap_or(texts);
+            put_varint(out, 2 * packed.len() as u64 + u64::from(compressed.is_some()));
+            out.extend_from_slice(packed);
+        }
+    }
+}
+
+/// Among the last `decimals` digits.
+fn trailing_zeros(mut digits: i64, decimals: u32) -> u32 {
+    let mut zeros = 0;
+    while zeros < decimals && digits % 10 == 0 {
+        digits /= 10;
+        zeros += 1;
+    }
+    zeros
+}
+
+/// A column that has been passed over.
+#[derive(Default)]
+struct Packed<'a> {
+    scale: u32,
+    values: Series<'a>,
+    /// The zeros, or the lengths of the texts.
+    sizes: Option<Series<'a>>,
+    texts: &'a [u8],
+    is_compressed: bool,
+}
+
+/// One column of a run, with a place for every event, whether or not that has a value in it.
+#[derive(Default)]
+struct Unpacked {
+    number: u32,
+    count: usize,
+    is_unpacked: bool,
+    scale: u32,
+    /// Digits; or a place in the dictionary, or the complement of one among the texts.
+    values: Vec<i64>,
+    /// Empty if all numbers have `scale` decimals.
+    zeros: Vec<i64>,
+    texts: String,
+    /// Where each text starts, and where the last ends.
+    text_bounds: Vec<usize>,
+}
+
+/// The attributes of a run that is being read. It keeps its buffers from one run to the next.
+#[derive(Default)]
+pub struct Columns {
+    /// By event.
+    pub layouts: Vec<i64>,
+    /// The first `used` are this run's, in the order of their numbers.
+    columns: Vec<Unpacked>,
+    used: usize,
+}
+
+/// The layouts and the columns of a segment.
+#[derive(Clone, Copy)]
+pub struct SchemaRef<'a> {
+    pub layouts: &'a [AttrsLayout],
+    pub columns: &'a [AttrsColumn],
+}
+
+impl<'a> SchemaRef<'a> {
+    /// What the rest of this file takes for granted.
+    pub fn is_valid(self) -> bool {
+        self.layouts.iter().all(|layout| {
+            let mut distinct = layout.columns.clone();
+            distinct.sort_unstable();
+            distinct.dedup();
+            let marks = || layout.skeleton.bytes().filter(|byte| is_mark(*byte));
+            let fits = |(mark, number): (u8, &u32)| {
+                self.columns.get(*number as usize).is_some_and(|column| column.is_number == (mark != OTHER))
+            };
+            let starts_well = layout.skeleton.starts_with('{') || layout.skeleton.as_bytes() == [OTHER];
+            starts_well
+                && marks().count() == layout.columns.len()
+                && distinct.len() == layout.columns.len()
+                && marks().zip(&layout.columns).all(fits)
+        })
+    }
+
+    #[inline]
+    pub fn layout(self, number: i64) -> Option<&'a AttrsLayout> {
+        self.layouts.get((number as usize).wrapping_sub(1))
+    }
+}
+
+impl Columns {
+    /// Reads the layouts of `rows` events, and finds out which columns follow.
+    pub fn open(&mut self, reader: &mut Reader<'_>, rows: usize, schema: SchemaRef<'_>) -> Result<()> {
+        reader.series(rows)?.unpack(&mut self.layouts)?;
+        self.used = 0;
+        for same in self.layouts.chunk_by(|a, b| a == b).filter(|same| same[0] != i64::from(NO_ATTRS)) {
+            for &number in &schema.layout(same[0]).ok_or(MISFIT)?.columns {
+                let at = self.columns[..self.used].partition_point(|column| column.number < number);
+                if at == self.used || self.columns[at].number != number {
+                    self.used += 1;
+                    self.columns.resize_with(self.columns.len().max(self.used), Unpacked::default);
+                    self.columns[at..self.used].rotate_right(1);
+                    let new = &mut self.columns[at];
+                    (new.number, new.count, new.is_unpacked) = (number, 0, false);
+                }
+                self.columns[at].count += same.len();
+            }
+        }
+        Ok(())
+    }
+
+    /// Unpacks the columns that are `wanted`. `reader` is where [`Self::open`] left it.
+    pub fn unpack(
+        &mut self,
+        mut reader: Reader<'_>,
+        schema: SchemaRef<'_>,
+        wanted: impl Fn(u32) -> bool,
+    ) -> Result<()> {
+        for column in &mut self.columns[..self.used] {
+            let info = &schema.columns[column.number as usize];
+            let packed = pass_over(&mut reader, column.count, info.is_number)?;
+            if !column.is_unpacked && wanted(column.number) {
+                column.unpack(&packed, info)?;
+                let number = column.number;
+                let has_it =
+                    |layout: &i64| schema.layout(*layout).is_some_and(|layout| layout.columns.contains(&number));
+                for values in [&mut column.values, &mut column.zeros] {
+                    if (1..self.layouts.len()).contains(&values.len()) {
+                        let mut dense = std::mem::take(values).into_iter();
+                        values.extend(
+                            self.layouts
+                                .iter()
+                                .map(|layout| has_it(layout).then(|| dense.next()).flatten().unwrap_or(0)),
+                        );
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn column(&self, number: u32) -> &Unpacked {
+        &self.columns[self.columns[..self.used].partition_point(|column| column.number < number)]
+    }
+
+    /// The column must be unpacked, and in the event's layout.
+    #[inline]
+    pub fn value<'a>(&'a self, row: usize, number: u32, schema: SchemaRef<'a>) -> Value<'a> {
+        let (column, info) = (self.column(number), &schema.columns[number as usize]);
+        if info.is_number {
+            Value::from_digits(column.values[row], column.scale)
+        } else {
+            Value::from_json(Some(column.json(row, info)))
+        }
+    }
+
+    /// The same, as it is stored. Two events with the same have equal values.
+    #[inline]
+    pub fn stored(&self, row: usize, number: u32) -> i64 {
+        self.column(number).values[row]
+    }
+
+    /// The same, for a column that is not of numbers.
+    pub fn json<'a>(&'a self, row: usize, number: u32, schema: SchemaRef<'a>) -> &'a str {
+        self.column(number).json(row, &schema.columns[number as usize])
+    }
+
+    /// Puts the attributes of the `rows` into `attrs`, as they were written. All columns must be unpacked. Each row's
+    /// `attrs` is its place in the run before, and its place in `attrs` after.
+    pub fn spell(&self, rows: &mut [Row], schema: SchemaRef<'_>, attrs: &mut Attrs) {
+        for rows in rows.chunk_by_mut(|a, b| self.layouts[a.attrs as usize] == self.layouts[b.attrs as usize]) {
+            let Some(layout) = schema.layout(self.layouts[rows[0].attrs as usize]) else {
+                rows.iter_mut().for_each(|row| row.attrs = 0);
+                continue;
+            };
+            // Each value, with the text before it.
+            let mut texts = layout.skeleton.split(|letter| u8::try_from(letter).is_ok_and(is_mark));
+            let values = layout.columns.iter().map(|number| (self.column(*number), &schema.columns[*number as usize]));
+            let values: SmallVec<[_; 8]> = values.zip(&mut texts).collect();
+            let end = texts.next().expect("the schema is valid");
+            for row in rows {
+                let place = row.attrs as usize;
+                row.attrs = attrs.add_with(|json| {
+                    for ((column, info), before) in &values {
+                        json.push_str(before);
+                        if info.is_number {
+                            column.write_number(place, json)
+                        } else {
+                            json.push_str(column.json(place, info))
+                        }
+                    }
+                    json.push_str(end);
+                });
+            }
+        }
+    }
+}
+
+fn pass_over<'a>(reader: &mut Reader<'a>, count: usize, is_number: bool) -> Result<Packed<'a>> {
+    if is_number {
+        let head = reader.count(2 * MAX_DECIMALS as usize + 1)?;
+        let values = reader.series(count)?;
+        let sizes = (head % 2 == 1).then(|| reader.series(count)).transpose()?;
+        return Ok(Packed { scale: head as u32 / 2, values, sizes, ..Packed::default() });
+    }
+    let texts = reader.count(MAX_ROWS)?;
+    let values = reader.series(count)?;
+    if texts == 0 {
+        return Ok(Packed { values, ..Packed::default() });
+    }
+    let sizes = Some(reader.series(texts)?);
+    let head = reader.count(usize::MAX)?;
+    Ok(Packed { scale: 0, values, sizes, texts: reader.bytes(head / 2)?, is_compressed: head % 2 == 1 })
+}
+
+impl Unpacked {
+    fn unpack(&mut self, packed: &Packed<'_>, info: &AttrsColumn) -> Result<()> {
+        self.is_unpacked = true;
+        self.scale = packed.scale;
+        packed.values.unpack(&mut self.values)?;
+        packed.sizes.unwrap_or_default().unpack(&mut self.zeros)?;
+        if info.is_number {
+            return Ok(());
+        }
+        let texts = if packed.is_compressed { decompress(packed.texts)? } else { packed.texts.to_vec() };
+        self.texts = String::from_utf8(texts).map_err(|_| MISFIT)?;
+        self.text_bounds.clear();
+        self.text_bounds.push(0);
+        let mut end = 0_usize;
+        for length in self.zeros.drain(..) {
+            end = end.checked_add(length as usize).filter(|end| self.texts.is_char_boundary(*end)).ok_or(MISFIT)?;
+            self.text_bounds.push(end);
+        }
+        let mut texts_taken = 0;
+        for code in &mut self.values {
+            texts_taken += usize::from(*code == NEXT_TEXT);
+            *code = match *code {
+                NEXT_TEXT | SAME_TEXT if (1..self.text_bounds.len()).contains(&texts_taken) => {
+                    !(texts_taken as i64 - 1)
+                }
+                FIRST_ENTRY.. if ((*code - FIRST_ENTRY) as usize) < info.dictionary.len() => *code - FIRST_ENTRY,
+                _ => return Err(MISFIT),
+            };
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn json<'a>(&'a self, row: usize, info: &'a AttrsColumn) -> &'a str {
+        match self.values[row] {
+            entry @ 0.. => &info.dictionary[entry as usize],
+            text => &self.texts[self.text_bounds[!text as usize]..self.text_bounds[!text as usize + 1]],
+        }
+    }
+
+    #[inline]
+    fn write_number(&self, row: usize, out: &mut String) {
+        let digits = self.values[row];
+        let dropped =
+            self.zeros.get(row).map_or(0, |kept| trailing_zeros(digits, self.scale).saturating_sub(*kept as u32));
+        let digits = if dropped == 0 { digits } else { digits / 10_i64.pow(dropped) };
+        write_decimal(digits, (self.scale - dropped) as usize, out);
+    }
+}

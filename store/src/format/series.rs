@@ -1,0 +1,331 @@
+//! A series of integers, each stored as its difference from what those before it predict. The reader knows the count.
+//!
+//! ```text
+//! series = 0 | value                                  all are the same
+//!        | predictor | base | unit | usual step | length | groups        a byte, four varints, and bits
+//! group  = k (6 bits; 63 if all are zero) | 16 codes
+//! code   = n zeros | a one | the number's low bits, without its highest one if n > 0
+//! ```
+//!
+//! In a code, n is how many bits the number has beyond k. Bits fill bytes from the low end. Unlike a fixed width, this
+//! lets one large number, as when a van drives off, cost only its own bits.
+
+use super::column::{Reader, put_varint};
+use crate::{Error, Result};
+
+const GROUP: usize = 16;
+const ALL_ZERO: u32 = 63;
+const BROKEN: Error = Error::corrupt("a series of numbers cannot be read");
+
+const CONSTANT: u8 = 0;
+/// Each is the base, which is the least.
+const LEVEL: u8 = 1;
+/// Each is the one before, and the usual step. The base is the first.
+const STEP: u8 = 2;
+/// Each makes the same step as the one before.
+const TREND: u8 = 3;
+
+fn zigzag(value: i64) -> u64 {
+    ((value << 1) ^ (value >> 63)) as u64
+}
+
+fn unzigzag(code: u64) -> i64 {
+    (code >> 1) as i64 ^ -((code & 1) as i64)
+}
+
+fn bit_len(value: u64) -> u32 {
+    u64::BITS - value.leading_zeros()
+}
+
+fn common_factor(steps: &[i64]) -> i64 {
+    let mut factor = 0;
+    for step in steps {
+        let mut other = step.unsigned_abs();
+        while factor != 0 {
+            (factor, other) = (other % factor, factor);
+        }
+        factor = other;
+        if factor == 1 {
+            break;
+        }
+    }
+    i64::try_from(factor).unwrap_or(1)
+}
+
+/// It keeps its buffers from one series to the next.
+#[derive(Default)]
+pub struct Encoder {
+    steps: Vec<i64>,
+    residuals: Vec<u64>,
+    bits: BitWriter,
+}
+
+impl Encoder {
+    pub fn put(&mut self, out: &mut Vec<u8>, values: &[i64]) {
+        let Some(&first) = values.first() else { return };
+        let Self { steps, residuals, bits } = self;
+        if values.iter().all(|value| *value == first) {
+            out.push(CONSTANT);
+            return put_varint(out, zigzag(first));
+        }
+        steps.clear();
+        steps.extend(values.windows(2).map(|pair| pair[1].wrapping_sub(pair[0])));
+        // Steps that have wrapped around could share a factor that the values do not.
+        let (least, most) =
+            values.iter().fold((first, first), |(least, most), value| (least.min(*value), most.max(*value)));
+        let unit = most.checked_sub(least).map_or(1, |_| common_factor(steps));
+        if unit > 1 {
+            steps.iter_mut().for_each(|step| *step /= unit);
+        }
+
+        let above_least = (first.wrapping_sub(least) as u64 / unit as u64) as i64;
+        let levels = || {
+            let sums = steps.iter().scan(above_least, |level, step| {
+                *level = level.wrapping_add(*step);
+                Some(*level as u64)
+            });
+            std::iter::once(above_least as u64).chain(sums)
+        };
+        let from_step = |usual: i64| steps.iter().map(move |step| zigzag(step.wrapping_sub(usual)));
+        let trends = || {
+            std::iter::once(zigzag(steps[0])).chain(steps.windows(2).map(|pair| zigzag(pair[1].wrapping_sub(pair[0]))))
+        };
+        let mut samples = [1, 2, 3].map(|quarter| steps[steps.len() * quarter / 4]);
+        samples.sort_unstable();
+        let choices = [
+            (levels().map(bit_len).sum::<u32>(), LEVEL, 0),
+            (from_step(0).map(bit_len).sum(), STEP, 0),
+            (from_step(samples[1]).map(bit_len).sum(), STEP, samples[1]),
+            (trends().map(bit_len).sum(), TREND, 0),
+        ];
+        let (_, predictor, usual) = choices.into_iter().min().expect("there are four");
+        residuals.clear();
+        match predictor {
+            LEVEL => residuals.extend(levels()),
+            STEP => residuals.extend(from_step(usual)),
+            _ => residuals.extend(trends()),
+        }
+        residuals.chunks(GROUP).for_each(|group| bits.put_group(group));
+
+        out.push(predictor);
+        let packed = bits.finish();
+        for number in
+            [zigzag(if predictor == LEVEL { least } else { first }), unit as u64, zigzag(usual), packed.len() as u64]
+        {
+            put_varint(out, number);
+        }
+        out.append(packed);
+    }
+}
+
+#[derive(Default)]
+struct BitWriter {
+    bytes: Vec<u8>,
+    pending: u128,
+    count: u32,
+}
+
+impl BitWriter {
+    /// `value` has no bits beyond `count`, which is at most 64.
+    #[inline]
+    fn put(&mut self, value: u64, count: u32) {
+        self.pending |= u128::from(value) << self.count;
+        self.count += count;
+        if self.count >= 64 {
+            self.bytes.extend_from_slice(&(self.pending as u64).to_le_bytes());
+            self.pending >>= 64;
+            self.count -= 64;
+        }
+    }
+
+    fn put_group(&mut self, group: &[u64]) {
+        let mut lens = [0_u8; GROUP];
+        lens.iter_mut().zip(group).for_each(|(len, value)| *len = bit_len(*value) as u8);
+        let longest = lens.into_iter().max().unwrap_or(0);
+        if longest == 0 {
+            return self.put(ALL_ZERO.into(), 6);
+        }
+        // Raising k costs each number a bit. It saves one for those a bit longer than k, and two for the longer ones.
+        let longer_than = |k: u8| lens.iter().map(|len| u8::from(*len > k)).sum::<u8>() as usize;
+        let mut k = (longest - 1).min(ALL_ZERO as u8 - 1);
+        while k > 0 && longer_than(k - 1) + longer_than(k) <= group.len() {
+            k -= 1;
+        }
+        self.put(k.into(), 6);
+        for (value, len) in group.iter().zip(lens) {
+            let extra = u32::from(len.saturating_sub(k));
+            let kept = u32::from(k) + extra.saturating_sub(1);
+            let low = value & ((1 << kept) - 1);
+            if extra + 1 + kept <= 64 {
+                self.put((low << 1 | 1) << extra, extra + 1 + kept);
+            } else {
+                self.put(0, extra);
+                self.put(low << 1 | 1, kept + 1);
+            }
+        }
+    }
+
+    fn finish(&mut self) -> &mut Vec<u8> {
+        self.bytes.extend_from_slice(&self.pending.to_le_bytes()[..self.count.div_ceil(8) as usize]);
+        self.pending = 0;
+        self.count = 0;
+        &mut self.bytes
+    }
+}
+
+/// A series that has been passed over, and can be unpacked or not.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Series<'a> {
+    count: usize,
+    predictor: u8,
+    base: i64,
+    unit: i64,
+    usual: i64,
+    bytes: usize,
+    /// From its bits to the end of the section, so that a load of 8 bytes seldom passes the end.
+    rest: &'a [u8],
+}
+
+impl<'a> Reader<'a> {
+    #[inline]
+    pub fn series(&mut self, count: usize) -> Result<Series<'a>> {
+        if count == 0 {
+            return Ok(Series::default());
+        }
+        let predictor = self.bytes(1)?[0];
+        let base = unzigzag(self.varint()?);
+        if predictor == CONSTANT {
+            return Ok(Series { count, base, ..Series::default() });
+        }
+        let (unit, usual) = (self.varint()? as i64, unzigzag(self.varint()?));
+        let bytes = self.count(usize::MAX)?;
+        let rest = self.0;
+        self.bytes(bytes)?;
+        Ok(Series { count, predictor, base, unit, usual, bytes, rest })
+    }
+
+    /// The next series, unpacked.
+    pub fn values(&mut self, count: usize) -> Result<Vec<i64>> {
+        let mut values = Vec::new();
+        self.series(count)?.unpack(&mut values).map(|()| values)
+    }
+}
+
+impl Series<'_> {
+    /// At least 57 bits from this one on. Past the end they are zeros.
+    #[inline(always)]
+    fn bits_at(&self, bit: usize) -> u64 {
+        let word = match self.rest.get(bit / 8..bit / 8 + 8) {
+            Some(word) => word.try_into().expect("8 bytes"),
+            None => self.padded(bit / 8),
+        };
+        u64::from_le_bytes(word) >> (bit % 8)
+    }
+
+    #[cold]
+    fn padded(&self, start: usize) -> [u8; 8] {
+        std::array::from_fn(|index| self.rest.get(start + index).copied().unwrap_or(0))
+    }
+
+    /// For a code that is too long for one load.
+    #[cold]
+    fn long_code(&self, bit: &mut usize, k: u32) -> Result<u64> {
+        let extra = (0..=64 - k).find(|zeros| self.bits_at(*bit + *zeros as usize) & 1 == 1).ok_or(BROKEN)?;
+        let (start, kept) = (*bit + extra as usize + 1, k + extra.saturating_sub(1));
+        *bit = start + kept as usize;
+        let low = self.bits_at(start) & 0xffff_ffff | self.bits_at(start + 32) << 32;
+        Ok(low & ((1 << kept) - 1) | u64::from(extra > 0) << kept)
+    }
+
+    pub fn unpack(&self, values: &mut Vec<i64>) -> Result<()> {
+        values.resize(self.count, 0);
+        self.unpack_into(values)
+    }
+
+    /// `values` must be as long as the series.
+    pub fn unpack_into(&self, values: &mut [i64]) -> Result<()> {
+        values.fill(self.base);
+        let (mut value, mut step) = (self.base, 0_i64);
+        match self.predictor {
+            CONSTANT => Ok(()),
+            LEVEL => self.fill(values, |code| self.base.wrapping_add((code as i64).wrapping_mul(self.unit))),
+            STEP => self.fill(&mut values[1..], |code| {
+                value = value.wrapping_add(unzigzag(code).wrapping_add(self.usual).wrapping_mul(self.unit));
+                value
+            }),
+            TREND => self.fill(&mut values[1..], |code| {
+                step = step.wrapping_add(unzigzag(code));
+                value = value.wrapping_add(step.wrapping_mul(self.unit));
+                value
+            }),
+            _ => Err(BROKEN),
+        }
+    }
+
+    #[inline(always)]
+    fn fill(&self, values: &mut [i64], mut next: impl FnMut(u64) -> i64) -> Result<()> {
+        let mut bit = 0;
+        for group in values.chunks_mut(GROUP) {
+            let k = self.bits_at(bit) as u32 & 63;
+            bit += 6;
+            if k == ALL_ZERO {
+                group.fill_with(|| next(0));
+                continue;
+            }
+            for value in group {
+                let word = self.bits_at(bit);
+                let extra = word.trailing_zeros();
+                let kept = k + extra.saturating_sub(1);
+                *value = next(if extra + kept < 56 {
+                    bit += (extra + 1 + kept) as usize;
+                    (word >> (extra + 1)) & ((1 << kept) - 1) | u64::from(extra > 0) << kept
+                } else {
+                    self.long_code(&mut bit, k)?
+                });
+            }
+        }
+        if bit.div_ceil(8) == self.bytes { Ok(()) } else { Err(BROKEN) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{Rng, SeedableRng};
+    use rand_pcg::Pcg64;
+
+    use super::*;
+
+    fn packed(values: &[i64]) -> Vec<u8> {
+        let mut out = Vec::new();
+        Encoder::default().put(&mut out, values);
+        out
+    }
+
+    #[test]
+    fn any_numbers_come_back() {
+        let mut random = Pcg64::seed_from_u64(1);
+        for _ in 0..20_000 {
+            let (shift, unit, sums) =
+                (random.random_range(0..64), [1, 1, 10, 1 << 62][random.random_range(0..4)], random.random_range(0..3));
+            let number = |_| match random.random_range(0..40) {
+                0 => [i64::MIN, i64::MAX, 0][random.random_range(0..3)],
+                _ => (random.random::<i64>() >> shift).wrapping_mul(unit),
+            };
+            let mut values: Vec<_> = (0..shift % 7 * 9).map(number).collect();
+            for _ in 0..sums {
+                (1..values.len()).for_each(|index| values[index] = values[index].wrapping_add(values[index - 1]));
+            }
+            let bytes = packed(&values);
+            let mut reader = Reader(&bytes);
+            assert_eq!(reader.values(values.len()).unwrap(), values);
+            assert!(reader.0.is_empty());
+        }
+    }
+
+    #[test]
+    fn the_bytes_are_pinned_and_steady_steps_take_no_room() {
+        assert_eq!(packed(&[-3; 100]), [CONSTANT, 5]);
+        assert_eq!(packed(&Vec::from_iter((0..33).map(|step| 7 + 20 * step))), [STEP, 14, 20, 2, 2, 0xff, 0x0f]);
+        assert_eq!(packed(&[10, 40, 10, 20]), [LEVEL, 20, 10, 0, 2, 0b0100_0000, 0b0010_1110]);
+    }
+}

@@ -1,0 +1,128 @@
+//! Tests a condition against a segment's columns, without putting any event's attributes together.
+
+use fixedbitset::FixedBitSet;
+use hexwake_model::attrs;
+use hexwake_model::condition::{Condition, Known, Value};
+use hexwake_model::stored::AttrsLayout;
+
+use super::Index;
+use crate::Result;
+use crate::format::block::Row;
+use crate::format::segment::columns::Columns;
+use crate::format::segment::schema::is_mark;
+use crate::format::segment::{MISFIT, decode_bounds};
+
+/// Where one layout has the value of one of the condition's fields.
+#[derive(Clone, Copy)]
+enum Place {
+    /// Missing or null.
+    Nowhere,
+    Object,
+    Column(u32),
+    /// This column has the attributes as a whole.
+    Within(u32),
+}
+
+impl Place {
+    fn of(layout: &AttrsLayout, path: &[String]) -> Self {
+        let skeleton = &layout.skeleton;
+        if skeleton.bytes().next().is_some_and(is_mark) {
+            return Self::Within(layout.columns[0]);
+        }
+        let Some(value) = attrs::find(skeleton, path) else { return Self::Nowhere };
+        match value.as_bytes()[0] {
+            mark if is_mark(mark) => {
+                let before = &skeleton.as_bytes()[..value.as_ptr().addr() - skeleton.as_ptr().addr()];
+                Self::Column(layout.columns[before.iter().filter(|byte| is_mark(**byte)).count()])
+            }
+            b'{' => Self::Object,
+            _ => Self::Nowhere,
+        }
+    }
+
+    fn column(self) -> Option<u32> {
+        if let Self::Column(column) | Self::Within(column) = self { Some(column) } else { None }
+    }
+}
+
+pub struct Filter<'a> {
+    condition: &'a Condition,
+    index: &'a Index,
+    /// By layout, from that of no attributes on, and then by field.
+    places: Vec<Vec<Place>>,
+    needed: FixedBitSet,
+}
+
+impl<'a> Filter<'a> {
+    pub fn new(condition: &'a Condition, index: &'a Index) -> Self {
+        let fields = condition.fields();
+        let mut places = vec![vec![Place::Nowhere; fields.len()]];
+        places.extend(
+            index.schema().layouts.iter().map(|layout| fields.iter().map(|path| Place::of(layout, path)).collect()),
+        );
+        let needed = places.iter().flatten().filter_map(|place| Some(place.column()? as usize)).collect();
+        Self { condition, index, places, needed }
+    }
+
+    pub(super) fn needs(&self, column: u32) -> bool {
+        self.needed.contains(column as usize)
+    }
+
+    /// Drops the runs in which, by the bounds of their numbers, no event can pass.
+    pub fn narrow(&self, runs: &mut Vec<u32>) -> Result<()> {
+        let fields = (0..self.condition.fields().len()).map(|field| self.known_by_run(field));
+        let known = fields.collect::<Result<Vec<_>>>()?;
+        runs.retain(|run| {
+            self.condition.may_pass(|field| known[field].get(*run as usize).copied().unwrap_or(Known::Nothing))
+        });
+        Ok(())
+    }
+
+    /// Empty if the field has other values too, since a text may spell a number.
+    fn known_by_run(&self, field: usize) -> Result<Vec<Known>> {
+        let numbers: FixedBitSet =
+            self.places.iter().filter_map(|places| Some(places[field].column()? as usize)).collect();
+        let columns = || numbers.ones().map(|number| &self.index.schema().columns[number]);
+        if !columns().all(|column| column.is_number) {
+            return Ok(Vec::new());
+        }
+        let mut known = vec![Known::NoNumbers; self.index.runs.len()];
+        let mut buffer = Vec::new();
+        for column in columns() {
+            for bounds in decode_bounds(self.index.section(column.bounds, &mut buffer)?)? {
+                let (least, most) = (bounds.least as f64, bounds.most as f64);
+                let known = known.get_mut(bounds.run as usize).ok_or(MISFIT)?;
+                *known = match *known {
+                    Known::NumbersWithin(low, high) => Known::NumbersWithin(low.min(least), high.max(most)),
+                    _ => Known::NumbersWithin(least, most),
+                };
+            }
+        }
+        Ok(known)
+    }
+
+    pub(super) fn apply(&self, columns: &Columns, rows: &mut Vec<Row>) {
+        let schema = self.index.schema();
+        let mut last: Option<(usize, bool)> = None;
+        rows.retain(|row| {
+            let row = row.attrs as usize;
+            let places = &self.places[columns.layouts[row] as usize];
+            // A status or a driver seldom changes from one event to the next.
+            let is_like = |other: usize| {
+                let mut named = places.iter().filter_map(|place| place.column());
+                columns.layouts[other] == columns.layouts[row]
+                    && named.all(|column| columns.stored(other, column) == columns.stored(row, column))
+            };
+            let value = |field: usize| match places[field] {
+                Place::Nowhere => Value::Null,
+                Place::Object => Value::Other,
+                Place::Column(column) => columns.value(row, column, schema),
+                Place::Within(column) => {
+                    Value::from_json(attrs::find(columns.json(row, column, schema), &self.condition.fields()[field]))
+                }
+            };
+            let known = last.filter(|(other, _)| is_like(*other));
+            last.insert(known.unwrap_or_else(|| (row, self.condition.passes(value)))).1
+        });
+    }
+}
