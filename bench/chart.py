@@ -2,8 +2,13 @@
 
 import math
 
-COLOURS = {"Hexwake": "#0f766e", "ClickHouse": "#ca8a04", "PostGIS": "#2563eb", "Redis": "#dc2626"}
-LEFT, WIDTH, LINE = 300, 380, 15
+COLOURS = {
+    "Hexwake": "#0f766e",
+    "ClickHouse": "#ca8a04",
+    "ClickHouse with projections": "#eab308",
+    "PostGIS": "#2563eb",
+}
+LEFT, WIDTH, LINE = 400, 290, 15
 
 
 def svg(figures: dict[str, dict[str, float]]) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from chdb import session
 
-from workload import EARTH_RADIUS_M, RADIUS_M, Loaded, Question, Row, System
+from workload import EARTH_RADIUS_M, HEADING_BELOW, RADIUS_M, Loaded, Question, Row, System
 
 RICH = {
     "speed": "Decimal32(1) CODEC(Delta, ZSTD)",
@@ -21,10 +21,10 @@ RICH = {
 ROW = "id, ts, lat_e7, lon_e7"
 
 
-def distance_m(question: Question) -> str:
+def distance_m(lat: float, lon: float) -> str:
     """Its own `greatCircleDistance` is an approximation, and would give other rows."""
-    north, east = f"radians(lat_e7 / 1e7 - {question.lat})", f"radians(lon_e7 / 1e7 - {question.lon})"
-    cosines = f"cos(radians({question.lat})) * cos(radians(lat_e7 / 1e7))"
+    north, east = f"radians(lat_e7 / 1e7 - {lat})", f"radians(lon_e7 / 1e7 - {lon})"
+    cosines = f"cos(radians({lat})) * cos(radians(lat_e7 / 1e7))"
     return f"2 * {EARTH_RADIUS_M} * asin(sqrt(pow(sin({north} / 2), 2) + {cosines} * pow(sin({east} / 2), 2)))".replace(
         "- -", "+ "
     )
@@ -88,7 +88,7 @@ class ClickHouse(System):
         answer = self.ask(
             f"""SELECT {ROW} FROM area WHERE has({cells}, cell7) AND kind = '{question.kind}'
                 AND abs(lat_e7 - ({round(question.lat * 1e7)})) < {RADIUS_M * 91}
-                AND {distance_m(question)} <= {RADIUS_M} ORDER BY ts, id"""
+                AND {distance_m(question.lat, question.lon)} <= {RADIUS_M} ORDER BY ts, id"""
         )
         return lambda: rows(answer)
 
@@ -114,10 +114,15 @@ class ClickHouse(System):
         )
         return lambda: {int(cell): int(count) for cell, count in map(bytes.split, answer.splitlines())}
 
-    def nearest(self, question: Question) -> Callable[[], list[str]]:
+    def nearest(self, question: Question, test: str = "true") -> Callable[[], list[str]]:
         near = f"abs(lat_e7 - ({round(question.lat * 1e7)})) < 3e6"
-        answer = self.ask(f"SELECT id FROM latest WHERE {near} ORDER BY {distance_m(question)} LIMIT 10")
+        answer = self.ask(
+            f"SELECT id FROM latest WHERE {near} AND {test} ORDER BY {distance_m(question.lat, question.lon)} LIMIT 10"
+        )
         return lambda: answer.decode().split()
+
+    def filtered_nearest(self, question: Question) -> Callable[[], list[str]]:
+        return self.nearest(question, f"heading < {HEADING_BELOW}")
 
 
 def write_csv(work: Path, events: Path, csv: Path) -> None:

@@ -9,22 +9,46 @@ from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 from server import Server, free_port
-from workload import RADIUS_M, Loaded, Question, Row, System, size_of
+from workload import (
+    DAY_MS,
+    HEADING_BELOW,
+    RADIUS_M,
+    Count,
+    History,
+    Loaded,
+    Question,
+    Row,
+    Search,
+    System,
+    VanRow,
+    size_of,
+)
 
 BINARY = str(Path(os.environ.get("HEXWAKE_BINARY", "target/release/hexwake")).resolve())
 
 
-def rows(body: bytes) -> list[Row]:
-    def row(event: dict[str, Any]) -> Row:
-        ts_ms = round(datetime.fromisoformat(event["ts"]).timestamp() * 1000)
-        return event["id"], ts_ms, round(event["lat"] * 1e7), round(event["lon"] * 1e7)
+def row(event: dict[str, Any]) -> Row:
+    ts_ms = round(datetime.fromisoformat(event["ts"]).timestamp() * 1000)
+    return event["id"], ts_ms, round(event["lat"] * 1e7), round(event["lon"] * 1e7)
 
+
+def rows(body: bytes) -> list[Row]:
     return [row(event) for event in json.loads(body)["events"]]
 
 
-class Hexwake(System):
+def van_row(event: dict[str, Any]) -> VanRow:
+    attrs = event["attrs"]
+    return *row(event), attrs["speed"], attrs["heading"], attrs["odometer"], attrs["driver"], attrs["status"]
+
+
+def page_of(day: int | None) -> dict[str, object]:
+    return {"limit": 100_000} | ({} if day is None else {"from": day * DAY_MS, "to": (day + 1) * DAY_MS})
+
+
+class Hexwake(System, History):
     name = "Hexwake"
 
     def __init__(self, work: Path) -> None:
@@ -32,16 +56,25 @@ class Hexwake(System):
         self.server: Server | None = None
 
     def load(self, events: Path, rich: bool) -> Loaded:
+        return self.load_with(events, [])
+
+    def load_vans(self, events: Path) -> Loaded:
+        return self.load_with(events, ["--live"])
+
+    def load_with(self, events: Path, options: list[str]) -> Loaded:
         before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
         with events.open() as lines:
-            subprocess.run([BINARY, "bench-load", "--data", self.work / "data"], stdin=lines, check=True)
+            subprocess.run([BINARY, "bench-load", "--data", self.work / "data", *options], stdin=lines, check=True)
         loaded = Loaded(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, size_of(self.work / "data"))
         self.serve()
         return loaded
 
     def serve(self) -> None:
         port = free_port()
-        self.server = Server([BINARY, "dev", "--data", "data", "--listen", f"127.0.0.1:{port}"], self.work / "log")
+        self.server = Server(
+            [BINARY, "dev", "--data", "data", "--listen", f"127.0.0.1:{port}", "--client-timeout", "1h"],
+            self.work / "log",
+        )
 
         def connect() -> None:
             self.connection = socket.create_connection(("127.0.0.1", port)).makefile("rwb")
@@ -81,3 +114,23 @@ class Hexwake(System):
     def nearest(self, question: Question) -> Callable[[], list[str]]:
         body = self.get(f"/v1/latest?lat={question.lat}&lon={question.lon}&nearest=10")
         return lambda: [row[0] for row in rows(body)]
+
+    def filtered_nearest(self, question: Question) -> Callable[[], list[str]]:
+        body = self.get(f"/v1/latest?lat={question.lat}&lon={question.lon}&nearest=10&where=heading%3C{HEADING_BELOW}")
+        return lambda: [row[0] for row in rows(body)]
+
+    def search(self, search: Search) -> Callable[[], list[VanRow]]:
+        params = page_of(search.day)
+        if search.id:
+            params |= {"kind": "van", "id": search.id}
+        if search.speed_over:
+            params["where"] = f"speed > {search.speed_over}"
+        if search.circle:
+            params |= zip(["lat", "lon", "radius"], search.circle, strict=True)
+        body = self.get(f"/v1/events?{urlencode(params)}")
+        return lambda: [van_row(event) for event in json.loads(body)["events"]]
+
+    def count(self, count: Count) -> Callable[[], dict[int, int]]:
+        params = page_of(count.day) | {"res": count.resolution, "count": "objects" if count.distinct else "events"}
+        body = self.get(f"/v1/cells?{urlencode(params)}")
+        return lambda: {int(cell["cell"], 16): cell["count"] for cell in json.loads(body)["cells"]}

@@ -23,7 +23,7 @@ def load(data: Path, events: int) -> None:
 
 def evict(data: Path) -> None:
     """From the system's cache of files."""
-    for path in data.rglob("*.sst"):
+    for path in [*data.rglob("*.sst"), *data.rglob("*.seg")]:
         with path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 

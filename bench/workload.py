@@ -1,4 +1,4 @@
-"""The questions that every system is asked, and what a system must offer."""
+"""The questions that every system is asked, and what a system must offer, in each workload."""
 
 import random
 from abc import ABC, abstractmethod
@@ -17,7 +17,12 @@ CITIES = [
 KINDS = ["car", "truck", "motorcycle", "taxi", "pedestrian"]
 EARTH_RADIUS_M = 6_371_008.8
 RADIUS_M = 1000
+DAY_MS = 86_400_000
+# One object in 12 has a heading below this.
+HEADING_BELOW = 30
 
+# By what was measured, and then by system.
+Figures = dict[str, dict[str, float]]
 # An id, a time in milliseconds, and a latitude and longitude in 1e-7 degrees.
 Row = tuple[str, int, int, int]
 # West, south, east and north.
@@ -81,3 +86,47 @@ class System(ABC):
 
     def nearest(self, question: Question) -> Callable[[], list[str]] | None:
         return None
+
+    def filtered_nearest(self, question: Question) -> Callable[[], list[str]] | None:
+        return None
+
+
+# A row, with the speed, the heading, the odometer, the driver and the status.
+VanRow = tuple[str, int, int, int, float, int, float, str, str]
+
+
+@dataclass(frozen=True)
+class Search:
+    """The events that have all that is set, with their attributes, in the order of time and id."""
+
+    # Counted from 1970.
+    day: int | None = None
+    id: str | None = None
+    # A latitude, a longitude and a radius in metres.
+    circle: tuple[float, float, int] | None = None
+    speed_over: int | None = None
+
+
+@dataclass(frozen=True)
+class Count:
+    day: int | None = None
+    resolution: int = 8
+    distinct: bool = False
+
+
+class History(ABC):
+    """A system that holds the vans. Its reads are timed as those of a `System` are."""
+
+    name: str
+
+    @abstractmethod
+    def load_vans(self, events: Path) -> Loaded: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def search(self, search: Search) -> Callable[[], list[VanRow]]: ...
+
+    @abstractmethod
+    def count(self, count: Count) -> Callable[[], dict[int, int]]: ...
