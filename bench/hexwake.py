@@ -71,10 +71,9 @@ class Hexwake(System, History):
 
     def serve(self) -> None:
         port = free_port()
-        self.server = Server(
-            [BINARY, "dev", "--data", "data", "--listen", f"127.0.0.1:{port}", "--client-timeout", "1h"],
-            self.work / "log",
-        )
+        # It gets no events, and without seals it stays as it was loaded.
+        options = ["--listen", f"127.0.0.1:{port}", "--client-timeout", "1h", "--seal-every", "1h"]
+        self.server = Server([BINARY, "dev", "--data", "data", *options], self.work / "log")
 
         def connect() -> None:
             self.connection = socket.create_connection(("127.0.0.1", port)).makefile("rwb")

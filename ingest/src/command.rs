@@ -57,18 +57,31 @@ pub struct Queue {
     room: Arc<Semaphore>,
 }
 
+/// The worker's end of that queue.
+pub struct Inbox {
+    pub receiver: Receiver<Envelope>,
+    room: Arc<Semaphore>,
+}
+
+impl Drop for Inbox {
+    /// The commands that are left keep their room, so a sender would wait for it for ever.
+    fn drop(&mut self) {
+        self.room.close();
+    }
+}
+
 impl Queue {
-    pub fn new() -> (Self, Receiver<Envelope>) {
+    pub fn new() -> (Self, Inbox) {
         let (sender, receiver) = crossbeam_channel::bounded(QUEUE_COMMANDS);
-        (Self { sender, room: Arc::new(Semaphore::new(QUEUE_BYTES)) }, receiver)
+        let room = Arc::new(Semaphore::new(QUEUE_BYTES));
+        (Self { sender, room: room.clone() }, Inbox { receiver, room })
     }
 
     /// It blocks while the queue is full. Returns false if the worker has ended.
     pub fn send(&self, command: Command, feed: Option<(Partition, Position)>) -> bool {
         let bytes = if let Command::Write(records) = &command { records.batch.bytes().min(QUEUE_BYTES) } else { 0 };
-        let room =
-            futures_executor::block_on(self.room.clone().acquire_many_owned(bytes as u32)).expect("never closed");
-        self.sender.send(Envelope { command, feed, _room: room }).is_ok()
+        let room = futures_executor::block_on(self.room.clone().acquire_many_owned(bytes as u32));
+        room.is_ok_and(|room| self.sender.send(Envelope { command, feed, _room: room }).is_ok())
     }
 }
 
@@ -77,4 +90,27 @@ impl Queue {
 pub trait Transport: Send + Sync {
     /// Returns once the command has its place in the stream. The error is a sentence for the user.
     async fn send(&self, shard: u32, command: Command) -> Result<(), String>;
+}
+
+#[cfg(test)]
+mod tests {
+    use hexwake_model::{Event, object_hash};
+    use hexwake_store::Origin;
+
+    use super::*;
+
+    #[test]
+    fn a_sender_that_waits_for_room_learns_that_the_worker_has_ended() {
+        let large = || {
+            let mut records = Records::default();
+            let event = Event { attrs: "x".repeat(60_000), ..Event::default() };
+            (0..100).for_each(|_| records.batch.push(event.view(), object_hash("", ""), Origin::NOWHERE));
+            Command::Write(records)
+        };
+        let (queue, inbox) = Queue::new();
+        assert!(queue.send(large(), None));
+        let waiting = std::thread::spawn(move || queue.send(large(), None));
+        drop(inbox);
+        assert!(!waiting.join().unwrap());
+    }
 }

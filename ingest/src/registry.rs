@@ -68,7 +68,7 @@ impl Registry {
     /// Starts the tablet's worker.
     pub fn add(&self, writer: Writer, sequencer: Sequencer, seal: SealPolicy) -> (WorkerHandle, JoinHandle<()>) {
         let shard = writer.tablet().shard();
-        let (commands, queued_commands) = Queue::new();
+        let (commands, inbox) = Queue::new();
         let (requests, queued_requests) = crossbeam_channel::bounded(MAX_REQUESTS);
         self.watermarks.add(&writer);
         let entry = Entry { tablet: writer.tablet().clone(), commands: commands.clone(), requests: requests.clone() };
@@ -82,7 +82,7 @@ impl Registry {
             erasure_waiters: self.erasure_waiters.clone(),
         };
         let thread =
-            self.health.spawn(format!("worker-{shard}"), move || worker.run(&queued_commands, &queued_requests));
+            self.health.spawn(format!("worker-{shard}"), move || worker.run(&inbox.receiver, &queued_requests));
         (WorkerHandle { commands, requests }, thread)
     }
 
@@ -123,7 +123,8 @@ impl Registry {
         match requests.try_send(request(done)) {
             Err(TrySendError::Full(_)) => return Err(format!("tablet {shard} is too busy: try again shortly")),
             Err(TrySendError::Disconnected(_)) => return Err(self.why_gone(shard)),
-            Ok(()) => {}
+            // A request that its worker has left behind is dropped only with the channel's last sender.
+            Ok(()) => drop(requests),
         }
         tokio::select! {
             biased;

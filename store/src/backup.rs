@@ -26,6 +26,7 @@ impl Tablet {
         let view = self.view();
         Checkpoint::new(&self.db)?.create_checkpoint(dir)?;
         for segment in view.segments.iter() {
+            segment.check_size()?;
             fs::hard_link(segment.path(), crate::segment::path_of(dir, segment.info.number))
                 .map_err(Error::at(segment.path()))?;
         }

@@ -125,6 +125,8 @@ impl Store {
         let (_, mut engine) = self.engine.clone().expect("the store has a layout");
         engine.create_if_missing(create);
         let writer = self.load(DB::open(&engine, self.path_of(shard))?, shard, create)?;
+        // A node of a cluster replaces a copy that does not open.
+        writer.tablet().view().segments.iter().try_for_each(|segment| segment.check_size())?;
         remove_unlisted_segments(writer.tablet())?;
         Ok(writer)
     }

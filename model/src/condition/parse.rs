@@ -13,6 +13,8 @@ use crate::quoted;
 
 const MAX_BYTES: usize = 16 << 10;
 const MAX_DEPTH: usize = 32;
+/// Each takes memory for every run of a segment that is being read.
+const MAX_FIELDS: usize = 64;
 const MAX_PATTERN_BYTES: usize = 256;
 const KEYWORDS: [&str; 10] = ["and", "or", "not", "in", "between", "like", "is", "null", "true", "false"];
 const AT_LEAST: Operator = Operator([false, true, true]);
@@ -200,6 +202,7 @@ impl<'a> Parser<'a> {
     }
 
     fn field(&mut self) -> Parsed<Operand> {
+        let start = self.rest;
         let word = self.word();
         if KEYWORDS.iter().any(|keyword| keyword.eq_ignore_ascii_case(word)) && !self.is_path_after(word.len()) {
             let hint = if word.eq_ignore_ascii_case("null") { " (to test for null, write IS NULL)" } else { "" };
@@ -212,6 +215,10 @@ impl<'a> Parser<'a> {
         }
         self.advance(0);
         let place = self.fields.iter().position(|known| *known == path).unwrap_or(self.fields.len());
+        if place == MAX_FIELDS {
+            self.rest = start;
+            return self.expected(&format!("no more than {MAX_FIELDS} different names (a text needs single quotes)"));
+        }
         if place == self.fields.len() {
             self.fields.push(path);
         }

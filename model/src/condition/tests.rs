@@ -48,6 +48,7 @@ fn an_error_points_at_its_place() {
         ("a LIKE b", "in single quotes"),
         (&deep, "at character 34, expected no more than 32 levels"),
         (&"NOT ".repeat(4000), "no more than 32 levels"),
+        (&format!("a IN (n{})", Vec::from_iter((0..99).map(|n| n.to_string())).join(",n")), "64 different names"),
         (&deep.repeat(4), "it has 20000 bytes"),
     ] {
         let why = Condition::parse(text).unwrap_err();

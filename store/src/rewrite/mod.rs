@@ -16,8 +16,8 @@ use crate::format::keys::Keys;
 use crate::format::state::StateExt;
 use crate::{Result, Tablet};
 
-/// Ten minutes, by default. Longer leaves more slow rows to read, and shorter makes more small segments to merge.
-const SEALS_PER_GENERATION: u32 = 20;
+/// Five minutes, by default. Longer leaves more slow rows to read, and shorter makes more small segments to merge.
+const SEALS_PER_GENERATION: u32 = 10;
 /// Each period costs a read some seeks, and devices with broken clocks can bring thousands.
 const MAX_PERIODS: usize = 32;
 /// After an import, this many are worth rewriting at once.

@@ -107,6 +107,17 @@ impl Segment {
         index.and_then(|index| read(&index)).map_err(|error| self.blame(error))
     }
 
+    /// Finds a file that is missing or cut short, without reading it.
+    pub fn check_size(&self) -> Result<()> {
+        let flaw = match self.path.metadata() {
+            Ok(file) if file.len() == self.info.file_bytes => return Ok(()),
+            Ok(_) => "the file has the wrong size",
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => "the file is missing",
+            Err(error) => return Err(Error::at(&self.path)(error)),
+        };
+        Err(self.blame(Error::corrupt(flaw)))
+    }
+
     pub fn blame(&self, error: Error) -> Error {
         match error {
             // Only this crate's own fixed texts have no file's name yet.

@@ -59,12 +59,6 @@ impl<'a> Criteria<'a> {
         Ok(Self { retired, is_retired: retired.iter().map(|number| *number as usize).collect(), kinds, surplus })
     }
 
-    /// Every event of this kind goes if it is before this time.
-    pub fn all_before_ms(&self, kind: u16) -> i64 {
-        let kind = &self.kinds[usize::from(kind)];
-        if kind.rule.intersection { i64::MIN } else { kind.old_before_ms }
-    }
-
     /// From this time on, the events of this kind stay unless their objects are retired.
     pub fn some_before_ms(&self, kind: u16) -> i64 {
         let Kind { rule, old_before_ms, surplus_before_ms } = self.kinds[usize::from(kind)];

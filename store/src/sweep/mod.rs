@@ -1,6 +1,7 @@
 //! Removes from the files what reads no longer show, and the events beyond an object's maximum number.
 //!
-//! A sweep first has all rows rewritten, and then replaces one segment at a time, so it can stop anywhere.
+//! A sweep deletes the segments that have expired, has all rows rewritten, and then replaces one segment at a time. So it
+//! can stop anywhere.
 
 mod criteria;
 
@@ -48,15 +49,23 @@ impl Tablet {
     pub fn sweep(&self, sweep: Sweep) -> Result<u64> {
         let seal = self.view().sealed.seal;
         let retired = self.objects.read().retired_by(seal);
+        // This comes first because it needs no room, and may make the room for the rest.
+        let mut removed = self.delete_expired_segments(sweep)?;
         self.rewrite_all_rows()?;
+        removed += self.delete_expired_segments(sweep)?;
         let kinds = self.kinds_by_number();
         let criteria = Criteria::new(self, sweep, &kinds, &retired)?;
-        let mut removed = 0;
+        let mut failure = None;
         let segments = self.view().segments.to_vec();
         for segment in segments {
             self.closing.check()?;
-            removed += self.sweep_segment(segment, &criteria)?;
+            // A damaged segment does not keep the others from being swept.
+            match self.sweep_segment(segment, &criteria) {
+                Ok(events) => removed += events,
+                Err(error) => failure = failure.or(Some(error)),
+            }
         }
+        failure.map_or(Ok(()), Err)?;
         if sweep.exact {
             self.merge_ended(sweep.now_ms)?;
         }
@@ -80,19 +89,31 @@ impl Tablet {
     }
 
     /// Returns how many events it removed.
-    fn sweep_segment(&self, segment: Arc<Segment>, criteria: &Criteria<'_>) -> Result<u64> {
-        let mut outputs = Outputs::new(self);
-        let old = std::slice::from_ref(&segment);
-        if segment.kinds().any(|kind| segment.info.last_ms >= criteria.all_before_ms(kind)) {
-            let is_suspect = !segment.may_have(criteria.retired).is_empty()
-                || segment.kinds().any(|kind| segment.info.first_ms < criteria.some_before_ms(kind));
-            if !is_suspect || !segment.read(|index| self.has_removals(index, criteria))? {
-                return Ok(0);
-            }
-            rewrite::copy(self, old, |kind, row, attrs| {
-                if criteria.removes(kind, &row, attrs) { Ok(()) } else { outputs.push(kind, row, attrs) }
-            })?;
+    fn delete_expired_segments(&self, sweep: Sweep) -> Result<u64> {
+        let segments = self.view().segments;
+        let rules: Vec<_> = self.kinds_by_number().iter().map(|kind| self.retention.rule(kind)).collect();
+        let has_expired = |segment: &&Arc<Segment>| {
+            let mut rules = segment.kinds().map(|kind| rules[usize::from(kind)]);
+            rules.all(|rule| !rule.intersection && segment.info.last_ms < sweep.old_before_ms(rule, self.keys))
+        };
+        let expired: Vec<_> = segments.iter().filter(has_expired).cloned().collect();
+        if !expired.is_empty() {
+            self.swap_segments(&expired, Vec::new(), |_| ())?;
         }
+        Ok(expired.iter().map(|segment| segment.info.events).sum())
+    }
+
+    /// Returns how many events it removed.
+    fn sweep_segment(&self, segment: Arc<Segment>, criteria: &Criteria<'_>) -> Result<u64> {
+        let is_suspect = !segment.may_have(criteria.retired).is_empty()
+            || segment.kinds().any(|kind| segment.info.first_ms < criteria.some_before_ms(kind));
+        if !is_suspect || !segment.read(|index| self.has_removals(index, criteria))? {
+            return Ok(0);
+        }
+        let (old, mut outputs) = (std::slice::from_ref(&segment), Outputs::new(self));
+        rewrite::copy(self, old, |kind, row, attrs| {
+            if criteria.removes(kind, &row, attrs) { Ok(()) } else { outputs.push(kind, row, attrs) }
+        })?;
         let new = outputs.finish()?;
         let kept: u64 = new.iter().map(|segment| segment.info.events).sum();
         self.swap_segments(old, new, |_| ())?;

@@ -187,7 +187,9 @@ fn any_damage_to_a_segment_is_found_by_verify_and_named_by_a_read() {
         let flaw = verify(dir.path()).unwrap().next().unwrap().unwrap_err().to_string();
         assert!(flaw.contains(name), "{flaw}");
         let read = Read::new(everything(), Question::Events(EventsQuestion::default()), rows(1000), 0).unwrap();
-        match open_one(dir.path(), 7).tablet().read(&read, &Cancel::default()) {
+        let opened = crate::open(dir.path(), &Options::default());
+        assert_eq!(opened.is_ok(), fs::read(&path).is_ok_and(|bytes| bytes.len() == whole.len()));
+        match opened.and_then(|writers| writers[0].tablet().read(&read, &Cancel::default())) {
             // The damage is in an index that this read does not need.
             Ok(answer) => assert_eq!(answer.events, Brute::new(&log).0),
             Err(error) => failed_reads += usize::from(error.to_string().contains(name) || panic!("{error}")),
@@ -270,6 +272,31 @@ fn a_sweep_rewrites_only_the_segments_that_it_must() {
     erase(&mut writer, "car", "gone");
     assert_eq!(sweep(&mut writer, EXACT), 100);
     assert_eq!((files().len(), files().difference(&after_expiry).count()), (8, 1));
+}
+
+#[test]
+fn a_sweep_that_fails_has_removed_what_it_could() {
+    let other_kinds = Rule { max_age: Some(Duration::from_secs(4 * 3600)), ..Rule::default() };
+    let (dir, mut log) = (tempfile::tempdir().unwrap(), Vec::new());
+    let mut writer = open_with(dir.path(), &Retention { other_kinds, ..Retention::default() });
+    add(&mut writer, &mut log, (0..9000).map(|number| car(number % 3, number * HOUR_MS / 3000)));
+    sweep(&mut writer, EXACT);
+    let (tablet, later) = (writer.tablet().clone(), Sweep { now_ms: 5 * HOUR_MS, exact: true });
+
+    // No new segment can be written, as on a full disk.
+    let next = crate::segment::path_of(tablet.db.path(), 4);
+    fs::create_dir(&next).unwrap();
+    add(&mut writer, &mut log, [car(0, 5 * HOUR_MS)]);
+    assert!(tablet.sweep(later).unwrap_err().to_string().contains("000004.seg"));
+    assert_eq!(tablet.counts().events, 6001);
+    fs::remove_dir(next).unwrap();
+
+    let damaged = tablet.view().segments[0].path().to_owned();
+    fs::write(&damaged, "damaged").unwrap();
+    erase(&mut writer, "car", "1");
+    add(&mut writer, &mut log, []);
+    assert!(tablet.sweep(later).unwrap_err().to_string().contains(damaged.to_str().unwrap()));
+    assert_eq!(tablet.counts().events, 5001);
 }
 
 #[test]
