@@ -81,6 +81,7 @@ services:
     profiles: [load]
     restart: "no"
     command: loadgen --url http://query:7700 --metrics 0.0.0.0:7703 --rate ${RATE:-50000} --duration ${DURATION:-10m}
+      --fences ${FENCES:-1000} --streams ${STREAMS:-10}
     depends_on:
       query: { condition: service_healthy }
 

@@ -74,6 +74,9 @@ pub struct Http {
     /// How many clients may be connected
     #[arg(long, value_name = "N", default_value_t = 4096, value_parser = value_parser!(u32).range(1..=1_000_000))]
     max_connections: u32,
+    /// How many streams of server-sent events may be open, beside those
+    #[arg(long, value_name = "N", default_value_t = 4096, value_parser = value_parser!(u32).range(..=1_000_000))]
+    max_streams: u32,
     /// How long a client may take to send a request's head, to send its body, and to take the answer
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = parse_duration)]
     client_timeout: Duration,
@@ -101,7 +104,8 @@ impl Http {
         // A server that is meant to be reached, and that asks for a token, gains nothing by checking its name.
         let any_name = !tokens.is_empty() && !listener.address().ip().is_loopback();
         let hosts = if any_name && self.allow_host.is_empty() { vec!["*".into()] } else { self.allow_host };
-        let limits = ClientLimits { connections: self.max_connections, timeout: self.client_timeout };
+        let limits =
+            ClientLimits { connections: self.max_connections, streams: self.max_streams, timeout: self.client_timeout };
         Ok((listener, Access { tokens, origins: self.allow_origin, hosts }, limits))
     }
 }

@@ -8,7 +8,7 @@ use hexwake_client::{Client, Page};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::options::Server;
+use crate::options::{Server, read_text};
 use crate::output::{Format, Printer};
 
 const PAGE_ROWS: u64 = 50_000;
@@ -32,7 +32,7 @@ pub struct Names {
 
 #[derive(Args, Serialize)]
 #[command(next_help_heading = "Place and time")]
-pub struct Filter {
+pub struct ShapeAndCondition {
     /// The centre of a circle, or the place for --nearest
     #[arg(long, allow_hyphen_values = true)]
     lat: Option<String>,
@@ -51,15 +51,26 @@ pub struct Filter {
     /// An H3 cell
     #[arg(long)]
     cell: Option<String>,
+    /// A condition on attributes, as in "status = 'free' AND seats >= 4"
+    #[arg(long, value_name = "CONDITION", allow_hyphen_values = true, help_heading = "Attributes")]
+    r#where: Option<String>,
+}
+
+#[derive(Args, Serialize)]
+#[command(next_help_heading = "Place and time")]
+pub struct Filter {
+    #[command(flatten)]
+    #[serde(flatten)]
+    test: ShapeAndCondition,
+    /// The name of a fence, for its shape and its filters
+    #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
+    fence: Option<String>,
     /// From this time on: RFC 3339, Unix time, or relative, as in -15m
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     from: Option<String>,
     /// Before this time
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     to: Option<String>,
-    /// A condition on attributes, as in "status = 'free' AND seats >= 4"
-    #[arg(long, value_name = "CONDITION", allow_hyphen_values = true, help_heading = "Attributes")]
-    r#where: Option<String>,
     /// `strong` sees all that Kafka has acknowledged [default: strong for a track, else eventual]
     #[arg(long, value_parser = ["eventual", "strong"], help_heading = "Consistency")]
     consistency: Option<String>,
@@ -199,8 +210,8 @@ pub fn parameters(groups: &[Value]) -> anyhow::Result<Value> {
     let given = groups.iter().filter_map(Value::as_object).flatten().filter(|(_, value)| !value.is_null());
     let mut parameters: Value = given.map(|(name, value)| (name.clone(), value.clone())).collect();
     if let Some(path) = parameters["polygon"].as_str().filter(|polygon| !polygon.trim_start().starts_with('{')) {
-        let polygon = std::fs::read_to_string(path).with_context(|| format!("cannot read the polygon in {path}"))?;
-        parameters["polygon"] = polygon.trim_start_matches('\u{feff}').into();
+        parameters["polygon"] =
+            read_text(path.as_ref()).with_context(|| format!("cannot read the polygon in {path}"))?.into();
     }
     Ok(parameters)
 }

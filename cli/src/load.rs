@@ -53,7 +53,13 @@ pub struct Loadgen {
     /// Events a second whose freshness is measured. Each is polled for, so a slower store gets more reads
     #[arg(long, value_name = "N", default_value_t = 20, value_parser = value_parser!(u32).range(1..=1000))]
     probes: u32,
-    /// The bound on the 99th percentile of freshness and of query latency
+    /// Put this many fences where the fleet drives, and measure and audit their alerts
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u32).range(..=2_000_000))]
+    fences: u32,
+    /// Keep this many live streams open, and measure and audit them
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u32).range(..=10_000))]
+    streams: u32,
+    /// The bound on the 99th percentile of each latency
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = parse_duration)]
     slo: Duration,
     /// The same seed gives the same movements
@@ -94,6 +100,8 @@ impl Loadgen {
             protobuf: self.format == "protobuf",
             queries_per_second: self.queries,
             probes_per_second: self.probes,
+            fences: self.fences,
+            streams: self.streams,
             slo,
         };
         let (client, stop) = (target.server.client()?, stop_signal()?);

@@ -5,6 +5,7 @@ mod backup;
 mod bench;
 mod cluster;
 mod export;
+mod fence;
 mod find;
 mod import;
 mod load;
@@ -15,6 +16,7 @@ mod servers;
 mod settings;
 mod telemetry;
 mod topics;
+mod watch;
 
 use std::io::Write;
 
@@ -48,6 +50,12 @@ enum Command {
     /// Ask where things are or were
     #[command(subcommand)]
     Find(find::Find),
+    /// Add, list and remove the fences that raise alerts
+    #[command(subcommand)]
+    Fence(fence::Fence),
+    /// Print alerts or positions as they come
+    #[command(subcommand)]
+    Watch(watch::Watch),
     /// Save events as GeoParquet, CSV, JSON Lines or GeoJSON
     Export(export::Export),
     /// Copy a running store into a directory on this machine
@@ -86,6 +94,8 @@ async fn run() -> anyhow::Result<bool> {
         Command::Query(query) => query.run(&settings).await?,
         Command::Import(import) => import.run(&settings).await?,
         Command::Find(find) => find.run().await?,
+        Command::Fence(fence) => fence.run().await?,
+        Command::Watch(watch) => watch.run().await?,
         Command::Export(export) => export.run().await?,
         Command::Backup(backup) => backup.run().await?,
         Command::Restore(restore) => restore.run()?,

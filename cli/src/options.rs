@@ -1,10 +1,11 @@
 //! Options that several commands share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
 use clap::Args;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use hexwake_client::Client;
 use hexwake_kafka::Connection;
 use hexwake_model::time::parse_duration;
@@ -90,6 +91,12 @@ pub struct Horizon {
     /// Refuse events dated further ahead than this
     #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = parse_duration)]
     pub max_future: Duration,
+}
+
+/// A file in UTF-8, or in UTF-16 with a byte order mark.
+pub fn read_text(path: &Path) -> std::io::Result<String> {
+    let file = std::fs::File::open(path)?;
+    std::io::read_to_string(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file))
 }
 
 /// Cancelled by SIGTERM or Ctrl-C. A second signal ends the process at once.

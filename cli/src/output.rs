@@ -1,6 +1,6 @@
 //! Joins the pages of a read into one document.
 
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 
 use clap::ValueEnum;
 use hexwake_client::Page;
@@ -24,6 +24,19 @@ impl Format {
             Self::Csv => "csv",
             Self::Geojson => "geojson",
         }
+    }
+}
+
+/// For rows that are not events, and so have no CSV or GeoJSON.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Listing {
+    Table,
+    Json,
+}
+
+impl Listing {
+    pub fn or_default(chosen: Option<Self>) -> Self {
+        chosen.unwrap_or(if std::io::stdout().is_terminal() { Self::Table } else { Self::Json })
     }
 }
 
@@ -83,15 +96,19 @@ impl<W: Write> Printer<W> {
 }
 
 /// Control characters are spelled out, so that users' text cannot drive the terminal.
-fn cell(value: Option<&Value<'_>>) -> String {
+pub fn cell(value: Option<&Value<'_>>) -> String {
     let text = value
         .and_then(|value| value.scalar().or(if let Value::Json(json) = value { Some(json.clone()) } else { None }));
     hexwake_model::printable(&text.unwrap_or_default())
 }
 
 pub fn write_table(rows: &[Fields<'_>], out: &mut impl Write) -> std::io::Result<()> {
-    let known = ["cell", "kind", "id", "ts", "lat", "lon", "distance_m", "count", "attrs"];
-    let columns: Vec<_> = known.into_iter().filter(|name| rows.iter().any(|row| row.get(name).is_some())).collect();
+    write_columns(&["cell", "kind", "id", "ts", "lat", "lon", "distance_m", "count", "attrs"], rows, out)
+}
+
+/// A table of those of the `known` columns that some row has.
+pub fn write_columns(known: &[&str], rows: &[Fields<'_>], out: &mut impl Write) -> std::io::Result<()> {
+    let columns: Vec<_> = known.iter().copied().filter(|name| rows.iter().any(|row| row.get(name).is_some())).collect();
     let header = (!rows.is_empty()).then(|| columns.iter().map(|name| name.to_string()).collect());
     let lines: Vec<Vec<String>> = header
         .into_iter()

@@ -1,12 +1,13 @@
 //! `ingest`, `query`, and `dev`, which is both on an embedded broker.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
 use axum::routing::get;
 use clap::{Args, ValueEnum};
-use hexwake_ingest::{SealPolicy, Start, StoreOptions, Topic};
+use hexwake_ingest::{SealPolicy, Start, StoreOptions};
 use hexwake_kafka::cluster::ClusterName;
 use hexwake_kafka::{Connection, LogId};
 use hexwake_model::time::parse_duration;
@@ -57,21 +58,30 @@ struct Storage {
     /// How often erased and expired events leave the files [default: a quarter of the shortest age, within 10s to 1h]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     sweep_every: Option<Duration>,
+    /// Where the fences' alerts go [default: the first topic's name, with .alerts added]
+    #[arg(long, value_name = "TOPIC")]
+    alerts_topic: Option<String>,
+    /// How much may wait while alerts cannot be delivered. Then ingest pauses
+    #[arg(long, value_name = "MIB", default_value_t = 256, value_parser = clap::value_parser!(u32).range(1..=65_536))]
+    outbox_mib: u32,
 }
 
 impl Storage {
     fn config(
         self,
         kafka: Connection,
-        topics: Vec<Topic>,
+        plain_topics: &[String],
         horizon: &Horizon,
         settings: &Settings,
     ) -> anyhow::Result<hexwake_ingest::Config> {
+        let topics = topics::topics(plain_topics, &settings.topics)?;
         let retention = retention(self.retention, &settings.kinds)?;
         let by_age = retention.shortest_age().map(|age| (age / 4).clamp(MIN_SWEEP_INTERVAL, MAX_SWEEP_INTERVAL));
         let period_ms = self.period.map(|period| period.as_millis() as i64);
         Ok(hexwake_ingest::Config {
             kafka,
+            alerts_topic: topics::alerts_topic(self.alerts_topic, plain_topics, &topics)?,
+            outbox_bytes: (self.outbox_mib as usize) << 20,
             topics,
             data: self.data,
             store: StoreOptions {
@@ -145,12 +155,7 @@ impl Ingest {
             cluster: self.cluster.cluster(grpc.address())?,
             start: if let StartAt::Latest = self.start { Start::Latest } else { Start::Earliest },
             skip_missing: self.skip_missing,
-            ..self.storage.config(
-                self.kafka.connection(settings)?,
-                topics::topics(&self.topic, &settings.topics)?,
-                &self.horizon,
-                settings,
-            )?
+            ..self.storage.config(self.kafka.connection(settings)?, &self.topic, &self.horizon, settings)?
         };
         let names: Vec<_> = config.topics.iter().map(|topic| topic.name.clone()).collect();
         let ingest = hexwake_ingest::Ingest::start(config)?;
@@ -179,6 +184,9 @@ pub struct Query {
     /// Where /v1/write produces: a topic that ingest reads in the plain format
     #[arg(long, default_value = DEFAULT_TOPIC)]
     topic: String,
+    /// Where /v1/alerts reads [default: the topic that ingest names]
+    #[arg(long, value_name = "TOPIC")]
+    alerts_topic: Option<String>,
     /// The gRPC address of the ingest process. Start it with https:// for TLS
     #[arg(long, value_name = "HOST:PORT", default_value = GRPC_ADDRESS)]
     ingest: String,
@@ -211,7 +219,16 @@ impl Query {
             connector: if tls { Connector::with_tls(self.ingest_ca.as_deref())? } else { Connector::default() },
             secret: secret("--secret", self.secret.as_deref())?,
         };
-        let config = hexwake_query::Config { kafka, topic, ingest, access, clients, max_future, embedded_log: None };
+        let config = hexwake_query::Config {
+            kafka,
+            topic,
+            alerts_topic: self.alerts_topic,
+            ingest,
+            access,
+            clients,
+            max_future,
+            embedded_log: None,
+        };
         tracing::info!("the map and the HTTP API are on {}", http.url());
         Ok(hexwake_query::serve(config, http, metrics.merge(hexwake_web::routes(self.map.basemap)), stop).await?)
     }
@@ -219,7 +236,7 @@ impl Query {
 
 #[derive(Args)]
 pub struct Dev {
-    /// Add a fleet that moves around Tokyo
+    /// Add a fleet that moves around Tokyo, and some fences there
     #[arg(long)]
     demo: bool,
     /// The topic of the embedded broker, in the plain format
@@ -244,20 +261,23 @@ impl Dev {
             connector: Connector::default(),
             secret: Some(Secret::random()),
         };
-        let topics = topics::topics(std::slice::from_ref(&self.topic), &settings.topics)?;
         // It lives as long as the process, so that no client outlasts it and complains.
         let broker = Box::leak(Box::new(MockCluster::new(1).context("cannot start the embedded broker")?));
-        for name in topics.iter().flat_map(|topic| [Some(&topic.name), topic.dead_letters.as_ref()]).flatten() {
-            broker.create_topic(name, EMBEDDED_PARTITIONS, 1)?;
-        }
-        let (kafka, embedded_log) = (Connection::new(broker.bootstrap_servers()), Some(LogId::random()));
-
+        // The embedded broker writes no checksum in the records that end transactions.
+        let kafka = Connection { brokers: broker.bootstrap_servers(), properties: vec!["check.crcs=false".parse()?] };
+        let embedded_log = Some(LogId::random());
         let (url, data, topic) = (http.url(), self.storage.data.clone(), self.topic);
-        let ingest = hexwake_ingest::Ingest::start(hexwake_ingest::Config {
+        let config = hexwake_ingest::Config {
             embedded_log,
             secret: link.secret.clone(),
-            ..self.storage.config(kafka.clone(), topics, &self.horizon, settings)?
-        })?;
+            ..self.storage.config(kafka.clone(), std::slice::from_ref(&topic), &self.horizon, settings)?
+        };
+        let alerts_topic = Some(config.alerts_topic.clone());
+        let of_positions = config.topics.iter().flat_map(|topic| [Some(&topic.name), topic.dead_letters.as_ref()]);
+        for name in BTreeSet::from_iter(of_positions.flatten().chain(&alerts_topic)) {
+            broker.create_topic(name, EMBEDDED_PARTITIONS, 1)?;
+        }
+        let ingest = hexwake_ingest::Ingest::start(config)?;
         println!(
             "Hexwake is running, with its data in {}\n\n  Map and API  {url}\n  Kafka        {}, topic {topic}\n\nTry:\n",
             data.display(),
@@ -269,6 +289,7 @@ impl Dev {
                 hexwake_loadgen::demo(&kafka, &topic, &stop)
                     .inspect_err(|error| tracing::error!("the demo fleet stopped: {error:#}"))
             });
+            println!("  hexwake watch alerts --url {url}");
         } else {
             println!(
                 r#"  curl {url}/v1/write -d '{{"kind":"taxi","id":"1","lat":35.6817,"lon":139.7639,"ts":'$(date +%s)'}}'"#
@@ -277,7 +298,23 @@ impl Dev {
         println!("  curl '{url}/v1/events?kind=taxi&lat=35.6812&lon=139.7671&radius=2000&from=-5m&limit=3'\n");
 
         let max_future = self.horizon.max_future;
-        let config = hexwake_query::Config { kafka, topic, ingest: link, access, clients, max_future, embedded_log };
+        let config = hexwake_query::Config {
+            kafka,
+            topic,
+            alerts_topic,
+            ingest: link,
+            access,
+            clients,
+            max_future,
+            embedded_log,
+        };
+        if self.demo {
+            let config = config.clone();
+            tokio::spawn(async move {
+                let stored = hexwake_query::put_fences(&config, hexwake_loadgen::DEMO_FENCES.as_bytes()).await;
+                stored.inspect_err(|why| tracing::error!("the demo has no fences: {why}"))
+            });
+        }
         // The tablets stop last, so that the writes in flight can finish.
         let stop_tablets = tokio_util::sync::CancellationToken::new();
         let api = async {

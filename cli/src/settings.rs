@@ -10,6 +10,8 @@ use toml::{Table, Value};
 use crate::retention::KindSettings;
 use crate::topics::TopicSettings;
 
+const SERVER_OPTIONS: [&str; 3] = ["url", "token", "ca"];
+
 #[derive(Default)]
 pub struct Settings {
     /// Options by name, and tables of them by command.
@@ -71,6 +73,9 @@ fn check(table: &Table, command: &Command, path: &str) -> anyhow::Result<()> {
                     "unknown table [{path}{key}]: a table is named for a command, or is [kafka], [kinds.KIND] or [[topics]]"
                 )
             }
+            _ if path.starts_with("fence.") && !SERVER_OPTIONS.contains(&key.as_str()) => {
+                bail!("unknown key {path}{key}: only {} can be set for `fence`", SERVER_OPTIONS.join(", "))
+            }
             _ if key != "kafka" && has_option(command, key) => {}
             _ => bail!("unknown key {path}{key}: keys are the options that --help lists, without their dashes"),
         }
@@ -105,14 +110,20 @@ impl Settings {
     }
 
     pub fn apply(&self, command: Command) -> Command {
-        with_defaults(command, &[&self.options]).arg(config_option())
+        with_defaults(command, &[&self.options], false).arg(config_option())
     }
 }
 
 /// `tables` run from the most general to the most particular.
-fn with_defaults(command: Command, tables: &[&Table]) -> Command {
+///
+/// The commands that change fences take only how to reach the server from them. Otherwise a `kind` that is meant for
+/// `import` would silently narrow a fence.
+fn with_defaults(command: Command, tables: &[&Table], is_of_fences: bool) -> Command {
     let command = command.mut_args(|option| {
         let Some(name) = option.get_long().map(String::from) else { return option };
+        if is_of_fences && !SERVER_OPTIONS.contains(&name.as_str()) {
+            return option;
+        }
         let key = name.replace('-', "_");
         let value = tables
             .iter()
@@ -133,6 +144,7 @@ fn with_defaults(command: Command, tables: &[&Table]) -> Command {
     command.mut_subcommands(|subcommand| {
         let own = tables.last().and_then(|table| table.get(subcommand.get_name())?.as_table());
         let empty = Table::new();
-        with_defaults(subcommand, &[tables, &[own.unwrap_or(&empty)]].concat())
+        let is_of_fences = is_of_fences || subcommand.get_name() == "fence";
+        with_defaults(subcommand, &[tables, &[own.unwrap_or(&empty)]].concat(), is_of_fences)
     })
 }

@@ -43,15 +43,16 @@ pub struct TopicSettings {
     timezone: Option<String>,
 }
 
+fn is_legal(name: &str) -> bool {
+    (1..250).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+}
+
 impl TopicSettings {
     fn topic(self) -> anyhow::Result<Topic> {
-        let legal = |name: &str| {
-            (1..250).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
-        };
         let dead_letters = Some(self.dead_letter_topic.clone().unwrap_or(format!("{}.dead", self.name)))
             .filter(|name| !name.is_empty());
         ensure!(
-            legal(&self.name) && dead_letters.as_deref().is_none_or(legal),
+            is_legal(&self.name) && dead_letters.as_deref().is_none_or(is_legal),
             "a topic's name needs 1 to 249 of a-z, A-Z, 0-9, `.`, `_` and `-`"
         );
         self.kind.as_deref().map(check_kind).transpose()?;
@@ -123,4 +124,20 @@ pub fn topics(plain: &[String], described: &[TopicSettings]) -> anyhow::Result<V
         );
     }
     Ok(topics)
+}
+
+/// The one that was `chosen`, or else one named after the first topic: of `plain`, or without any, of the config file.
+pub fn alerts_topic(chosen: Option<String>, plain: &[String], topics: &[Topic]) -> anyhow::Result<String> {
+    let Some(alerts) = chosen else {
+        let first = plain.first().or(topics.first().map(|topic| &topic.name)).context("there is no topic to read")?;
+        return Ok(format!("{first}.alerts"));
+    };
+    let state = format!("{alerts}.state");
+    ensure!(!alerts.is_empty() && is_legal(&state), "--alerts-topic needs 1 to 243 of a-z, A-Z, 0-9, `.`, `_` and `-`");
+    let mut used =
+        topics.iter().flat_map(|topic| [Some(topic.name.clone()), Some(topic.erasures()), topic.dead_letters.clone()]);
+    match used.find_map(|name| name.filter(|name| [&alerts, &state].contains(&name))) {
+        Some(name) => bail!("the topic {name:?} has another use already: choose another --alerts-topic"),
+        None => Ok(alerts),
+    }
 }

@@ -1,5 +1,8 @@
 //! A client of the HTTP API, for the command line and the load generator.
 
+mod fences;
+mod streams;
+
 use std::error::Error as _;
 use std::time::Duration;
 
@@ -11,6 +14,9 @@ use reqwest::{Certificate, RequestBuilder, Response, Url};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
+
+pub use crate::fences::FencePage;
+pub use crate::streams::{ServerEvent, ServerEvents};
 
 /// Longer than the longest `timeout` that a read may ask for.
 const MAX_WAIT: Duration = Duration::from_secs(630);
@@ -44,8 +50,16 @@ pub struct Status {
     pub repeats: u64,
     pub topic: String,
     pub topics: Vec<String>,
+    #[serde(default)]
+    pub alerts: Alerts,
     retention: Vec<Rule>,
     tablets: Vec<Tablet>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+pub struct Alerts {
+    pub topic: String,
+    pub waiting: u64,
 }
 
 #[derive(Debug, Deserialize)]

@@ -1,4 +1,4 @@
-//! What only an admin may do: erase an object, start a sweep, take a backup.
+//! What only an admin may do: erase an object, change fences, start a sweep, take a backup.
 
 use std::collections::HashMap;
 use std::io::{self, BufWriter, Write};
@@ -9,12 +9,13 @@ use ::metrics::counter;
 use crossbeam_channel::Sender;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
-use hexwake_model::wire::{BackupRequest, Chunk};
+use hexwake_model::wire::{BackupRequest, ChangeFencesRequest, Chunk};
 use hexwake_store::backup;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tonic::Status;
 
 use crate::erasures::Eraser;
+use crate::fences::FenceEditor;
 use crate::maintenance::SweepRequest;
 use crate::metrics;
 use crate::registry::moved;
@@ -29,13 +30,14 @@ const CHUNK_BYTES: usize = 1 << 20;
 pub struct Admin {
     shared: Arc<Shared>,
     eraser: Arc<Eraser>,
+    pub fences: Arc<FenceEditor>,
     sweeps: Sender<SweepRequest>,
     backups: Arc<Semaphore>,
 }
 
 impl Admin {
-    pub fn new(shared: Arc<Shared>, eraser: Eraser, sweeps: Sender<SweepRequest>) -> Self {
-        Self { shared, eraser: eraser.into(), sweeps, backups: Arc::new(Semaphore::new(1)) }
+    pub fn new(shared: Arc<Shared>, eraser: Eraser, fences: FenceEditor, sweeps: Sender<SweepRequest>) -> Self {
+        Self { shared, eraser: eraser.into(), fences: fences.into(), sweeps, backups: Arc::new(Semaphore::new(1)) }
     }
 
     /// Runs [`Eraser::erase`], which goes on even if the caller leaves.
@@ -43,6 +45,12 @@ impl Admin {
         let eraser = self.eraser.clone();
         let erased = tokio::spawn(async move { eraser.erase(shard, &kind, &id).await });
         erased.await.expect("it does not panic").map_err(Status::aborted)
+    }
+
+    /// Runs [`FenceEditor::change`], which goes on even if the caller leaves.
+    pub async fn change_fences(&self, request: ChangeFencesRequest) -> Result<u64, Status> {
+        let fences = self.fences.clone();
+        tokio::spawn(async move { fences.change(request).await }).await.expect("it does not panic")
     }
 
     async fn try_to_catch_up(&self) {

@@ -6,8 +6,10 @@
 use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, Sender};
+use hexwake_model::stored::FenceChange;
 use hexwake_model::{Erasure, Partition, Position};
 use hexwake_store::Batch;
+use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 const QUEUE_COMMANDS: usize = 64;
@@ -18,6 +20,7 @@ const QUEUE_BYTES: usize = 8 << 20;
 pub enum Command {
     Write(Records),
     Erase(Erasure),
+    Fences(Arc<FenceChange>),
 }
 
 /// A tablet's share of some input records. Even an empty share tells it how far the input has been read.
@@ -79,7 +82,11 @@ impl Queue {
 
     /// It blocks while the queue is full. Returns false if the worker has ended.
     pub fn send(&self, command: Command, feed: Option<(Partition, Position)>) -> bool {
-        let bytes = if let Command::Write(records) = &command { records.batch.bytes().min(QUEUE_BYTES) } else { 0 };
+        let bytes = match &command {
+            Command::Write(records) => records.batch.bytes().min(QUEUE_BYTES),
+            Command::Erase(_) => 0,
+            Command::Fences(change) => change.encoded_len().min(QUEUE_BYTES),
+        };
         let room = futures_executor::block_on(self.room.clone().acquire_many_owned(bytes as u32));
         room.is_ok_and(|room| self.sender.send(Envelope { command, feed, _room: room }).is_ok())
     }

@@ -11,6 +11,9 @@ use crate::rules::{OnMissing, Policy, TopicInfo};
 pub struct Config {
     pub kafka: Connection,
     pub topics: Vec<Topic>,
+    pub alerts_topic: String,
+    /// For all tablets together: how much may wait to be published before ingest pauses.
+    pub outbox_bytes: usize,
     pub data: PathBuf,
     pub store: hexwake_store::Options,
     pub seal: SealPolicy,
@@ -28,6 +31,11 @@ pub struct Config {
 }
 
 impl Config {
+    /// The name of the topic that keeps what the fences have judged.
+    pub fn state_topic(&self) -> String {
+        format!("{}.state", self.alerts_topic)
+    }
+
     pub(crate) fn topic_names(&self) -> Vec<String> {
         self.topics.iter().map(|topic| topic.name.clone()).collect()
     }

@@ -35,6 +35,8 @@ pub enum Task {
     ReadFeed,
     /// Opening or restoring this tablet.
     Load(u32),
+    /// Waiting for room in this tablet's outbox.
+    Outbox(u32),
 }
 
 struct Problem {

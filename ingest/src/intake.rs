@@ -123,8 +123,10 @@ impl Intake {
     pub fn take_round(&mut self) -> Vec<Records> {
         let ranges: Vec<_> = self.source.cursors_mut().filter_map(|cursor| cursor.take_range()).collect();
         let first_record_ms = self.first_record_ms.take();
-        let batches = self.decoding.router.take().into_iter();
-        batches.map(|batch| Records { ranges: ranges.clone(), batch, first_record_ms }).collect()
+        let mut batches = self.decoding.router.take();
+        let read_ms = Some(now_ms());
+        batches.iter_mut().for_each(|batch| batch.read_ms = read_ms);
+        batches.into_iter().map(|batch| Records { ranges: ranges.clone(), batch, first_record_ms }).collect()
     }
 }
 

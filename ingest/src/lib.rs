@@ -7,9 +7,12 @@
 //!                                   └── lag, barriers ─► service ─► pool of readers, admin
 //! ```
 //!
+//! Workers pass their alerts on to the module `alerts`, and their moves to `live`.
+//!
 //! One machine has the consumer, and a node of a cluster the module `cluster`. Both follow the module `rules`.
 
 mod admin;
+mod alerts;
 mod cluster;
 mod command;
 mod config;
@@ -17,8 +20,10 @@ mod consumer;
 mod dead_letters;
 mod erasures;
 mod fault;
+mod fences;
 mod health;
 mod intake;
+mod live;
 mod maintenance;
 mod metrics;
 mod pool;
@@ -41,6 +46,7 @@ use std::time::Duration;
 pub use cluster::{Archive, Cluster, refuse_part_of_cluster};
 pub use config::{Config, SealPolicy, Start, Topic};
 use crossbeam_channel::Receiver;
+use futures_executor::block_on;
 use futures_util::StreamExt;
 use hexwake_kafka::Inspector;
 use hexwake_model::Offsets;
@@ -55,9 +61,12 @@ use tonic::transport::Server;
 use tonic::{Request, Status};
 
 use crate::admin::Admin;
+use crate::alerts::Alerts;
 use crate::command::Transport;
 use crate::consumer::Consumer;
 use crate::erasures::Eraser;
+use crate::fault::Failure;
+use crate::fences::FenceEditor;
 use crate::health::{Health, Task};
 use crate::maintenance::Maintenance;
 use crate::registry::Registry;
@@ -107,7 +116,8 @@ impl Ingest {
         let (watermarks, probe_wanted) = Watermarks::new();
         let watermarks = Arc::new(watermarks);
         let shared = Arc::new(Shared {
-            registry: Arc::new(Registry::new(health.clone(), watermarks.clone())),
+            registry: Arc::new(Registry::new(health.clone(), watermarks.clone(), config.outbox_bytes)),
+            alerts: Alerts::new(&config),
             rejections: Rejections::new(&config)?,
             config: Arc::new(config),
             health,
@@ -119,7 +129,10 @@ impl Ingest {
             Some(cluster) => cluster::start(&shared, cluster, probe_wanted)?,
         };
         let (sweeps, sweep_requests) = crossbeam_channel::bounded(64);
-        let admin = Admin::new(shared.clone(), Eraser::new(&shared, transport)?, sweeps);
+        let fences = FenceEditor::new(shared.clone(), transport.clone());
+        let admin = Admin::new(shared.clone(), Eraser::new(&shared, transport)?, fences, sweeps);
+        let streaming = shared.clone();
+        shared.health.spawn("live", move || streaming.registry.live.run(&streaming.config.store.retention));
         let maintenance = Maintenance { shared: shared.clone() };
         // It is not waited for at the end, since it can stop anywhere.
         shared.health.spawn("maintenance", move || {
@@ -150,11 +163,15 @@ impl Ingest {
             .serve_with_incoming(InterceptedService::new(tablets, check_secret), connections);
         let served = tokio::select! {
             served = server => served,
-            () = service.publish_gauges() => Ok(()),
+            () = service.keep_house() => Ok(()),
             () = shutdown.cancelled() => Ok(()),
         };
         shared.stop.cancel();
-        let joined = tokio::task::spawn_blocking(|| threads.into_iter().try_for_each(JoinHandle::join));
+        let stopping = shared.clone();
+        let joined = tokio::task::spawn_blocking(move || {
+            stopping.alerts.finish_transactions();
+            threads.into_iter().try_for_each(JoinHandle::join)
+        });
         match tokio::time::timeout(SEAL_TIME, joined).await {
             Ok(_) if shared.health.fault().is_none() => tracing::info!("sealed and stopped"),
             _ => tracing::warn!("stopped without sealing every tablet: the next start replays the rest"),
@@ -177,6 +194,7 @@ fn start_alone(shared: &Arc<Shared>, probe_wanted: Receiver<()>) -> Result<Feedi
     let positions = writers.iter().map(|writer| writer.positions().clone()).collect();
     let start_worker = |writer| registry.add(writer, Sequencer::new(config.policy(), Offsets::default()), config.seal);
     let (workers, mut threads): (_, Vec<_>) = writers.into_iter().map(start_worker).unzip();
+    registry.tablets().iter().for_each(|tablet| alerts::spawn_publisher(shared, tablet));
 
     let (announce, topics) = crossbeam_channel::bounded(64);
     let consumer = Consumer::new(shared, layout, workers, positions)?;
@@ -185,7 +203,7 @@ fn start_alone(shared: &Arc<Shared>, probe_wanted: Receiver<()>) -> Result<Feedi
     // It is not waited for at the end, since it may be stuck on a dead broker.
     health.spawn("watcher", move || {
         // The consumer reads nothing until the watcher tells it of a topic.
-        let recall = || erasures::recall(&watching, &inspector);
+        let recall = || erasures::recall(&watching, &inspector).and_then(|()| recover_fences(&watching, &inspector));
         match watching.health.retry(Task::Start, || watching.is_running(), recall)? {
             Some(()) => {
                 Watcher::new(&watching, inspector, Role::Machine(announce)).run(&probe_wanted, Duration::default)
@@ -194,4 +212,21 @@ fn start_alone(shared: &Arc<Shared>, probe_wanted: Receiver<()>) -> Result<Feedi
         }
     });
     Ok((registry.clone(), threads))
+}
+
+/// Takes in what Kafka has of the fences since the last seal, and then lets the publishers start.
+fn recover_fences(shared: &Shared, inspector: &Inspector) -> Result<(), Failure> {
+    let Shared { alerts, config, registry, .. } = shared;
+    let tell = |shard, step| {
+        block_on(registry.ask(shard, |done| worker::Request::Recover { step, done })).map_err(Failure::Transient)
+    };
+    if alerts::recover(config, &alerts.state_topic, inspector, &registry.tablets(), tell)? {
+        // What a tablet has copied from another is in no topic.
+        for shard in registry.shards() {
+            block_on(registry.ask(shard, |done| worker::Request::Seal { before: None, done }))
+                .map_err(Failure::Transient)?;
+        }
+    }
+    alerts.leading.lock().extend(registry.shards());
+    Ok(())
 }

@@ -23,6 +23,12 @@ pub const SWEEPS: &str = "hexwake_ingest_sweeps_total";
 pub const REWRITES: &str = "hexwake_ingest_rewrites_total";
 pub const REMOVED: &str = "hexwake_ingest_removed_events_total";
 pub const BACKUPS: &str = "hexwake_ingest_backups_total";
+pub const ALERTS_RAISED: &str = "hexwake_fence_alerts_raised_total";
+pub const ALERTS_PUBLISHED: &str = "hexwake_fence_alerts_published_total";
+pub const ALERT_FAILURES: &str = "hexwake_fence_publish_failures_total";
+pub const ALERT_TRANSACTION: &str = "hexwake_fence_transaction_duration_seconds";
+pub const UNJUDGED: &str = "hexwake_fence_unjudged_events_total";
+pub const STREAMS_CUT: &str = "hexwake_ingest_streams_cut_total";
 pub const NODES: &str = "hexwake_cluster_nodes";
 pub const MOVES: &str = "hexwake_cluster_tablet_moves_total";
 pub const CHECKPOINTS: &str = "hexwake_cluster_checkpoints_total";
@@ -37,6 +43,9 @@ const SEGMENTS: &str = "hexwake_tablet_segments";
 const HEAD: &str = "hexwake_tablet_head_bytes";
 const COMPACTION: &str = "hexwake_tablet_pending_compaction_bytes";
 const STALLED: &str = "hexwake_tablet_stalled";
+const FENCES: &str = "hexwake_tablet_fences";
+const OUTBOX: &str = "hexwake_tablet_outbox_bytes";
+const ALERTS_HELD: &str = "hexwake_tablet_alerts_held_up";
 
 pub fn describe() {
     describe_counter!(RECORDS, "Kafka records read, those read again after a restart included.");
@@ -56,6 +65,15 @@ pub fn describe() {
     describe_counter!(REWRITES, "Steps of rewriting rows and small segments into segments, by outcome.");
     describe_counter!(REMOVED, "Events that sweeps have removed from the files.");
     describe_counter!(BACKUPS, "Backups, by outcome.");
+    describe_counter!(ALERTS_RAISED, "Alerts that fences have raised, by type. Each replica counts them.");
+    describe_counter!(ALERTS_PUBLISHED, "Alerts that Kafka has confirmed.");
+    describe_counter!(ALERT_FAILURES, "Failed tries to publish alerts.");
+    describe_histogram!(ALERT_TRANSACTION, "Time to publish one transaction of alerts.");
+    describe_counter!(UNJUDGED, "Events that fences passed over for their time, by cause.");
+    describe_counter!(STREAMS_CUT, "Times that a live stream had to read the newest state again.");
+    describe_gauge!(FENCES, "Fences in the tablet. All tablets have the same.");
+    describe_gauge!(OUTBOX, "Size of the alerts and judgements that wait to be published.");
+    describe_gauge!(ALERTS_HELD, "1 while the tablet's alerts cannot be delivered.");
     describe_gauge!(NODES, "Nodes in the cluster, as this one last saw it. One machine counts as 1.");
     describe_counter!(MOVES, "Tablets that this node has taken up or let go, by how.");
     describe_counter!(CHECKPOINTS, "Checkpoints of a tablet, by outcome.");
@@ -74,7 +92,9 @@ pub fn describe() {
     // A series that starts at zero can show its first rise.
     Cause::ALL.iter().for_each(|cause| counter!(REJECTED, "cause" => cause.name()).increment(0));
     fault::Cause::ALL.iter().for_each(|cause| gauge!(FAULT, "cause" => cause.name()).set(0));
-    [LOST_RECORDS, ERASURES, REMOVED, CHECKPOINT_BYTES].into_iter().for_each(|name| counter!(name).increment(0));
+    [LOST_RECORDS, ERASURES, REMOVED, CHECKPOINT_BYTES, ALERTS_PUBLISHED, ALERT_FAILURES, STREAMS_CUT]
+        .into_iter()
+        .for_each(|name| counter!(name).increment(0));
     ["created", "reopened", "restored", "released"]
         .into_iter()
         .for_each(|how| counter!(MOVES, "how" => how).increment(0));
@@ -89,12 +109,12 @@ pub fn describe() {
 
 /// The exporter cannot drop a series, and Prometheus's `min` and `max` pass over NaN.
 pub fn withdraw(shard: u32) {
-    for name in [LAG, STORED, OBJECTS, DISK, SEGMENTS, HEAD, COMPACTION, STALLED, QUEUE] {
+    for name in [LAG, STORED, OBJECTS, DISK, SEGMENTS, HEAD, COMPACTION, STALLED, QUEUE, FENCES, OUTBOX, ALERTS_HELD] {
         gauge!(name, "shard" => shard.to_string()).set(f64::NAN);
     }
 }
 
-pub fn publish(tablet: &Tablet, lag_ms: u64) {
+pub fn publish(tablet: &Tablet, lag_ms: u64, alerts_are_held: bool) {
     let label = [("shard", tablet.shard().to_string())];
     counter!(READS, "shard" => tablet.shard().to_string(), "outcome" => "failed").increment(0);
     gauge!(LAG, &label).set(lag_ms as f64 / 1e3);
@@ -103,6 +123,9 @@ pub fn publish(tablet: &Tablet, lag_ms: u64) {
     gauge!(DISK, &label).set(tablet.disk_bytes() as f64);
     gauge!(SEGMENTS, &label).set(tablet.segment_count() as f64);
     gauge!(HEAD, &label).set(tablet.head_bytes() as f64);
+    gauge!(FENCES, &label).set(tablet.fences().summary().count as f64);
+    gauge!(OUTBOX, &label).set(tablet.outbox().bytes() as f64);
+    gauge!(ALERTS_HELD, &label).set(u8::from(alerts_are_held));
     if let Ok(engine) = tablet.engine() {
         gauge!(COMPACTION, &label).set(engine.pending_compaction_bytes as f64);
         gauge!(STALLED, &label).set(u8::from(engine.stalled));

@@ -14,6 +14,7 @@ use tokio::sync::oneshot;
 use crate::SealPolicy;
 use crate::command::{Command, Queue, Transport};
 use crate::health::Health;
+use crate::live::Live;
 use crate::rules::Sequencer;
 use crate::watermarks::Watermarks;
 use crate::worker::{ErasureWaiters, Request, Worker};
@@ -32,9 +33,12 @@ pub struct Registry {
     pub erasure_waiters: Arc<ErasureWaiters>,
     /// The tablets that are being restored or opened.
     pub loading: Mutex<BTreeSet<u32>>,
+    pub live: Arc<Live>,
     entries: RwLock<BTreeMap<u32, Entry>>,
     /// Rises whenever a sweep may have removed kinds.
     kinds_version: AtomicU64,
+    /// For all tablets together.
+    outbox_bytes: usize,
     health: Arc<Health>,
     watermarks: Arc<Watermarks>,
 }
@@ -53,11 +57,13 @@ impl Drop for WorkerHandle {
 }
 
 impl Registry {
-    pub fn new(health: Arc<Health>, watermarks: Arc<Watermarks>) -> Self {
+    pub fn new(health: Arc<Health>, watermarks: Arc<Watermarks>, outbox_bytes: usize) -> Self {
         Self {
             layout: OnceLock::new(),
             erasure_waiters: Arc::default(),
             loading: Mutex::default(),
+            live: Arc::default(),
+            outbox_bytes,
             entries: RwLock::default(),
             kinds_version: AtomicU64::new(0),
             health,
@@ -74,6 +80,8 @@ impl Registry {
         let entry = Entry { tablet: writer.tablet().clone(), commands: commands.clone(), requests: requests.clone() };
         self.entries.write().insert(shard, entry);
         let worker = Worker {
+            outbox_bytes: self.outbox_bytes / writer.tablet().layout().shards as usize,
+            live: self.live.clone(),
             writer,
             sequencer,
             policy: seal,
@@ -89,6 +97,7 @@ impl Registry {
     pub fn remove(&self, shard: u32) {
         self.entries.write().remove(&shard);
         self.watermarks.remove(shard);
+        self.live.end_all();
     }
 
     pub fn get(&self, shard: u32) -> Option<Arc<Tablet>> {

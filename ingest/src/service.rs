@@ -9,8 +9,9 @@ use hexwake_model::time::now_ms;
 use hexwake_model::wire::tablet_reply::Outcome;
 use hexwake_model::wire::tablets_server::Tablets;
 use hexwake_model::wire::{
-    BackupRequest, Chunk, EraseRequest, HeatReply, Nothing, READ_VERSION, ReadReply, ReadRequest, RetentionRule,
-    StatusReply, SweepReply, TabletReply, TabletStatus, filter,
+    BackupRequest, ChangeFencesReply, ChangeFencesRequest, Chunk, EraseRequest, HeatReply, ListFencesReply,
+    ListFencesRequest, Moves, Nothing, READ_VERSION, ReadReply, ReadRequest, RetentionRule, StatusReply, SweepReply,
+    TabletReply, TabletStatus, WatchRequest, filter,
 };
 use hexwake_model::{Layout, Offsets, object_hash};
 use hexwake_store::backup::FROM_BACKUP;
@@ -24,9 +25,11 @@ use crate::pool::Pool;
 use crate::registry::moved;
 use crate::shared::{Blocked, Shared};
 use crate::watermarks::{Barrier, Unreachable};
+use hexwake_model::fence::FENCES_SHARD;
 
 /// For this long after a start, eventual reads wait for the replay, so that a quick restart takes back nothing.
 const REPLAY_GRACE: Duration = Duration::from_secs(3);
+const RECOVERY_WAIT: Duration = Duration::from_secs(8);
 
 pub struct Service {
     /// The address that this process is known by.
@@ -132,17 +135,27 @@ impl Service {
         named.chain([(None, retention.other_kinds)]).map(to_wire).collect()
     }
 
-    /// Keeps the gauges current, for as long as it is polled.
-    pub async fn publish_gauges(&self) {
+    /// A tablet that has just moved here may be minutes behind the one that answered before.
+    fn current_tablet(&self, shard: u32) -> Result<Arc<Tablet>, Status> {
+        let Shared { config, registry, watermarks, .. } = &*self.shared;
+        let tablet = registry.get(shard).filter(|_| config.cluster.is_none() || watermarks.is_ready(shard));
+        tablet.ok_or_else(|| Status::not_found(moved(shard)))
+    }
+
+    /// Does the work that no call asks for, for as long as it is polled.
+    pub async fn keep_house(&self) {
+        tokio::join!(self.publish_gauges(), self.admin.fences.finish_changes());
+    }
+
+    async fn publish_gauges(&self) {
         let mut ticks = tokio::time::interval(Duration::from_secs(1));
         loop {
             gauge!(metrics::CONSUMER_LAG).set(self.shared.watermarks.records_behind() as f64);
             gauge!(metrics::CONSUMING).set(u8::from(self.shared.health.problem().is_none()));
-            self.shared
-                .registry
-                .tablets()
-                .iter()
-                .for_each(|tablet| metrics::publish(tablet, self.shared.watermarks.lag_ms(tablet.shard())));
+            for tablet in self.shared.registry.tablets() {
+                let alerts_are_held = self.shared.alerts.problem(tablet.shard()).is_some();
+                metrics::publish(&tablet, self.shared.watermarks.lag_ms(tablet.shard()), alerts_are_held);
+            }
             ticks.tick().await;
         }
     }
@@ -223,6 +236,55 @@ impl Tablets for Service {
         self.admin.erase(shard, kind, id).await.map(|()| Response::new(Nothing {}))
     }
 
+    async fn change_fences(
+        &self,
+        request: Request<ChangeFencesRequest>,
+    ) -> Result<Response<ChangeFencesReply>, Status> {
+        let request = request.into_inner();
+        let deadline = Instant::now() + Duration::from_millis(request.timeout_ms.min(u32::MAX.into()));
+        // What was written before the change is judged by the fences as they were. A query process sees to that for
+        // a cluster's other tablets.
+        let shards =
+            if self.shared.config.cluster.is_some() { vec![FENCES_SHARD] } else { self.shared.registry.shards() };
+        let behind = |status: Status| Status::aborted(format!("no fence was changed: {}", status.message()));
+        self.pass(&Barrier::now(), &shards, deadline.into()).await.map_err(behind)?;
+        Ok(Response::new(ChangeFencesReply { deleted: self.admin.change_fences(request).await? }))
+    }
+
+    async fn list_fences(&self, request: Request<ListFencesRequest>) -> Result<Response<ListFencesReply>, Status> {
+        let ListFencesRequest { names, after, limit } = request.into_inner();
+        let tablet = self.current_tablet(FENCES_SHARD)?;
+        // On one machine, the last changes before a crash come back from Kafka, and the publishers start after that.
+        let deadline = Instant::now() + RECOVERY_WAIT;
+        while self.shared.config.cluster.is_none()
+            && tablet.fences().summary().store_id.is_some()
+            && !self.shared.alerts.is_leading(FENCES_SHARD)
+        {
+            if Instant::now() > deadline {
+                return Err(Status::aborted(format!(
+                    "the fences have yet to be read from Kafka: {}",
+                    self.shared.delay()
+                )));
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(Response::new(tablet.fences().list(&names.unwrap_or_default(), &after, limit as usize)))
+    }
+
+    type WatchStream = BoxStream<'static, Result<Moves, Status>>;
+
+    async fn watch(&self, request: Request<WatchRequest>) -> Result<Response<Self::WatchStream>, Status> {
+        let request = request.into_inner();
+        if request.layout != Some(self.layout()?) {
+            return Err(Status::failed_precondition("the stream was planned for another store"));
+        }
+        let tablets = request.shards.iter().map(|shard| self.current_tablet(*shard)).collect::<Result<Vec<_>, _>>()?;
+        let live = self.shared.registry.live.clone();
+        // A polygon can be slow to prepare.
+        let subscribed = self.pool.run(move || live.subscribe(request, &tablets)).ok_or_else(busy)?;
+        subscribed.await.map_err(|_| busy())?.map(Response::new)
+    }
+
     async fn sweep(&self, _: Request<Nothing>) -> Result<Response<SweepReply>, Status> {
         Ok(Response::new(SweepReply { removed: self.admin.sweep().await? }))
     }
@@ -255,6 +317,9 @@ impl Tablets for Service {
                 first_ms: span.as_ref().map(|span| *span.start()),
                 replaying: self.shared.config.cluster.is_some() && !self.shared.watermarks.is_ready(tablet.shard()),
                 last_ms: span.as_ref().map(|span| *span.end()),
+                fences: tablet.fences().summary().count,
+                alerts_waiting: self.shared.alerts.is_leading(tablet.shard()).then(|| tablet.outbox().alerts()),
+                alerts_problem: self.shared.alerts.problem(tablet.shard()),
             }
         };
         Ok(Response::new(StatusReply {
@@ -263,6 +328,7 @@ impl Tablets for Service {
             tablets: tablets.iter().map(status).collect(),
             topics: self.shared.config.topic_names(),
             mapped_topics: self.mapped_topics.clone(),
+            alerts_topic: self.shared.config.alerts_topic.clone(),
             kinds: self.shared.registry.kinds().into_iter().collect(),
             retention: self.retention(),
             problem: self.shared.health.problem(),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 use crate::Config;
+use crate::alerts::Alerts;
 use crate::fault::Fault;
 use crate::health::Health;
 use crate::registry::Registry;
@@ -17,6 +18,7 @@ pub struct Shared {
     pub watermarks: Arc<Watermarks>,
     pub registry: Arc<Registry>,
     pub rejections: Rejections,
+    pub alerts: Alerts,
     /// Cancelled when the process is asked to stop.
     pub stop: CancellationToken,
 }

@@ -6,16 +6,18 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use ::metrics::{Counter, Histogram, counter, gauge, histogram};
-use crossbeam_channel::{Receiver, select};
-use hexwake_model::Erasure;
+use crossbeam_channel::{Receiver, never, select};
+use hexwake_model::stored::AlertType;
 use hexwake_model::time::now_ms;
-use hexwake_store::{Batch, Sweep, Writer};
+use hexwake_model::{Erasure, Partition, Position};
+use hexwake_store::{Batch, Recovery, Sweep, Verdicts, Writer};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::command::{Command, Envelope};
 use crate::fault::Fault;
-use crate::health::Health;
+use crate::health::{Health, Task};
+use crate::live::Live;
 use crate::router::REJECTIONS_SHARD;
 use crate::rules::Sequencer;
 use crate::watermarks::Watermarks;
@@ -38,6 +40,10 @@ pub enum Request {
         erasures: Arc<[Erasure]>,
         done: oneshot::Sender<()>,
     },
+    Recover {
+        step: Recovery,
+        done: oneshot::Sender<()>,
+    },
     /// Before a sweep, it first retires the objects that have expired.
     Seal {
         before: Option<Sweep>,
@@ -50,6 +56,9 @@ pub struct Worker {
     pub writer: Writer,
     pub sequencer: Sequencer,
     pub policy: SealPolicy,
+    /// With more than this in its outbox, it takes no commands.
+    pub outbox_bytes: usize,
+    pub live: Arc<Live>,
     pub health: Arc<Health>,
     pub watermarks: Arc<Watermarks>,
     pub erasure_waiters: Arc<ErasureWaiters>,
@@ -60,6 +69,30 @@ struct Meters {
     events: Counter,
     repeats: Counter,
     freshness: Histogram,
+    /// By the number of the alert's type.
+    alerts: [Counter; 4],
+    late: Counter,
+    ahead: Counter,
+}
+
+impl Meters {
+    fn new(shard: u32) -> Self {
+        let label = [("shard", shard.to_string())];
+        Self {
+            events: counter!(metrics::EVENTS, &label),
+            repeats: counter!(metrics::REPEATS, &label),
+            freshness: histogram!(metrics::FRESHNESS),
+            alerts: AlertType::ALL.map(|alert| counter!(metrics::ALERTS_RAISED, "type" => alert.name())),
+            late: counter!(metrics::UNJUDGED, "cause" => "late"),
+            ahead: counter!(metrics::UNJUDGED, "cause" => "ahead"),
+        }
+    }
+
+    fn count(&self, Verdicts { alerts, late, ahead }: Verdicts) {
+        self.alerts.iter().zip(alerts).for_each(|(counter, alerts)| counter.increment(alerts));
+        self.late.increment(late);
+        self.ahead.increment(ahead);
+    }
 }
 
 /// The seal that is being written on a second thread, so that events stay fresh meanwhile.
@@ -100,27 +133,29 @@ impl Worker {
     fn serve(&mut self, commands: &Receiver<Envelope>, requests: &Receiver<Request>) -> Result<(), Fault> {
         let shard = self.shard();
         let shards = self.writer.tablet().layout().shards;
-        let label = [("shard", shard.to_string())];
-        let meters = Meters {
-            events: counter!(metrics::EVENTS, &label),
-            repeats: counter!(metrics::REPEATS, &label),
-            freshness: histogram!(metrics::FRESHNESS),
-        };
-        let depth = gauge!(metrics::QUEUE, &label);
+        let meters = Meters::new(shard);
+        let depth = gauge!(metrics::QUEUE, "shard" => shard.to_string());
         let head_bytes = (self.policy.bytes / shards as usize).min(MAX_HEAD_BYTES);
         // The tablets take turns to seal, which evens out CPU and memory.
         let mut due = Instant::now() + self.policy.age * (shard + 1) / shards;
         let mut sealing = Sealing::default();
+        let no_commands = never();
+        let mut is_paused = false;
         loop {
+            is_paused = self.check_outbox(is_paused);
             let (first, request) = select! {
-                recv(commands) -> command => (command.ok(), None),
+                recv(if is_paused { &no_commands } else { commands }) -> command => (command.ok(), None),
                 recv(requests) -> request => (None, Some(request.unwrap_or(Request::Stop))),
                 default(IDLE_WAIT) => (None, None),
             };
             depth.set(commands.len() as f64);
             let stops = matches!(request, Some(Request::Stop));
-            let seal_waiter = request.and_then(|request| self.answer(request));
-            let count = if stops { commands.len() } else { COMMANDS_PER_SYNC };
+            let seal_waiter = request.map_or(Ok(None), |request| self.answer(request))?;
+            let count = match (stops, is_paused) {
+                (true, _) => commands.len(),
+                (false, true) => 0,
+                (false, false) => COMMANDS_PER_SYNC,
+            };
             let mut begins = false;
             for envelope in first.into_iter().chain(commands.try_iter()).take(count) {
                 begins |= self.apply(envelope, &meters)?;
@@ -129,7 +164,9 @@ impl Worker {
                 }
             }
             self.writer.sync()?;
+            self.live.offer(shard, self.writer.take_moves());
             if stops {
+                self.health.report(Task::Outbox(shard), None);
                 return Ok(());
             }
             // Reads must not see where reading begins until a crash can no longer move it.
@@ -156,9 +193,30 @@ impl Worker {
         }
     }
 
+    /// Returns whether the outbox is full. Events then wait in Kafka, since dropping alerts would lose them for good.
+    fn check_outbox(&self, was_full: bool) -> bool {
+        let outbox = self.writer.tablet().outbox();
+        let is_full = outbox.bytes() > self.outbox_bytes;
+        if is_full || was_full {
+            let why = || {
+                format!(
+                    "ingest has paused, because {} alerts wait to be delivered and fill --outbox-mib",
+                    outbox.alerts()
+                )
+            };
+            self.health.report(Task::Outbox(self.shard()), is_full.then(why));
+        }
+        is_full
+    }
+
     /// Returns who waits for a seal, if anyone does.
-    fn answer(&mut self, request: Request) -> Option<oneshot::Sender<()>> {
-        match request {
+    fn answer(&mut self, request: Request) -> Result<Option<oneshot::Sender<()>>, Fault> {
+        Ok(match request {
+            Request::Recover { step, done } => {
+                self.writer.recover(&step)?;
+                let _ = done.send(());
+                None
+            }
             Request::Recall { erasures, done } => {
                 self.writer.recall(&*erasures);
                 let _ = done.send(());
@@ -171,7 +229,7 @@ impl Worker {
                 Some(done)
             }
             Request::Stop => None,
-        }
+        })
     }
 
     /// Returns whether the command says where reading begins.
@@ -185,7 +243,11 @@ impl Worker {
                 }
                 records.batch.positions.applied.extend(feed);
                 records.batch.positions.moved_at_ms = Some(now_ms());
+                if self.writer.has_fences() {
+                    records.batch.sort_records();
+                }
                 let counts = self.writer.apply(&records.batch)?;
+                meters.count(self.writer.take_verdicts());
                 meters.events.increment(counts.events);
                 meters.repeats.increment(counts.repeats);
                 if let Some(sent_ms) = records.first_record_ms.filter(|_| counts.events > 0) {
@@ -194,17 +256,28 @@ impl Worker {
                 Ok(admitted.begins)
             }
             Command::Erase(erasure) => {
-                let mut progress = Batch::default();
-                progress.positions = self.writer.positions().clone();
-                progress.positions.applied.extend(feed);
-                self.writer.apply(&progress)?;
+                self.advance(feed)?;
                 let applied = self.writer.erase(erasure)?;
                 if let Some(waiter) = self.erasure_waiters.lock().remove(&applied.identity()) {
                     let _ = waiter.send(applied);
                 }
                 Ok(false)
             }
+            Command::Fences(change) => {
+                self.advance(feed)?;
+                self.writer.change_fences(change)?;
+                Ok(false)
+            }
         }
+    }
+
+    /// Moves past a command that has no records.
+    fn advance(&mut self, feed: Option<(Partition, Position)>) -> Result<(), Fault> {
+        let mut progress = Batch::default();
+        progress.positions = self.writer.positions().clone();
+        progress.positions.applied.extend(feed);
+        self.writer.apply(&progress)?;
+        Ok(())
     }
 
     fn seal(&mut self, waiter: Option<oneshot::Sender<()>>) -> Result<Sealing, Fault> {
@@ -226,7 +299,7 @@ impl Worker {
 
 #[cfg(test)]
 mod tests {
-    use hexwake_model::{Offsets, Partition};
+    use hexwake_model::Offsets;
 
     use super::*;
     use crate::command::{OffsetRange, Records};
@@ -238,7 +311,7 @@ mod tests {
     fn start(writer: Writer, seal: SealPolicy) -> (Arc<Health>, Arc<Watermarks>, WorkerHandle, JoinHandle<()>) {
         let (health, watermarks) = (Arc::new(Health::default()), Arc::new(Watermarks::new().0));
         let sequencer = Sequencer::new(Policy { topics: Vec::new(), on_missing: OnMissing::Stop }, Offsets::default());
-        let (handle, thread) = Registry::new(health.clone(), watermarks.clone()).add(writer, sequencer, seal);
+        let (handle, thread) = Registry::new(health.clone(), watermarks.clone(), 0).add(writer, sequencer, seal);
         (health, watermarks, handle, thread)
     }
 

@@ -48,6 +48,8 @@ pub enum Error {
     NoTopic(String),
     #[error("Kafka does not let this user see the topic {0:?}")]
     Denied(String),
+    #[error("the topic {0:?} no longer has the records that were to be read next")]
+    Gone(String),
     #[error("{0}")]
     Unavailable(String),
 }
@@ -143,11 +145,20 @@ impl Connection {
         context: C,
         defaults: &[(&str, &str)],
     ) -> Result<T> {
+        self.producer_with(context, defaults, &[])
+    }
+
+    pub(crate) fn producer_with<C: ClientContext, T: FromClientConfigAndContext<C>>(
+        &self,
+        context: C,
+        defaults: &[(&str, &str)],
+        required: &[(&str, &str)],
+    ) -> Result<T> {
         let defaults = [
             &[("enable.idempotence", "true"), ("partitioner", "murmur2_random"), ("compression.type", "lz4")],
             defaults,
         ];
-        Self::create(&self.config(&defaults.concat(), &[("acks", "all")])?, context)
+        Self::create(&self.config(&defaults.concat(), &[&[("acks", "all")], required].concat())?, context)
     }
 }
 
@@ -164,7 +175,7 @@ impl Context {
         Error::Unavailable(format!("Kafka at {} failed: {error}{cause}", connection.brokers))
     }
 
-    fn note(&self, reason: &str) {
+    pub(crate) fn note(&self, reason: &str) {
         let mut last_error = self.last_error.lock();
         if last_error.as_ref().is_none_or(|(at, _)| at.elapsed() > ERROR_LIFETIME) {
             tracing::warn!("Kafka: {reason}");

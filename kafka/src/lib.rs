@@ -13,8 +13,10 @@ mod membership;
 mod producer;
 #[allow(unsafe_code, reason = "rdkafka drops the offset from an end-of-partition event")]
 mod reader;
+mod scan;
 mod tail;
 mod topics;
+mod transactions;
 
 pub use connection::{Connection, Context, Error, Property, Result};
 pub use inspector::Inspector;
@@ -22,5 +24,7 @@ pub use log_id::LogId;
 pub use membership::{Commit, Membership, Share};
 pub use producer::{Delivered, Delivery, Outgoing, Producer, Renewing, SendError};
 pub use reader::{Polled, Reader, Record};
+pub use scan::{Next, Scan, has_reached};
 pub use tail::Tail;
 pub use topics::MAX_FEED_RECORD_BYTES;
+pub use transactions::Transactions;

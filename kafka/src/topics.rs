@@ -24,6 +24,11 @@ impl Inspector {
         self.ensure(topic, DEFAULT, &[], &[])
     }
 
+    /// The same, for a topic that should have this many partitions if it is new.
+    pub fn ensure_topic_of(&self, topic: &str, partitions: i32) -> Result<i32> {
+        self.ensure(topic, partitions, &[], &[])
+    }
+
     /// [`Self::ensure_topic`] for a command that gives up. A first connection, with TLS and SASL, can outlast one try.
     pub fn reach_topic(&self, topic: &str) -> Result<i32> {
         let twice_more = ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(2);

@@ -1,6 +1,7 @@
 use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
+use hexwake_model::time::now_ms;
 use serde::Serialize;
 
 use crate::timeline::Timeline;
@@ -46,6 +47,11 @@ impl Latencies {
             self.failures += 1;
             self.first_failure.get_or_insert(why);
         }
+    }
+
+    /// Counts from an event's own time, which is up to the fleet's clock noise before it was due.
+    pub fn record_since(&mut self, ts_ms: i64) {
+        self.micros.record(1000 * (now_ms() - ts_ms).max(0) as u64).expect("the histogram resizes");
     }
 
     pub fn percentiles(&self) -> Percentiles {

@@ -1,6 +1,8 @@
 //! Simulated fleets, an open-loop load with its audit, and the benchmark of reads.
 
+mod alerts;
 mod audit;
+mod fences;
 mod fleet;
 mod html;
 mod latency;
@@ -10,6 +12,7 @@ mod reads;
 mod report;
 mod scenario;
 mod search;
+mod streams;
 mod timeline;
 mod vans;
 mod watch;
@@ -29,9 +32,11 @@ pub use search::find_max;
 use tokio_util::sync::CancellationToken;
 pub use vans::write_shifts;
 
+use crate::alerts::AlertAudit;
 use crate::audit::Sample;
 use crate::fleet::{CITIES, Fleet};
 use crate::produce::{Encoding, Producer, Schedule};
+use crate::streams::Streams;
 use crate::watch::Watch;
 
 /// How long the store gets to take in a backlog before it is audited.
@@ -50,16 +55,38 @@ pub struct Config {
     pub queries_per_second: u32,
     /// How many events a second are polled for, to measure freshness. At least one.
     pub probes_per_second: u32,
+    pub fences: u32,
+    pub streams: u32,
     pub slo: Duration,
 }
 
+/// A FeatureCollection of fences where the fleet of [`demo`] drives.
+pub const DEMO_FENCES: &str = include_str!("demo-fences.geojson");
+
 /// Runs the load, or until `stop`, and audits what was sent.
 pub async fn run(config: Config, client: Client, stop: CancellationToken) -> anyhow::Result<Report> {
+    let has_fences = config.fences > 0;
+    let report = load(config, client.clone(), stop).await;
+    if has_fences {
+        let removed = fences::remove(&client).await;
+        return report.and_then(|report| removed.map(|()| report));
+    }
+    report
+}
+
+async fn load(config: Config, client: Client, stop: CancellationToken) -> anyhow::Result<Report> {
     let total = (config.rate as f64 * config.duration.as_secs_f64()) as u64;
     ensure!(total > 0 && config.objects > 0, "--rate, --duration and --objects must each be more than zero");
     ensure!(
         config.rate <= 1000 * u64::from(config.objects),
         "an object can report once a millisecond at most: raise --objects"
+    );
+    let is_in_order =
+        !config.protobuf && !matches!(config.scenario, Scenario::Late | Scenario::Japan | Scenario::Chatty);
+    ensure!(
+        is_in_order || config.fences + config.streams == 0,
+        "--fences and --streams need each object's events in order: use --format json, and a scenario other than late, \
+         japan or chatty"
     );
     tokio::task::block_in_place(|| Inspector::new(&config.kafka)?.reach_topic(&config.topic))?;
     client.catch_up(Duration::from_secs(60)).await.context("the store is not ready for a load")?;
@@ -71,6 +98,8 @@ pub async fn run(config: Config, client: Client, stop: CancellationToken) -> any
     let mut fleet =
         Fleet::new(config.seed, &prefix, config.objects, config.rate, &CITIES).playing(config.scenario, total);
     metrics::describe(config.rate);
+    let mut alerts = if config.fences > 0 { Some(AlertAudit::start(&config, &client).await?) } else { None };
+    let streams = if config.streams > 0 { Some(Streams::open(&config, &client).await?) } else { None };
     // A batch holds 5 ms of events, so that filling it costs little freshness.
     let encoding =
         if config.protobuf { Encoding::Protobuf((config.rate / 200).clamp(1, 1000)) } else { Encoding::Json };
@@ -89,14 +118,17 @@ pub async fn run(config: Config, client: Client, stop: CancellationToken) -> any
         let probe_every = (config.rate / u64::from(config.probes_per_second.max(1))).max(1);
         let sent = producer.send(&mut fleet, schedule, &stop, |number, object, event| {
             sample.note(number, object, event);
+            if let Some(alerts) = &mut alerts {
+                alerts.note(object, event);
+            }
             if number % probe_every == probe_every / 2 {
                 probes.retain(|probe: &tokio::task::JoinHandle<()>| !probe.is_finished());
                 probes.push(runtime.spawn(probing.clone().probe(event.to_event(), schedule.due(number))));
             }
         });
-        (sent, sample, probes, fleet)
+        (sent, sample, probes, fleet, alerts)
     });
-    let (sent, sample, probes, fleet) = sending.await?;
+    let (sent, sample, probes, fleet, alerts) = sending.await?;
     for task in probes.into_iter().chain([queries]) {
         task.await?;
     }
@@ -105,8 +137,15 @@ pub async fn run(config: Config, client: Client, stop: CancellationToken) -> any
 
     eprintln!("Auditing {} acknowledged events", sent.acknowledged);
     client.catch_up(PATIENCE).await.context("the store did not catch up, so it cannot be audited")?;
+    let mut pushed = Vec::new();
+    if let Some(alerts) = alerts {
+        pushed.push(alerts.finish(&client).await.context("the audit of the alerts failed")?);
+    }
+    if let Some(streams) = streams {
+        pushed.push(streams.finish(&client).await.context("the audit of the streams failed")?);
+    }
     let audit = audit::audit(&client, &fleet, &sent, sample, &before).await.context("the audit failed")?;
-    Ok(Report::new(&config, &sent, &audit, &watch))
+    Ok(Report::new(&config, &sent, &audit, &watch, pushed))
 }
 
 /// A bar on a terminal, and a line every ten seconds elsewhere.

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::audit::Audit;
-use crate::latency::Percentiles;
+use crate::latency::{Latencies, Percentiles};
 use crate::produce::Sent;
 use crate::watch::Watch;
 use crate::{Config, Scenario};
@@ -34,10 +34,49 @@ pub struct Report {
     pub(crate) slo_ms: f64,
     freshness_ms: Percentiles,
     query_ms: Percentiles,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pushed: Vec<Pushed>,
     #[serde(skip_serializing_if = "Option::is_none")]
     search: Option<Search>,
     #[serde(skip)]
     pub(crate) series: Series,
+}
+
+#[derive(Debug, Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Push {
+    Alerts,
+    Streams,
+}
+
+/// The audit of what the store sends unasked.
+#[derive(Debug, Serialize)]
+pub struct Pushed {
+    pub what: Push,
+    /// From an event's own time.
+    pub delay_ms: Percentiles,
+    pub compared: u64,
+    pub missed: u64,
+    pub repeated: u64,
+    /// Or out of order.
+    pub unexpected: u64,
+}
+
+impl Pushed {
+    pub(crate) fn new(what: Push, delays: &Latencies) -> Self {
+        Self { what, delay_ms: delays.percentiles(), compared: 0, missed: 0, repeated: 0, unexpected: 0 }
+    }
+
+    fn name(&self) -> &'static str {
+        match self.what {
+            Push::Alerts => "alerts",
+            Push::Streams => "streams",
+        }
+    }
+
+    fn wrong(&self) -> u64 {
+        self.missed + self.repeated + self.unexpected
+    }
 }
 
 /// How far a search for the highest rate got.
@@ -60,7 +99,7 @@ impl Report {
     }
 
     pub(crate) fn found_wrong_events(&self) -> bool {
-        self.lost + self.duplicated + self.unexpected > 0
+        self.lost + self.duplicated + self.unexpected + self.pushed.iter().map(Pushed::wrong).sum::<u64>() > 0
     }
 
     pub(crate) fn verdict(&self) -> String {
@@ -70,7 +109,7 @@ impl Report {
         }
     }
 
-    pub(crate) fn new(config: &Config, sent: &Sent, audit: &Audit, watch: &Watch) -> Self {
+    pub(crate) fn new(config: &Config, sent: &Sent, audit: &Audit, watch: &Watch, pushed: Vec<Pushed>) -> Self {
         let (freshness, queries, slo_ms) =
             (watch.freshness.lock(), watch.queries.lock(), config.slo.as_secs_f64() * 1e3);
         let mut misses = Vec::new();
@@ -96,6 +135,11 @@ impl Report {
         ] {
             misses.extend((count > 0).then(|| format!("{count} events were {what}")));
         }
+        for one in &pushed {
+            let (name, p99) = (one.name(), one.delay_ms.p99);
+            misses.extend((p99 > slo_ms).then(|| format!("the p99 of {name} is {p99:.0} ms, over the SLO")));
+            misses.extend((one.wrong() > 0).then(|| format!("{name} were wrong {} times", one.wrong())));
+        }
         let Audit { stored, compared, lost, duplicated, unexpected } = *audit;
         Self {
             passed: misses.is_empty(),
@@ -116,6 +160,7 @@ impl Report {
             slo_ms,
             freshness_ms: freshness.percentiles(),
             query_ms: queries.percentiles(),
+            pushed,
             search: None,
             series: Series {
                 rate: sent.timeline.clone().rates(),
@@ -134,8 +179,16 @@ impl fmt::Display for Report {
             f,
             "stored     {stored}: {lost} lost, {duplicated} duplicated, {unexpected} unexpected ({compared} compared one by one)"
         )?;
+        for one @ Pushed { compared, missed, repeated, unexpected, .. } in &self.pushed {
+            let name = one.name();
+            writeln!(
+                f,
+                "{name:<10} {missed} missed, {repeated} repeated, {unexpected} unexpected ({compared} compared)"
+            )?;
+        }
+        let delays = self.pushed.iter().map(|one| (one.name(), one.delay_ms));
         for (name, Percentiles { p50, p99, p999, max, samples, .. }) in
-            [("freshness", self.freshness_ms), ("query", self.query_ms)]
+            [("freshness", self.freshness_ms), ("query", self.query_ms)].into_iter().chain(delays)
         {
             if samples == 0 {
                 writeln!(f, "{name:<10} not measured")?;

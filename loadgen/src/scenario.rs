@@ -1,5 +1,8 @@
 //! The fleets that a load can have.
 
+use crate::fleet::CITIES;
+use crate::vans;
+
 /// All but the last two have five kinds of objects on street grids around six cities.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -38,6 +41,11 @@ impl Scenario {
             Self::Vans => 1000,
             _ => 300_000,
         }
+    }
+
+    /// The centres of the cities where the fleet drives.
+    pub(crate) fn cities(self) -> &'static [(f64, f64)] {
+        if self == Self::Vans { &[vans::CITY] } else { &CITIES }
     }
 
     /// How far before its due time an event's own can be.

@@ -1,10 +1,8 @@
 //! The order to erase an object.
 
-use std::hash::{BuildHasher, RandomState};
-
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
-use crate::{Erasure, object_hash};
+use crate::{Erasure, object_hash, random_id};
 
 fn fingerprint(kind: &str, id: &str) -> [u8; 16] {
     xxh3_128([kind, id].join("\0").as_bytes()).to_be_bytes()
@@ -18,7 +16,7 @@ impl Erasure {
             fingerprint: fingerprint(kind, id).into(),
             offsets: Vec::new(),
             at_ms: Some(at_ms),
-            id: Some(RandomState::new().hash_one(at_ms)),
+            id: Some(random_id()),
         }
     }
 

@@ -6,12 +6,14 @@ pub mod condition;
 pub mod decode;
 mod erasure;
 mod event;
+pub mod fence;
 pub mod geo;
 mod invalid;
 mod keyed;
 mod offsets;
 mod owned;
 pub mod render;
+pub mod selector;
 pub mod time;
 
 pub use event::{EventRef, Found, SortKey, admit_kind, attrs_hash, check_id, check_kind, object_hash};
@@ -31,6 +33,8 @@ pub mod stored {
 pub mod wire {
     tonic::include_proto!("hexwake.tablets");
 
+    pub use crate::stored::{Circle, Rect, Ring, Rings};
+
     /// The metadata key of the secret that the processes share.
     pub const SECRET_KEY: &str = "hexwake-secret";
 
@@ -43,6 +47,11 @@ pub mod wire {
 
     /// The bound on a gRPC message in either direction.
     pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
+}
+
+/// For ids that must not collide. It is not fit for secrets.
+pub fn random_id() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
 }
 
 impl Layout {

@@ -14,6 +14,7 @@ use tower_http::cors::{AllowOrigin, Any, CorsLayer};
 
 use crate::body;
 use crate::problem::{Problem, Result};
+use crate::streams::LAST_EVENT_ID;
 
 /// Each may do all that the ones before it may.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,6 +45,7 @@ fn header_text(request: &Request, name: impl header::AsHeaderName) -> Option<&st
 fn role_needed(request: &Request) -> Option<Role> {
     Some(match (request.method(), request.uri().path().strip_prefix("/v1/")?) {
         (&Method::DELETE, _) | (_, "sweep" | "backup") => Role::Admin,
+        (&Method::PUT | &Method::POST, route) if route.starts_with("fences") => Role::Admin,
         (_, "write") => Role::Write,
         _ => Role::Read,
     })
@@ -55,8 +57,8 @@ impl Access {
         let allowed = move |origin: &HeaderValue, _: &_| origin.to_str().is_ok_and(|origin| lists(&origins, origin));
         CorsLayer::new()
             .allow_origin(AllowOrigin::predicate(allowed))
-            .allow_methods([Method::GET, Method::POST, Method::DELETE])
-            .allow_headers([header::AUTHORIZATION, header::CONTENT_TYPE, header::IF_NONE_MATCH])
+            .allow_methods([Method::GET, Method::POST, Method::PUT, Method::DELETE])
+            .allow_headers([header::AUTHORIZATION, header::CONTENT_TYPE, header::IF_NONE_MATCH, LAST_EVENT_ID])
             .expose_headers(Any)
     }
 

@@ -28,7 +28,7 @@ pub struct Swept {
 }
 
 /// An erasure that ignored `to=…` would remove more than was meant. `effect` is what the route does without them.
-async fn refuse_parameters(app: &App, request: Request, effect: &str) -> Result<()> {
+pub async fn refuse_parameters(app: &App, request: Request, effect: &str) -> Result<()> {
     let (head, body) = request.into_parts();
     let (body, _permit) = app.bodies.read(body).await?;
     if head.uri.query().is_none_or(str::is_empty) && matches!(body.trim_ascii(), b"" | b"{}") {

@@ -72,11 +72,10 @@ impl Admission {
         let permit =
             self.sending.clone().try_acquire_many_owned(body.len().min(MAX_SENDING_BYTES) as u32).map_err(busy)?;
         body.shrink_to_fit();
-        let (sent, client) = (CancellationToken::new(), client.clone());
+        let sent = CancellationToken::new();
+        let (patience, hang_up) = (client.timeout, client.hang_up.clone());
         let sending = Sending { body, _permit: permit, _cancel_deadline: sent.clone().drop_guard() };
-        tokio::spawn(async move {
-            timeout(client.timeout, sent.cancelled()).await.inspect_err(|_| client.hang_up.cancel())
-        });
+        tokio::spawn(async move { timeout(patience, sent.cancelled()).await.inspect_err(|_| hang_up.cancel()) });
         Ok(Bytes::from_owner(sending))
     }
 }

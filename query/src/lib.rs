@@ -6,6 +6,8 @@ mod admin;
 mod admission;
 mod body;
 mod cursor;
+mod fences;
+mod filter;
 mod keys;
 mod line;
 mod merge;
@@ -20,6 +22,7 @@ mod respond;
 mod server;
 mod shapes;
 mod status;
+mod streams;
 mod tablets;
 mod write;
 
@@ -57,6 +60,8 @@ pub struct Config {
     pub kafka: Connection,
     /// Where `/v1/write` produces.
     pub topic: String,
+    /// Where `/v1/alerts` reads. Without it, ingest is asked.
+    pub alerts_topic: Option<String>,
     pub ingest: IngestLink,
     pub access: Access,
     pub clients: ClientLimits,
@@ -79,6 +84,7 @@ struct App {
     publisher: write::Publisher,
     bodies: body::Bodies,
     admission: admission::Admission,
+    streams: streams::Streams,
 }
 
 /// Serves the API, and `extra` routes beside it, until `shutdown`. It waits for neither ingest nor Kafka.
@@ -95,6 +101,7 @@ pub async fn serve(
         publisher: write::Publisher::new(&config)?,
         bodies: body::Bodies::new(config.clients.timeout),
         admission: admission::Admission::default(),
+        streams: streams::Streams::new(&config, shutdown.clone()),
         config,
     });
     let mut router = Router::new()
@@ -102,13 +109,17 @@ pub async fn serve(
         .route("/v1/sweep", post(admin::sweep))
         .route("/v1/backup", get(admin::backup))
         .route(Route::Object.path(), delete(admin::erase))
+        .route(Route::Fence.path(), get(fences::get).put(fences::put).delete(fences::delete))
+        .route(Route::Fences.path(), get(fences::list).post(fences::put_many).delete(fences::delete_many))
+        .route(Route::Stream.path(), get(streams::positions).post(streams::positions))
+        .route(Route::Alerts.path(), get(streams::alerts).post(streams::alerts))
         .route("/v1/status", get(status::status))
         .route("/v1/rejections", get(status::rejections))
         .route("/v1/keys", get(keys::keys))
         .route("/healthz", get(server::alive))
         .route("/readyz", get(status::ready))
         .route("/openapi.json", get(openapi::document));
-    for route in Route::ALL {
+    for route in Route::READS {
         let read = move |app, path, request| reads::read(route, app, path, request);
         router = router.route(route.path(), get(read).post(read));
     }
@@ -128,6 +139,16 @@ pub async fn serve(
     }
     Ok(())
 }
+
+/// Does what `POST /v1/fences` does, for a caller that has no token.
+pub async fn put_fences(config: &Config, features: &[u8]) -> Result<(), String> {
+    let tablets = tablets::Tablets::new(config).map_err(|error| error.to_string())?;
+    let fences = fences::parse_many(features).map_err(|problem| problem.detail)?;
+    tablets.change_fences(fences, None).await.map(drop).map_err(|problem| problem.detail)
+}
+
+/// A request of this size takes long enough to parse that other requests would notice.
+const HEAVY_BYTES: usize = 16 << 10;
 
 /// Runs `work` without holding up the other requests of this thread, if it is `heavy` enough to matter.
 fn compute<T>(heavy: bool, work: impl FnOnce() -> T) -> T {

@@ -7,6 +7,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
 
+use crate::params::Route;
 use crate::tablets::{STATUS_TIMEOUT, Tablets};
 
 const REQUESTS: &str = "hexwake_query_requests_total";
@@ -15,6 +16,9 @@ const INGEST_UP: &str = "hexwake_query_ingest_up";
 pub const SCANNED: &str = "hexwake_query_rows_scanned_total";
 pub const RETURNED: &str = "hexwake_query_rows_returned_total";
 pub const WRITTEN: &str = "hexwake_query_events_written_total";
+pub const STREAMS: &str = "hexwake_query_streams";
+pub const STREAMED: &str = "hexwake_query_stream_events_total";
+pub const RESYNCS: &str = "hexwake_query_stream_resyncs_total";
 
 pub fn describe() {
     describe_counter!(REQUESTS, "HTTP requests, by route and status.");
@@ -23,6 +27,14 @@ pub fn describe() {
     describe_counter!(SCANNED, "Events that the tablets looked at, by route.");
     describe_counter!(RETURNED, "Events or cells in answers, by route.");
     describe_counter!(WRITTEN, "Events accepted by /v1/write.");
+    describe_gauge!(STREAMS, "Open streams of server-sent events, by route.");
+    describe_counter!(STREAMED, "Server-sent events, by route.");
+    describe_counter!(RESYNCS, "Times that a stream of positions skipped ahead to the newest state.");
+    counter!(RESYNCS).increment(0);
+    for route in [Route::Stream, Route::Alerts] {
+        gauge!(STREAMS, "route" => route.path()).set(0);
+        counter!(STREAMED, "route" => route.path()).increment(0);
+    }
 }
 
 /// Keeps a gauge current, for as long as it is polled.

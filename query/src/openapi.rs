@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 use utoipa::OpenApi;
 
 use crate::admin::Swept;
+use crate::fences::{Deleted, FencePage, Stored};
 use crate::keys::Keys;
 use crate::params::{Parameter, Route, Type};
 use crate::problem::Problem;
@@ -15,7 +16,9 @@ use crate::write::Receipt;
 #[derive(OpenApi)]
 #[openapi(
     info(title = "Hexwake", description = "Where moving things are and were."),
-    components(schemas(EventPage, CellPage, Receipt, Status, Rejections, Keys, Swept, Problem))
+    components(schemas(
+        EventPage, CellPage, Receipt, Status, Rejections, Keys, Swept, FencePage, Stored, Deleted, Problem
+    ))
 )]
 struct Schemas;
 
@@ -44,30 +47,19 @@ fn schema(parameter: &Parameter, in_body: bool) -> Value {
     }
 }
 
-fn read(route: Route) -> Value {
-    let (id, summary, answer) = match route {
-        Route::Events => ("events", "History, by time, kind, id and content.", "EventPage"),
-        Route::Latest => ("latest", "Each object's last event, if that event passes the filters.", "EventPage"),
-        Route::Cells => ("cells", "Counts per H3 cell.", "CellPage"),
-        Route::Object => ("object", "One object's newest event.", "Event"),
-        Route::Track => ("track", "One object's history.", "EventPage"),
-    };
-    let mut answer = content("application/json", answer);
-    answer["application/geo+json"] = json!({ "schema": { "type": "object" } });
-    answer["text/csv"] = json!({ "schema": { "type": "string" } });
+fn in_query(parameter: &Parameter) -> Value {
+    let schema = schema(parameter, false);
+    let (name, description) = (parameter.name, parameter.meaning);
+    json!({ "name": name, "in": "query", "description": description, "required": parameter.is_required(), "schema": schema })
+}
 
-    let mut get = operation(id, summary, answer.clone());
-    let in_query = |parameter: &Parameter| {
-        let schema = schema(parameter, false);
-        let (name, description) = (parameter.name, parameter.meaning);
-        json!({ "name": name, "in": "query", "description": description, "required": parameter.is_required(), "schema": schema })
-    };
-    get["parameters"] = route.parameters().map(in_query).collect();
-    if matches!(route, Route::Object | Route::Latest) {
-        get["responses"]["304"] = json!({ "description": "The `ETag` is one of those in `If-None-Match`." });
-    }
+fn in_path(route: Route) -> Value {
+    let names = ["kind", "id", "name"].into_iter().filter(|name| route.path().contains(&format!("{{{name}}}")));
+    names.map(|name| json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string" } })).collect()
+}
 
-    let mut post = operation(&format!("{id}_by_post"), summary, answer);
+/// The route's parameters as a JSON object.
+fn request_body(route: Route) -> Value {
     let in_body = |parameter: &Parameter| {
         let mut schema = schema(parameter, true);
         schema["description"] = parameter.meaning.into();
@@ -78,14 +70,75 @@ fn read(route: Route) -> Value {
         route.parameters().filter(|parameter| parameter.is_required()).map(|parameter| parameter.name).collect();
     let body =
         json!({ "type": "object", "additionalProperties": false, "properties": properties, "required": required });
-    post["requestBody"] =
-        json!({ "required": !required.is_empty(), "content": { "application/json": { "schema": body } } });
+    json!({ "required": !required.is_empty(), "content": { "application/json": { "schema": body } } })
+}
 
-    let in_path = ["kind", "id"].into_iter().filter(|name| route.path().contains(&format!("{{{name}}}")));
-    let in_path: Value = in_path
-        .map(|name| json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string" } }))
-        .collect();
-    json!({ "parameters": in_path, "get": get, "post": post })
+/// A route that takes its parameters in the URL of a GET, or in the body of a POST.
+fn get_or_post(route: Route, id: &str, summary: &str, answer: Value) -> Value {
+    let mut get = operation(id, summary, answer.clone());
+    get["parameters"] = route.parameters().map(in_query).collect();
+    if matches!(route, Route::Object | Route::Latest) {
+        get["responses"]["304"] = json!({ "description": "The `ETag` is one of those in `If-None-Match`." });
+    }
+    let mut post = operation(&format!("{id}_by_post"), summary, answer);
+    post["requestBody"] = request_body(route);
+    json!({ "parameters": in_path(route), "get": get, "post": post })
+}
+
+fn without_answer(id: &str, summary: &str, outcome: &str) -> Value {
+    let mut operation = operation(id, summary, Value::Null);
+    operation["responses"] = json!({ "204": { "description": outcome }, "default": operation["responses"]["default"] });
+    operation
+}
+
+fn add_reads(paths: &mut Value) {
+    for (route, id, summary, answer) in [
+        (Route::Events, "events", "History, by time, kind, id and content.", "EventPage"),
+        (Route::Latest, "latest", "Each object's last event, if that event passes the filters.", "EventPage"),
+        (Route::Cells, "cells", "Counts per H3 cell.", "CellPage"),
+        (Route::Object, "object", "One object's newest event.", "Event"),
+        (Route::Track, "track", "One object's history.", "EventPage"),
+    ] {
+        let mut answer = content("application/json", answer);
+        answer["application/geo+json"] = json!({ "schema": { "type": "object" } });
+        answer["text/csv"] = json!({ "schema": { "type": "string" } });
+        paths[route.path()] = get_or_post(route, id, summary, answer);
+    }
+    for (route, id, summary) in [
+        (
+            Route::Stream,
+            "stream",
+            "A `position` for each object, then `ready`, then `position` and `leave` for changes.",
+        ),
+        (Route::Alerts, "alerts", "An `alert` for each alert, from now on or after `Last-Event-ID`."),
+    ] {
+        let answer = json!({ "text/event-stream": { "schema": { "type": "string" } } });
+        paths[route.path()] = get_or_post(route, id, summary, answer);
+    }
+}
+
+fn add_fences(paths: &mut Value) {
+    let answer = |schema| content("application/json", schema);
+    let mut put = operation("put_fence", "Makes or replaces a fence, for all that is written later.", answer("Fence"));
+    put["requestBody"] = request_body(Route::Fence);
+    paths[Route::Fence.path()] = json!({
+        "parameters": in_path(Route::Fence),
+        "get": operation("fence", "One fence.", answer("Fence")),
+        "put": put,
+        "delete": without_answer("delete_fence", "Deletes a fence.", "Its visits have ended, without alerts."),
+    });
+
+    let mut list = operation("fences", "The fences, by name.", answer("FencePage"));
+    list["parameters"] = Route::Fences.parameters().map(in_query).collect();
+    let mut post = operation("put_fences", "Stores fences: all of them, or none if any is invalid.", answer("Stored"));
+    let features =
+        json!({ "type": "object", "description": "A FeatureCollection. Properties hold `name` and settings." });
+    post["requestBody"] = json!({ "required": true, "content": { "application/geo+json": { "schema": features } } });
+    let mut delete =
+        operation("delete_fences", "Deletes the fences whose names start with `prefix`.", answer("Deleted"));
+    delete["parameters"] =
+        json!([{ "name": "prefix", "in": "query", "required": true, "schema": { "type": "string" } }]);
+    paths[Route::Fences.path()] = json!({ "get": list, "post": post, "delete": delete });
 }
 
 pub async fn document() -> Json<Value> {
@@ -130,11 +183,10 @@ pub async fn document() -> Json<Value> {
         "/metrics": get("metrics", "Prometheus metrics.", text()),
     });
     document["paths"]["/v1/sweep"]["post"]["responses"]["202"] = json!({ "description": "It is still running after 10 minutes.", "content": content("application/json", "Swept") });
-    Route::ALL.into_iter().for_each(|route| document["paths"][route.path()] = read(route));
-    let mut erase = operation("erase", "Erases all that was written of an object so far.", Value::Null);
-    erase["responses"] =
-        json!({ "204": { "description": "No read returns it any more." }, "default": erase["responses"]["default"] });
-    document["paths"][Route::Object.path()]["delete"] = erase;
+    add_reads(&mut document["paths"]);
+    add_fences(&mut document["paths"]);
+    document["paths"][Route::Object.path()]["delete"] =
+        without_answer("erase", "Erases all that was written of an object so far.", "No read returns it any more.");
     document["components"]["securitySchemes"] = json!({ "token": { "type": "http", "scheme": "bearer" } });
     // Whether a token is needed depends on how the server was started.
     document["security"] = json!([{}, { "token": [] }]);

@@ -1,4 +1,4 @@
-//! The parameters of the reads. One table serves the parser and the OpenAPI document.
+//! The parameters of the routes. One table serves the parser and the OpenAPI document.
 
 use std::fmt::Display;
 
@@ -16,10 +16,15 @@ pub enum Route {
     Cells,
     Object,
     Track,
+    Stream,
+    Alerts,
+    /// Its parameters are the settings of one fence.
+    Fence,
+    Fences,
 }
 
 impl Route {
-    pub const ALL: [Self; 5] = [Events, Latest, Cells, Object, Track];
+    pub const READS: [Self; 5] = [Events, Latest, Cells, Object, Track];
 
     pub fn path(self) -> &'static str {
         match self {
@@ -28,6 +33,10 @@ impl Route {
             Cells => "/v1/cells",
             Object => "/v1/objects/{kind}/{id}",
             Track => "/v1/objects/{kind}/{id}/track",
+            Stream => "/v1/stream",
+            Alerts => "/v1/alerts",
+            Fence => "/v1/fences/{name}",
+            Fences => "/v1/fences",
         }
     }
 
@@ -63,12 +72,16 @@ impl Parameter {
     }
 }
 
-use Route::{Cells, Events, Latest, Object, Track};
+use Route::{Alerts, Cells, Events, Fence, Fences, Latest, Object, Stream, Track};
 use Type::{Boolean, Integer, Json, List, Number, Numbers, OneOf, Text};
 
-const FLEET: &[Route] = &[Events, Latest, Cells];
-const PAGED: &[Route] = &[Events, Latest, Cells, Track];
-const ALL: &[Route] = &Route::ALL;
+const FLEET: &[Route] = &[Events, Latest, Cells, Stream, Alerts, Fence];
+const SHAPED: &[Route] = &[Events, Latest, Cells, Track, Stream, Fence];
+const TIMED: &[Route] = &[Events, Latest, Cells, Track, Stream];
+const PAGED: &[Route] = &[Events, Latest, Cells, Track, Fences];
+const OF_EVENTS: &[Route] = &[Events, Latest, Object, Track, Stream];
+const READS: &[Route] = &Route::READS;
+const READS_AND_STREAM: &[Route] = &[Events, Latest, Cells, Object, Track, Stream];
 
 const fn parameter(name: &'static str, value: Type, routes: &'static [Route], meaning: &'static str) -> Parameter {
     Parameter { name, value, routes, meaning }
@@ -79,33 +92,43 @@ const PARAMETERS: &[Parameter] = &[
     parameter("kind", List, FLEET, "Kinds, comma-separated."),
     parameter("id", List, FLEET, "An id. Repeat it for several."),
     parameter("id_prefix", Text, FLEET, "Only ids that start with this."),
-    parameter("lat", Number, PAGED, "The centre of a circle, or the place for `nearest`."),
-    parameter("lon", Number, PAGED, "Goes with `lat`."),
-    parameter("radius", Number, PAGED, "The circle's radius, in metres."),
-    parameter("bbox", Numbers, PAGED, "West,south,east,north. West greater than east crosses the antimeridian."),
-    parameter("polygon", Json, PAGED, "A GeoJSON Polygon or MultiPolygon, or a Feature of one."),
-    parameter("cell", Text, PAGED, "An H3 cell of any resolution."),
-    parameter("from", Text, PAGED, "From this time on: RFC 3339, Unix time, or relative, as in -15m."),
-    parameter("to", Text, PAGED, "Before this time."),
-    parameter("where", Text, ALL, "A condition on attributes, in CQL2 text: status = 'free' AND seats >= 4."),
-    parameter("attrs", List, &[Events, Latest, Object, Track], "Only these attributes, comma-separated. Empty gives none."),
+    parameter("lat", Number, SHAPED, "The centre of a circle, or the place for `nearest`."),
+    parameter("lon", Number, SHAPED, "Goes with `lat`."),
+    parameter("radius", Number, SHAPED, "The circle's radius, in metres."),
+    parameter("bbox", Numbers, SHAPED, "West,south,east,north. West greater than east crosses the antimeridian."),
+    parameter("polygon", Json, SHAPED, "A GeoJSON Polygon or MultiPolygon, or a Feature of one."),
+    parameter("cell", Text, SHAPED, "An H3 cell of any resolution."),
+    parameter("from", Text, TIMED, "From this time on: RFC 3339, Unix time, or relative, as in -15m."),
+    parameter("to", Text, TIMED, "Before this time."),
+    parameter("where", Text, &[Events, Latest, Cells, Object, Track, Stream, Fence], "A condition on attributes, in CQL2 text: status = 'free' AND seats >= 4."),
+    parameter("fence", Text, READS_AND_STREAM, "The name of a fence, for its shape and its filters."),
+    parameter("attrs", List, OF_EVENTS, "Only these attributes, comma-separated. Empty gives none."),
     parameter("nearest", Integer, &[Latest], "This many objects nearest to `lat` and `lon`, nearest first."),
     parameter("at", Text, &[Latest, Cells], "As of this time, inclusive. It needs `max_age`."),
-    parameter("max_age", Text, &[Latest, Cells], "Only objects heard from within this long of `at`, or of now."),
+    parameter("max_age", Text, &[Latest, Cells, Stream], "Only objects heard from within this long of `at`, or of now."),
     parameter("res", Integer, &[Cells], "The H3 resolution, 0 to 15. Required."),
     parameter("count", OneOf(&["events", "objects", "latest"]), &[Cells], "Events, distinct objects, or objects there now."),
     parameter("step", Text, &[Cells], "Splits the counts by time, as in 5m."),
     parameter("simplify", Number, &[Track], "Drops points that lie within this many metres of the line."),
     parameter("limit", Integer, PAGED, "Rows in a page: 1,000 by default, 100,000 at most."),
     parameter("cursor", Text, PAGED, "`next` of the page before."),
-    parameter("order", OneOf(&["asc", "desc"]), PAGED, "The direction of the order."),
-    parameter("fields", OneOf(&["all", "keys"]), &[Events, Latest, Object, Track], "`keys` gives only kind, id and ts."),
-    parameter("format", OneOf(&["json", "geojson", "csv"]), ALL, "The spelling of the answer."),
-    parameter("consistency", OneOf(&["eventual", "strong"]), ALL, "`strong` sees all that Kafka had acknowledged."),
-    parameter("after", Text, ALL, "The token of a write that the read must see."),
-    parameter("timeout", Text, ALL, "10s by default, 10m at most."),
-    parameter("max_lag", Text, ALL, "A 503 rather than an answer that may be staler than this."),
-    parameter("allow_partial", Boolean, ALL, "Accept an answer that lacks tablets."),
+    parameter("order", OneOf(&["asc", "desc"]), &[Events, Latest, Cells, Track], "The direction of the order."),
+    parameter("fields", OneOf(&["all", "keys"]), OF_EVENTS, "`keys` gives only kind, id and ts."),
+    parameter("format", OneOf(&["json", "geojson", "csv"]), READS, "The spelling of the answer."),
+    parameter("consistency", OneOf(&["eventual", "strong"]), READS_AND_STREAM, "`strong` sees all that Kafka had acknowledged."),
+    parameter("after", Text, READS_AND_STREAM, "The token of a write that the read must see."),
+    parameter("timeout", Text, READS_AND_STREAM, "10s by default, 10m at most."),
+    parameter("max_lag", Text, READS, "A 503 rather than an answer that may be staler than this."),
+    parameter("allow_partial", Boolean, READS, "Accept an answer that lacks tablets."),
+    parameter("fence", List, &[Alerts], "The name of a fence. Repeat it for several."),
+    parameter("type", List, &[Alerts], "Any of enter, exit, dwell and cross, comma-separated."),
+    parameter("cursor", Text, &[Alerts], "The id of the last event that was received. `Last-Event-ID` overrides it."),
+    parameter("prefix", Text, &[Fences], "Only names that start with this."),
+    parameter("name", Text, &[Fence], "The same as in the path, if it is given."),
+    parameter("margin", Number, &[Fence], "A visiting object is out only when it is more than this many metres away."),
+    parameter("confirm", Text, &[Fence], "A change counts once an event this much later agrees, as in 30s."),
+    parameter("dwell", Text, &[Fence], "Raises one alert when a visit has lasted this long, as in 10m."),
+    parameter("detect", List, &[Fence], "Any of enter, exit, dwell and cross. By default, the first three."),
 ];
 
 /// A request's parameters, each known to its route, as text.
@@ -119,6 +142,11 @@ pub fn invalid(name: &str, value: &str, fix: impl Display) -> Problem {
     Problem::bad(format!("{name}={} is not valid: {fix}", quoted(value)))
 }
 
+/// A body that is sent straight from a file may start with a byte order mark.
+pub fn without_bom(body: &[u8]) -> &[u8] {
+    body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)
+}
+
 impl Params {
     pub fn new(route: Route, query: &str, body: &[u8]) -> Result<Self> {
         let mut params = Self { route, values: Vec::new() };
@@ -127,11 +155,13 @@ impl Params {
         }
         if !body.trim_ascii().is_empty() {
             let unreadable = |error| Problem::bad(format!("the body must be a JSON object of parameters: {error}"));
-            for (name, value) in serde_json::from_slice::<Fields<'_>>(body).map_err(unreadable)?.0 {
-                params.add_json(params.find(&name)?, value)?;
-            }
+            params.extend(serde_json::from_slice(without_bom(body)).map_err(unreadable)?)?;
         }
         Ok(params)
+    }
+
+    pub fn extend(&mut self, fields: Fields<'_>) -> Result<()> {
+        fields.0.into_iter().try_for_each(|(name, value)| self.add_json(self.find(&name)?, value))
     }
 
     fn find(&self, name: &str) -> Result<&'static Parameter> {
@@ -181,6 +211,11 @@ impl Params {
 
     pub fn all(&self, name: &'static str) -> impl Iterator<Item = &str> {
         self.values.iter().filter(move |(parameter, _)| parameter.name == name).map(|(_, value)| value.as_str())
+    }
+
+    /// The items of a list that may also be comma-separated.
+    pub fn items(&self, name: &'static str) -> impl Iterator<Item = &str> {
+        self.all(name).flat_map(|items| items.split(',')).map(str::trim).filter(|item| !item.is_empty())
     }
 
     pub fn text(&self, name: &'static str) -> Option<&str> {

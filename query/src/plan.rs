@@ -2,25 +2,25 @@
 
 use std::time::Duration;
 
-use hexwake_model::condition::Condition;
 use hexwake_model::geo::{Shape, cover};
 use hexwake_model::render::Style;
-use hexwake_model::stored::{Cursor, Token};
-use hexwake_model::time::{ALL_TIME, TimeFormat, now_ms, parse_duration};
+use hexwake_model::stored::{Cursor, Fence, Token};
+use hexwake_model::time::{ALL_TIME, now_ms, parse_duration};
 use hexwake_model::wire::read_request::Question;
 use hexwake_model::wire::{
     CellsQuestion, Count, EventsQuestion, Filter, LatestQuestion, Names, NearestQuestion, READ_VERSION, ReadRequest,
 };
-use hexwake_model::{Layout, check_id, check_kind, object_hash};
+use hexwake_model::{Layout, object_hash};
 use prost::Message;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::filter::{filter, instant, milliseconds, within_fence};
 use crate::params::{Params, Route};
 use crate::problem::{Problem, Result};
 use crate::{cursor, shapes};
 
-const DEFAULT_LIMIT: u32 = 1000;
-const MAX_LIMIT: u32 = 100_000;
+pub const DEFAULT_LIMIT: u32 = 1000;
+pub const MAX_LIMIT: u32 = 100_000;
 const MAX_ATTRS: usize = 256;
 const ROWS_PER_SHARE: u32 = 5000;
 /// Each tablet remembers which objects it has seen in which cells.
@@ -61,34 +61,16 @@ pub struct Plan {
     pub simplify_m: Option<f64>,
 }
 
-fn instant(params: &Params, name: &'static str, now_ms: i64) -> Result<Option<i64>> {
-    params.parsed(name, |text| match text.strip_prefix('-').filter(|_| text.ends_with(char::is_alphabetic)) {
-        Some(ago) => parse_duration(ago).map(|ago| now_ms - ago.as_millis() as i64),
-        None if text == "now" => Ok(now_ms),
-        None => TimeFormat::default().parse(text).map_err(|invalid| {
-            let plus_became_space = text.contains('T') && text.contains(' ');
-            if plus_became_space {
-                "in a URL, write the `+` of an offset as %2B".into()
-            } else {
-                format!("{invalid}; or relative, as in -15m")
-            }
-        }),
-    })
-}
-
-fn milliseconds(params: &Params, name: &'static str) -> Result<Option<i64>> {
-    Ok(params.parsed(name, parse_duration)?.map(|duration| duration.as_millis() as i64))
-}
-
 impl Plan {
-    /// `object` is the kind and id in the path of an object route.
-    pub fn new(route: Route, params: &Params, object: Option<(String, String)>) -> Result<Self> {
+    /// `object` is the kind and id in the path of an object route, and `fence` is the one that the parameters name.
+    pub fn new(route: Route, params: &Params, object: Option<(String, String)>, fence: Option<&Fence>) -> Result<Self> {
         let resumed: Option<Cursor> =
             params.parsed("cursor", |text| cursor::decode(text).ok_or("pass `next` of the page before, whole"))?;
         let now_ms = resumed.as_ref().map_or_else(now_ms, |cursor| cursor.now_ms.clamp(0, ALL_TIME.end));
         let origin = shapes::origin(params)?;
         let at_ms = instant(params, "at", now_ms)?;
         let filter = Filter { shape: shapes::shape(params, origin)?, ..filter(params, object, at_ms, now_ms)? };
+        let filter = fence.into_iter().try_fold(filter, within_fence)?;
 
         let descending = params.text("order") == Some("desc");
         let nearest = params.integer("nearest", 1..=MAX_LIMIT)?;
@@ -101,8 +83,8 @@ impl Plan {
             }
             (_, Some(origin)) => Question::Nearest(NearestQuestion { lat: origin.lat, lon: origin.lon, at_ms }),
             (Route::Events | Route::Track, _) => Question::Events(EventsQuestion { after: None, descending }),
-            (Route::Latest | Route::Object, _) => Question::Latest(LatestQuestion { after: None, descending, at_ms }),
             (Route::Cells, _) => Question::Cells(CellsQuestion { descending, at_ms, ..cells(params)? }),
+            _ => Question::Latest(LatestQuestion { after: None, descending, at_ms }),
         };
 
         let mut identity = filter.encode_to_vec();
@@ -234,51 +216,11 @@ fn share_of(limit: u32, tablets: u32) -> u32 {
     (even + even / 4 + 4 * even.isqrt() + 16).min(limit)
 }
 
-fn filter(params: &Params, object: Option<(String, String)>, at_ms: Option<i64>, now_ms: i64) -> Result<Filter> {
-    let (kinds, ids): (Vec<String>, Vec<String>) = match object {
-        Some((kind, id)) => (vec![kind], vec![id]),
-        None => (
-            params.all("kind").flat_map(|kinds| kinds.split(',')).take(10_001).map(|kind| kind.trim().into()).collect(),
-            params.all("id").map(String::from).collect(),
-        ),
-    };
-    if kinds.len() > 10_000 {
-        return Err(Problem::bad("kind lists too many: ask for at most 10,000 at once"));
-    }
-    let names =
-        kinds.iter().try_for_each(|kind| check_kind(kind)).and_then(|()| ids.iter().try_for_each(|id| check_id(id)));
-    names.map_err(|invalid| Problem::bad(invalid.detail))?;
-
-    let mut from_ms = instant(params, "from", now_ms)?.unwrap_or(i64::MIN);
-    let to_ms = instant(params, "to", now_ms)?.unwrap_or(i64::MAX);
-    if let (Some(from), Some(to), true) = (params.text("from"), params.text("to"), from_ms > to_ms) {
-        return Err(Problem::bad(format!("from={from:?} is later than to={to:?}: swap them")));
-    }
-    match milliseconds(params, "max_age")? {
-        Some(max_age_ms) => from_ms = from_ms.max(at_ms.unwrap_or(now_ms) - max_age_ms),
-        None if at_ms.is_some() => {
-            return Err(Problem::bad("at needs max_age, which says how far back to look: add, say, max_age=5m"));
-        }
-        None => {}
-    }
-    params.parsed("where", Condition::parse)?;
-    Ok(Filter {
-        condition: params.text("where").unwrap_or_default().into(),
-        kinds,
-        ids,
-        id_prefix: params.text("id_prefix").unwrap_or_default().into(),
-        from_ms,
-        to_ms,
-        ..Filter::default()
-    })
-}
-
 fn attrs(params: &Params) -> Result<Option<Vec<String>>> {
     if params.text("fields") == Some("keys") {
         return Ok(Some(Vec::new()));
     }
-    let names = params.all("attrs").flat_map(|names| names.split(',')).map(str::trim).filter(|name| !name.is_empty());
-    let names: Vec<_> = names.take(MAX_ATTRS + 1).map(String::from).collect();
+    let names: Vec<_> = params.items("attrs").take(MAX_ATTRS + 1).map(String::from).collect();
     if names.len() > MAX_ATTRS {
         return Err(Problem::bad(format!("attrs lists too many: ask for at most {MAX_ATTRS}, or leave it out")));
     }

@@ -64,7 +64,11 @@ impl IntoResponse for Problem {
 
 pub async fn no_route(request: Request) -> Problem {
     let path = request.uri().path();
-    let fix = if path.starts_with("/v1/objects/") { "write a `/` within an id as %2F" } else { "see /openapi.json" };
+    let fix = match path {
+        _ if path.starts_with("/v1/objects/") => "write a `/` within an id as %2F",
+        _ if path.starts_with("/v1/fences/") => "give a name, and write a `/` within it as %2F",
+        _ => "see /openapi.json",
+    };
     Problem::new(StatusCode::NOT_FOUND, format!("there is no route {}: {fix}", quoted(path)))
 }
 

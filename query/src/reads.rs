@@ -8,6 +8,7 @@ use axum::extract::{RawPathParams, Request, State};
 use axum::response::Response;
 use hexwake_model::wire::tablet_reply::Outcome;
 use hexwake_model::wire::{Answer, TabletReply};
+use prost::Message;
 use tokio::time::Instant;
 
 use crate::merge::merge;
@@ -15,14 +16,19 @@ use crate::params::{Params, Route};
 use crate::plan::{Plan, RowsEach};
 use crate::problem::{Problem, Result};
 use crate::respond::{Meta, respond};
-use crate::{App, compute, metrics};
+use crate::{App, HEAVY_BYTES, compute, fences, metrics};
 
 pub type PathParams = std::result::Result<RawPathParams, RawPathParamsRejection>;
 
+/// The parts of the path that the route leaves open, decoded.
+pub fn segments_in(path: PathParams) -> Result<Vec<String>> {
+    let path = path.map_err(|rejection| Problem::bad(format!("the path is not valid: {}", rejection.body_text())))?;
+    Ok(path.iter().map(|(_, value)| value.to_owned()).collect())
+}
+
 /// The kind and the id in the path, if the route has them.
 pub fn object_in(path: PathParams) -> Result<Option<(String, String)>> {
-    let path = path.map_err(|rejection| Problem::bad(format!("the path is not valid: {}", rejection.body_text())))?;
-    let mut segments = path.iter().map(|(_, value)| value.to_owned());
+    let mut segments = segments_in(path)?.into_iter();
     Ok(segments.next().zip(segments.next()))
 }
 
@@ -30,9 +36,11 @@ pub async fn read(route: Route, State(app): State<Arc<App>>, path: PathParams, r
     let (started, object) = (Instant::now(), object_in(path)?);
     let (head, body) = request.into_parts();
     let (body, _body_permit) = app.bodies.read(body).await?;
-    let heavy = body.len() > 16 << 10;
-    let plan =
-        compute(heavy, || Plan::new(route, &Params::new(route, head.uri.query().unwrap_or_default(), &body)?, object))?;
+    let heavy = body.len() > HEAVY_BYTES;
+    let params = compute(heavy, || Params::new(route, head.uri.query().unwrap_or_default(), &body))?;
+    let fence = fences::named_in(&params, &app).await?;
+    let heavy = heavy || fence.as_ref().is_some_and(|fence| fence.encoded_len() > HEAVY_BYTES);
+    let plan = compute(heavy, || Plan::new(route, &params, object, fence.as_ref()))?;
 
     let deadline = started + plan.timeout;
     let _admitted = app.admission.admit(&plan, deadline).await?;

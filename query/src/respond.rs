@@ -7,6 +7,7 @@ use h3o::CellIndex;
 use hexwake_model::render::{EventJson, Feature, Geometry, Style};
 use hexwake_model::stored::CellCount;
 use hexwake_model::time::rfc3339;
+use hexwake_model::wire::Filter;
 use hexwake_model::wire::read_request::Question;
 use hexwake_model::{Event, quoted};
 use prost::Message;
@@ -86,7 +87,12 @@ pub fn respond(plan: &Plan, mut page: Page, meta: &Meta, request: &Parts, admiss
     if let (Rows::Events(events), Route::Object | Route::Latest) = (&page.rows, plan.route) {
         if plan.route == Route::Object && events.is_empty() {
             let (kind, id) = (quoted(&plan.filter.kinds[0]), quoted(&plan.filter.ids[0]));
-            let passing = if plan.filter.condition.is_empty() { "" } else { " and a newest event that passes `where`" };
+            let Filter { condition, shape, id_prefix, to_ms, .. } = &plan.filter;
+            let passing = match (shape.is_some() || !id_prefix.is_empty() || *to_ms != i64::MAX, condition.is_empty()) {
+                (true, _) => " and a newest event that passes the fence",
+                (false, false) => " and a newest event that passes `where`",
+                (false, true) => "",
+            };
             return Err(Problem::new(
                 StatusCode::NOT_FOUND,
                 format!("no object of kind {kind} has the id {id}{passing}"),

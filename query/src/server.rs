@@ -12,7 +12,8 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::sync::Semaphore;
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -28,6 +29,8 @@ const REFUSING_TIME: Duration = Duration::from_secs(2);
 #[derive(Debug, Clone, Copy)]
 pub struct ClientLimits {
     pub connections: u32,
+    /// Connections with server-sent events, which do not count among the others.
+    pub streams: u32,
     /// For each of sending a request's head, sending its body, and taking the answer.
     pub timeout: Duration,
 }
@@ -38,6 +41,15 @@ pub struct Client {
     pub timeout: Duration,
     /// Cancelling it closes the connection.
     pub hang_up: CancellationToken,
+    /// The connection's place within a limit.
+    permit: Arc<Mutex<OwnedSemaphorePermit>>,
+}
+
+impl Client {
+    /// From now on, the connection counts against another limit.
+    pub fn exchange_permit(&self, permit: OwnedSemaphorePermit) {
+        *self.permit.lock() = permit;
+    }
 }
 
 pub async fn alive() -> &'static str {
@@ -63,24 +75,25 @@ pub async fn serve(listener: Listener, router: Router, limits: ClientLimits, shu
         let (router, shutdown) = (router.clone(), shutdown.clone());
         tokio::spawn(async move {
             let mut connection = Intercepting::new(connection);
-            converse(&mut connection, router, patience, shutdown).await;
+            let client =
+                Client { timeout: patience, hang_up: CancellationToken::new(), permit: Arc::new(permit.into()) };
+            converse(&mut connection, router, &client, shutdown).await;
             let _ = timeout(REFUSING_TIME, connection.explain()).await;
-            drop(permit);
         });
     }
     drop(connections);
     let _ = timeout(DRAIN, open.acquire_many(limits.connections)).await;
 }
 
-async fn converse(connection: &mut Intercepting, router: Router, timeout: Duration, shutdown: CancellationToken) {
-    let (client, router) = (Client { timeout, hang_up: CancellationToken::new() }, TowerToHyperService::new(router));
+async fn converse(connection: &mut Intercepting, router: Router, client: &Client, shutdown: CancellationToken) {
+    let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request| {
         request.extensions_mut().insert(client.clone());
         router.call(request)
     });
     let mut http = http1::Builder::new();
     // Without `writev`, an answer for TLS would be copied, and would escape the bound on unsent answers.
-    http.timer(TokioTimer::new()).header_read_timeout(timeout).max_buf_size(MAX_HEAD_BYTES).writev(true);
+    http.timer(TokioTimer::new()).header_read_timeout(client.timeout).max_buf_size(MAX_HEAD_BYTES).writev(true);
     let mut conversation = std::pin::pin!(http.serve_connection(TokioIo::new(connection), service));
     tokio::select! {
         _ = &mut conversation => {}

@@ -78,7 +78,7 @@ struct GeoJson<'a> {
 
 /// The third number, if any, is a height.
 #[derive(Deserialize)]
-struct Position(f64, f64, #[serde(default)] serde::de::IgnoredAny);
+pub struct Position(pub f64, pub f64, #[serde(default)] pub serde::de::IgnoredAny);
 
 fn polygon(text: &str) -> std::result::Result<Rings, String> {
     let mut rings = Vec::new();

@@ -25,7 +25,7 @@ pub struct Status {
     /// The size of one copy of each tablet.
     disk_bytes: u64,
     lag_ms: u64,
-    /// Why nothing is being consumed, if so.
+    /// Why nothing is being consumed, or why alerts wait, if so.
     problem: Option<String>,
     /// Offsets that left the log unread and were skipped, since ingest started.
     lost_records: u64,
@@ -39,6 +39,8 @@ pub struct Status {
     /// What ingest reads.
     topics: Vec<String>,
     kinds: Vec<String>,
+    fences: u64,
+    alerts: Alerts,
     resolution: u32,
     /// The last rule is that of all other kinds.
     retention: Vec<Rule>,
@@ -46,6 +48,15 @@ pub struct Status {
     /// In a cluster: the tablets that no node can answer for now. The counts lack them.
     missing_tablets: Vec<u32>,
     nodes: Vec<Node>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Alerts {
+    topic: String,
+    /// Raised, and not yet in Kafka.
+    waiting: u64,
+    /// Why they cannot be delivered, if so.
+    problem: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -134,6 +145,12 @@ pub async fn status(State(app): State<Arc<App>>) -> Result<Json<Status>> {
         max_events,
         combine: if intersection { "intersection" } else { "union" },
     };
+    let replicas = || survey.answers().flat_map(|status| &status.tablets);
+    let alerts = Alerts {
+        topic: any.alerts_topic.clone(),
+        waiting: replicas().filter_map(|tablet| tablet.alerts_waiting).sum(),
+        problem: replicas().find_map(|tablet| tablet.alerts_problem.clone()),
+    };
     Ok(Json(Status {
         events: total(|tablet| tablet.events),
         repeats: total(|tablet| tablet.repeats),
@@ -141,7 +158,7 @@ pub async fn status(State(app): State<Arc<App>>) -> Result<Json<Status>> {
         objects: total(|tablet| tablet.objects),
         disk_bytes: total(|tablet| tablet.disk_bytes),
         lag_ms: tablets.iter().map(|tablet| tablet.lag_ms).max().unwrap_or(0),
-        problem: survey.problem(),
+        problem: survey.problem().or_else(|| alerts.problem.clone()),
         lost_records: survey.lost_records(),
         first_ts: tablets.iter().filter_map(|tablet| tablet.first_ms).min().map(spell),
         last_ts: tablets.iter().filter_map(|tablet| tablet.last_ms).max().map(spell),
@@ -149,6 +166,8 @@ pub async fn status(State(app): State<Arc<App>>) -> Result<Json<Status>> {
         topic: app.config.topic.clone(),
         topics: any.topics.clone(),
         kinds: survey.kinds().into_iter().collect(),
+        fences: tablets.first().map_or(0, |tablet| tablet.fences),
+        alerts,
         retention: any.retention.iter().cloned().map(rule).collect(),
         resolution: survey.layout.resolution,
         tablets: tablets.iter().map(tablet).collect(),

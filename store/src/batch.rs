@@ -18,7 +18,7 @@ impl Origin {
     /// For events that are in no log, such as those that are copied from another store.
     pub const NOWHERE: Self = Self { partition: Partition { log: 0, index: -1 }, offset: 0, ts_ms: 0 };
 
-    fn is_before(self, offsets: &Offsets) -> bool {
+    pub(crate) fn is_before(self, offsets: &Offsets) -> bool {
         self.offset < offsets.get(self.partition).unwrap_or(0)
     }
 }
@@ -42,6 +42,8 @@ pub struct Batch {
     rejected: Vec<(Origin, u32)>,
     /// Where the tablet stands once it has applied this batch.
     pub positions: Positions,
+    /// When its records were read. Fences tell by it which events are dated ahead.
+    pub read_ms: Option<i64>,
 }
 
 impl Batch {
@@ -64,6 +66,13 @@ impl Batch {
         self.rejected.retain(|(origin, _)| origin.partition != partition);
     }
 
+    /// Puts the events of each record in time order, in which fences judge them.
+    pub fn sort_records(&mut self) {
+        for record in self.items.chunk_by_mut(|a, b| a.origin == b.origin) {
+            record.sort_by_key(|item| item.ts_ms);
+        }
+    }
+
     pub fn bytes(&self) -> usize {
         size_of_val(&self.items[..]) + self.text.len() + size_of_val(&self.rejected[..])
     }
@@ -84,12 +93,12 @@ impl Batch {
         self.rejected.iter().copied().filter(move |(origin, _)| origin.partition == partition)
     }
 
-    /// The events that are neither before `applied` nor erased, each with its object's hash.
+    /// The events that are neither before `applied` nor erased, each with its object's hash and its record.
     pub(crate) fn events_from<'a>(
         &'a self,
         applied: &'a Offsets,
         erased: &'a Tombstones,
-    ) -> impl Iterator<Item = (EventRef<'a>, u64)> {
+    ) -> impl Iterator<Item = (EventRef<'a>, u64, Origin)> {
         let mut last = None;
         let is_fresh = move |item: &&Item| {
             let Origin { partition, offset, .. } = item.origin;
@@ -97,7 +106,7 @@ impl Batch {
             let (_, next) = *last.insert(known.unwrap_or_else(|| (partition, applied.get(partition).unwrap_or(0))));
             offset >= next && !erased.covers(item.object_hash, item.origin, || self.event(item))
         };
-        self.items.iter().filter(is_fresh).map(|item| (self.event(item), item.object_hash))
+        self.items.iter().filter(is_fresh).map(|item| (self.event(item), item.object_hash, item.origin))
     }
 
     pub(crate) fn rejected_from(&self, applied: &Offsets) -> u64 {

@@ -44,6 +44,12 @@ impl Tombstones {
         std::mem::take(&mut self.unsealed)
     }
 
+    /// Whether an erasure came after all of an object's records before these offsets.
+    pub fn covers_all(&self, object_hash: u64, kind: &str, id: &str, offsets: &Offsets) -> bool {
+        let mut erasures = self.by_object.get(&object_hash).into_iter().flatten();
+        erasures.any(|erasure| erasure.is_of(kind, id) && Offsets::from_stored(&erasure.offsets).reach(offsets))
+    }
+
     #[inline]
     pub fn covers<'a>(&self, object_hash: u64, origin: Origin, event: impl Fn() -> EventRef<'a>) -> bool {
         let covers = |erasure: &Erasure| was_written_before(origin, erasure) && erasure.is_of(event().kind, event().id);

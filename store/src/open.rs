@@ -12,13 +12,14 @@ use parking_lot::{Mutex, ReentrantMutex, RwLock};
 use prost::Message;
 use rocksdb::{BlockBasedOptions, Cache, DB, DBCompressionType, DBRecoveryMode, Env, WriteBatch};
 
+use crate::fences::Catalog;
 use crate::format::VERSION;
 use crate::format::keys::{Keys, Meta};
 use crate::format::state::StateExt;
 use crate::objects::Objects;
 use crate::segment::{self, IndexCache, Segment};
 use crate::tablet::View;
-use crate::{Cancel, Counts, Error, Result, Retention, Tablet, Writer, backup, manifest};
+use crate::{Cancel, Counts, Error, Fences, Result, Retention, Tablet, Writer, backup, manifest};
 
 const HOUR_MS: i64 = 3_600_000;
 const DEFAULT_LAYOUT: Layout = Layout { shards: 4, resolution: 6, period_ms: 24 * HOUR_MS };
@@ -70,6 +71,7 @@ pub struct Store {
     options: Options,
     lock: Arc<Option<File>>,
     indexes: Arc<IndexCache>,
+    fences: Arc<RwLock<Catalog>>,
     /// `None` until the directory has a manifest.
     engine: Option<(Layout, rocksdb::Options)>,
 }
@@ -87,12 +89,26 @@ impl Store {
             manifest::write(dir, layout)?;
         }
         let engine = stored.map(|layout| (layout, engine_options(options, layout)));
-        Ok(Self { dir: dir.into(), options: options.clone(), lock, indexes: options.index_cache(), engine })
+        Ok(Self {
+            dir: dir.into(),
+            options: options.clone(),
+            lock,
+            indexes: options.index_cache(),
+            fences: Arc::default(),
+            engine,
+        })
     }
 
     pub(crate) fn unlocked(dir: &Path, layout: Layout, options: &Options) -> Self {
         let engine = Some((layout, engine_options(options, layout)));
-        Self { dir: dir.into(), options: options.clone(), lock: Arc::default(), indexes: options.index_cache(), engine }
+        Self {
+            dir: dir.into(),
+            options: options.clone(),
+            lock: Arc::default(),
+            indexes: options.index_cache(),
+            fences: Arc::default(),
+            engine,
+        }
     }
 
     pub fn layout(&self) -> Option<Layout> {
@@ -276,6 +292,9 @@ impl Store {
                 retired,
                 readers: Arc::default(),
             }),
+            fences: Fences::new(self.fences.clone(), shard),
+            outbox: Arc::default(),
+            watchers: Arc::default(),
             write_heat: Mutex::default(),
             read_heat: Mutex::default(),
             spare_locator: Mutex::default(),

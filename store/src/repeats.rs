@@ -16,6 +16,8 @@ pub struct Late<'a> {
     pub event: EventRef<'a>,
     pub cell: u64,
     pub stored: bool,
+    /// Its place among the events of its batch.
+    pub place: usize,
 }
 
 /// Some events of one object, close in time, so that one pass over its track settles them all.
@@ -44,7 +46,8 @@ pub fn mark_stored(tablet: &Tablet, view: &View, late: &mut [Late<'_>]) -> Resul
         let head = head.read();
         late.iter_mut().for_each(|late| late.stored = head.contains(late.object, late.event));
     }
-    late.sort_unstable_by_key(|late| (late.object, late.event.ts_ms));
+    // Of two copies in one batch the later must be the repeat, since fences take events in that order.
+    late.sort_unstable_by_key(|late| (late.object, late.event.ts_ms, late.place));
     let never = Cancel::default();
     let mut scanner = Scanner::new(tablet, view.clone(), &never);
     let last_of_rows =

@@ -5,7 +5,7 @@ use std::path::Path;
 use hexwake_model::stored::EventKey;
 use hexwake_model::wire::read_request::Question;
 use hexwake_model::wire::{EventsQuestion, Filter};
-use hexwake_model::{Event, object_hash};
+use hexwake_model::{Event, object_hash, random_id};
 
 use crate::open::{Store, open_read_only};
 use crate::{Batch, Cancel, Limit, Options, Origin, Positions, Read, Result, Tablet, Writer, backup};
@@ -60,8 +60,11 @@ pub fn reshard(from: &Path, to: &Path, options: &Options, mut progress: impl FnM
         totals.repeats = counts.iter().map(|counts| counts.repeats).sum();
         totals.rejected = counts.iter().map(|counts| counts.rejected).sum();
         drop(totals);
+        let judges = Vec::from_iter(sources.iter().map(|source| &source.judge));
+        let store_id = random_id();
         for mut writer in writers {
             writer.apply(&last)?;
+            writer.judge.inherit(&judges, store_id, &last.positions.applied)?;
             writer.freeze(None)?.write()?;
             writer.tablet().rewrite_all_rows()?;
             writer.tablet().merge_ended(hexwake_model::time::now_ms())?;

@@ -20,7 +20,7 @@ impl Rule {
     }
 
     /// No read returns an event from before this.
-    pub(crate) fn floor_ms(self, now_ms: i64) -> i64 {
+    pub fn floor_ms(self, now_ms: i64) -> i64 {
         self.hard_age().map_or(i64::MIN, |age| now_ms - age.as_millis() as i64)
     }
 }

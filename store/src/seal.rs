@@ -5,6 +5,7 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use hexwake_model::Offsets;
+use hexwake_model::stored::FenceState;
 use hexwake_model::time::ALL_TIME;
 use parking_lot::RwLock;
 use rocksdb::WriteBatch;
@@ -33,7 +34,9 @@ pub struct Seal {
     pub(crate) complete_at_ms: Option<i64>,
     pub(crate) counts: Counts,
     pub(crate) kinds: Vec<String>,
-    /// The pages of objects that have changed, and the new erasures.
+    /// `None` to keep the stored one.
+    pub(crate) fences: Option<FenceState>,
+    /// What has changed of the objects, the erasures, the fences, the visits and the outbox.
     pub(crate) meta_rows: Vec<MetaRow>,
     pub(crate) journal: Range<u64>,
 }
@@ -68,6 +71,7 @@ impl Seal {
             if let Some(positions) = &self.positions {
                 positions.store_in(state);
             }
+            state.fences = self.fences.or(state.fences.take());
             if let Some(span) = span {
                 state.add_events(added.events, span);
             }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use fixedbitset::FixedBitSet;
 use hexwake_model::Layout;
 use hexwake_model::geo::Locator;
-use hexwake_model::stored::State;
+use hexwake_model::stored::{State, StreamPosition};
 use parking_lot::{Mutex, ReentrantMutex, RwLock};
 use prost::Message;
 use rocksdb::{BottommostLevelCompaction, CompactOptions, DB, WriteBatch, WriteOptions, properties};
@@ -21,7 +21,7 @@ use crate::head::Head;
 use crate::heat::Heat;
 use crate::objects::Objects;
 use crate::segment::{IndexCache, Segment};
-use crate::{Cancel, Error, Result, Retention};
+use crate::{Cancel, Error, Fences, Outbox, Result, Retention, Watching};
 
 /// Where a tablet's events are at one moment: each is in exactly one head, row or segment.
 ///
@@ -73,6 +73,10 @@ pub struct Tablet {
     pub(crate) objects: RwLock<Objects>,
     pub(crate) view: Mutex<View>,
     pub(crate) counts: Mutex<Counts>,
+    pub(crate) fences: Fences,
+    pub(crate) outbox: Arc<Outbox>,
+    /// Each [`Watching`] holds a copy.
+    pub(crate) watchers: Arc<()>,
     pub(crate) write_heat: Mutex<Heat>,
     pub(crate) read_heat: Mutex<Heat>,
     /// From the last count. The next one is likely to be of the same cells.
@@ -96,6 +100,30 @@ impl Tablet {
 
     pub fn counts(&self) -> Counts {
         *self.counts.lock()
+    }
+
+    pub fn fences(&self) -> &Fences {
+        &self.fences
+    }
+
+    pub fn outbox(&self) -> &Arc<Outbox> {
+        &self.outbox
+    }
+
+    /// For `dev`, whose broker cannot say after a restart which entries it had.
+    pub fn remember_delivered(&self, number: u64) -> Result<()> {
+        let delivered = StreamPosition { number, ..StreamPosition::default() };
+        Ok(self.db.put(self.keys.meta(Meta::Delivered, 0), delivered.encode_to_vec())?)
+    }
+
+    /// Has the writer note every move that a read which starts after this call would not see.
+    pub fn watch(&self) -> Watching {
+        Watching(self.watchers.clone())
+    }
+
+    /// The caller must hold the lock on the objects, which orders this with the watchers' first reads.
+    pub(crate) fn is_watched(&self) -> bool {
+        Arc::strong_count(&self.watchers) > 1
     }
 
     pub fn object_count(&self) -> u64 {

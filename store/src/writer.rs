@@ -4,23 +4,26 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use hexwake_model::geo::Locator;
-use hexwake_model::stored::JournalEntry;
+use hexwake_model::stored::{FenceChange, Fix, JournalEntry};
 use hexwake_model::{Erasure, EventRef, Offsets, object_hash};
 use parking_lot::RwLockWriteGuard;
 use prost::Message;
 
 use crate::erasures::{self, Tombstones};
+use crate::fences::{self, Judge};
 use crate::format::keys::Meta;
 use crate::head::Arrival;
 use crate::read::OBJECTS_PER_LOCK;
 use crate::repeats::{Late, mark_stored};
-use crate::{Batch, Counts, Positions, Result, Seal, Sweep, Tablet};
+use crate::{Batch, Counts, MAX_AHEAD_MS, Move, Moves, Positions, Recovery, Result, Seal, Sweep, Tablet, Verdicts};
 
 pub struct Writer {
     tablet: Arc<Tablet>,
     positions: Positions,
     locator: Locator,
     tombstones: Tombstones,
+    pub(crate) judge: Judge,
+    moves: Moves,
     /// The number of the seal that will hold the active head.
     next_seal: u32,
     /// Set if the input will not be there after a restart.
@@ -36,6 +39,8 @@ impl Writer {
             positions: Positions::of(&tablet.view().sealed),
             locator: Locator::new(tablet.layout.cell_resolution()),
             tombstones: Tombstones::default(),
+            judge: Judge::open(tablet.clone())?,
+            moves: Moves::default(),
             next_seal: tablet.view().sealed.seal + 1,
             journaling: false,
             unsynced: JournalEntry::default(),
@@ -48,7 +53,8 @@ impl Writer {
         })?;
         tablet.each_meta(Meta::Journal, |number, entry: JournalEntry| {
             let events = entry.events.iter().map(|event| (event.view(), object_hash(&event.kind, &event.id)));
-            writer.insert(events, entry.rejected)?;
+            writer.insert(events, entry.rejected, None)?;
+            entry.outbox.into_iter().try_for_each(|raised| writer.judge.replay(raised))?;
             entry.erasure.into_iter().for_each(|erasure| writer.enforce(erasure));
             writer.journal = if writer.journal.is_empty() { number } else { writer.journal.start }..number + 1;
             Ok(())
@@ -81,7 +87,7 @@ impl Writer {
 
     /// The size of the head that is being filled.
     pub fn head_bytes(&self) -> usize {
-        self.tablet.view().active.read().bytes()
+        self.tablet.view().active.read().bytes() + self.judge.unsealed_bytes
     }
 
     /// Whether a frozen head has yet to be written.
@@ -100,21 +106,34 @@ impl Writer {
 
     /// Applies the records of `batch` that are not applied yet, and counts them. After an error, open
     /// the tablet anew.
+    ///
+    /// Fences judge the events in the batch's order: see [`Batch::sort_records`].
     pub fn apply(&mut self, batch: &Batch) -> Result<Counts> {
         let applied = self.applied().clone();
         let erased = std::mem::take(&mut self.tombstones);
         let rejected = batch.rejected_from(&applied);
+        let events = || batch.events_from(&applied, &erased);
         if self.journaling {
-            self.unsynced.events.extend(batch.events_from(&applied, &erased).map(|(event, _)| event.to_event()));
+            self.unsynced.events.extend(events().map(|(event, ..)| event.to_event()));
             self.unsynced.rejected += rejected;
         }
-        let outcome = self.insert(batch.events_from(&applied, &erased), rejected)?;
+        let mut arrivals = self.has_fences().then(Vec::new);
+        let outcome = self.insert(events().map(|(event, hash, _)| (event, hash)), rejected, arrivals.as_mut())?;
         self.positions.advance(&batch.positions);
+        if let Some(arrivals) = arrivals {
+            self.judge.judge(events().zip(arrivals), batch.read_ms, [&applied, &self.positions.applied]);
+        }
         self.tombstones = erased;
         Ok(outcome)
     }
 
-    fn insert<'a>(&mut self, events: impl Iterator<Item = (EventRef<'a>, u64)>, rejected: u64) -> Result<Counts> {
+    /// `arrivals` gets one item for each event.
+    fn insert<'a>(
+        &mut self,
+        events: impl Iterator<Item = (EventRef<'a>, u64)>,
+        rejected: u64,
+        mut arrivals: Option<&mut Vec<fences::Arrival>>,
+    ) -> Result<Counts> {
         let tablet = &*self.tablet;
         let view = tablet.view();
         let mut outcome = Counts { rejected, ..Counts::default() };
@@ -124,11 +143,20 @@ impl Writer {
         {
             let (mut objects, mut head) = (tablet.objects.write(), view.active.write());
             objects.set_time(now_ms);
-            for (event, hash) in events {
+            let is_watched = tablet.is_watched();
+            for (place, (event, hash)) in events.enumerate() {
                 let cell = self.locator.cell(event.point).into();
                 tally.add(Some(hash), cell, 1);
                 let mut previous_ms = None;
-                let object = match objects.find(event.kind, event.id, hash) {
+                let known = objects.find(event.kind, event.id, hash);
+                if let Some(arrivals) = &mut arrivals {
+                    let newest = known.map(|object| Fix::new(objects.get(object).ts_ms, objects.get(object).point));
+                    arrivals.push(fences::Arrival { newest, is_repeat: false });
+                }
+                if is_watched && known.is_none_or(|object| event.ts_ms > objects.get(object).ts_ms) {
+                    self.moves.push(Move::To { event, from: known.map(|object| objects.newest_event(object)) });
+                }
+                let object = match known {
                     None => objects.add(event, hash, tablet.keys.period_of(event.ts_ms))?,
                     // Newer than its object's newest, so it cannot be a repeat.
                     Some(object) if event.ts_ms > objects.get(object).ts_ms => {
@@ -137,7 +165,7 @@ impl Writer {
                         object
                     }
                     Some(object) => {
-                        late.push(Late { object, event, cell, stored: false });
+                        late.push(Late { object, event, cell, stored: false, place });
                         continue;
                     }
                 };
@@ -151,10 +179,21 @@ impl Writer {
             // This may read the disk, so no lock is held.
             mark_stored(tablet, &view, &mut late)?;
             let (mut objects, mut head) = (tablet.objects.write(), view.active.write());
-            for Late { object, event, cell, stored } in late {
+            for Late { object, event, cell, stored, place } in late {
                 if stored || head.contains(object, event) {
                     outcome.repeats += 1;
+                    if let Some(arrivals) = &mut arrivals {
+                        arrivals[place].is_repeat = true;
+                    }
                     continue;
+                }
+                if tablet.is_watched() {
+                    let newest = objects.newest_event(object);
+                    if event.sort_key() > newest.sort_key() {
+                        self.moves.push(Move::To { event, from: Some(newest) });
+                    } else if newest.ts_ms > now_ms + MAX_AHEAD_MS {
+                        self.moves.push(Move::StandIn(event));
+                    }
                 }
                 objects.note_late(object, event, tablet.keys.period_of(event.ts_ms));
                 head.push(event, object, objects.get(object).kind, cell, Arrival::Late);
@@ -167,6 +206,31 @@ impl Writer {
         counts.repeats += outcome.repeats;
         counts.rejected += rejected;
         Ok(outcome)
+    }
+
+    pub fn has_fences(&self) -> bool {
+        self.judge.has_fences()
+    }
+
+    /// Applies a change, unless the tablet has it or another with its version. It is durable once
+    /// [`crate::Outbox::has_secured`] says so.
+    pub fn change_fences(&mut self, change: Arc<FenceChange>) -> Result<()> {
+        self.judge.change(change, &self.positions.applied, self.journaling)
+    }
+
+    /// The tablet must have been told of its store's erasures before.
+    pub fn recover(&mut self, step: &Recovery) -> Result<()> {
+        self.judge.recover(step, &self.tombstones)
+    }
+
+    /// Since the last call.
+    pub fn take_verdicts(&mut self) -> Verdicts {
+        std::mem::take(&mut self.judge.verdicts)
+    }
+
+    /// Since the last call. There are none unless the tablet is watched.
+    pub fn take_moves(&mut self) -> Moves {
+        std::mem::take(&mut self.moves)
     }
 
     /// Hides all that has been applied of an object, durably. Returns the erasure with its offsets, which whoever
@@ -201,6 +265,7 @@ impl Writer {
     fn enforce(&mut self, erasure: Erasure) {
         let number = self.tablet.objects.read().find_by(erasure.object_hash, |kind, id| erasure.is_of(kind, id));
         self.retire(number.as_slice());
+        self.judge.forget(erasure.object_hash, |kind, id| erasure.is_of(kind, id));
         if erasure.at_ms.is_some() || !erasure.offsets.is_empty() {
             self.tombstones.add(erasure);
         }
@@ -221,16 +286,24 @@ impl Writer {
         expired.chunks(OBJECTS_PER_LOCK).for_each(|numbers| self.retire(numbers));
     }
 
-    fn retire(&self, numbers: &[u32]) {
+    fn retire(&mut self, numbers: &[u32]) {
         let (mut objects, mut view) = (self.tablet.objects.write(), self.tablet.view.lock());
         for &number in numbers {
+            let newest = objects.newest_event(number);
+            self.judge.forget(object_hash(newest.kind, newest.id), |kind, id| (kind, id) == (newest.kind, newest.id));
+            if self.tablet.is_watched() {
+                self.moves.push(Move::Gone(newest));
+            }
             objects.retire(number, self.next_seal);
             Arc::make_mut(&mut view.retired).grow_and_insert(number as usize);
         }
     }
 
-    /// Puts on disk, in one write, all that was journaled since the last call.
+    /// Puts on disk, in one write, all that was journaled since the last call. Its alerts then go to the outbox.
     pub fn sync(&mut self) -> Result<()> {
+        if self.journaling {
+            self.unsynced.outbox = self.judge.raised().to_vec();
+        }
         if self.unsynced != JournalEntry::default() {
             let mut rows = rocksdb::WriteBatch::new();
             rows.put(
@@ -240,6 +313,7 @@ impl Writer {
             self.tablet.write(rows)?;
             self.journal.end += 1;
         }
+        self.judge.release();
         Ok(())
     }
 
@@ -259,6 +333,7 @@ impl Writer {
         for erasure in self.tombstones.take_unsealed() {
             meta_rows.push((Meta::Erasure, erasure.identity(), Some(erasure.encode_to_vec())));
         }
+        let fences = self.judge.freeze(&mut meta_rows);
         let head = {
             let mut view = tablet.view.lock();
             assert!(view.sealing.is_none(), "one seal at a time");
@@ -269,7 +344,7 @@ impl Writer {
         (self.next_seal, self.journal.start) = (number + 1, journal.end);
         let positions = (!self.journaling).then(|| self.positions.clone());
         let counts = tablet.counts();
-        Ok(Seal { tablet, head, number, positions, complete_at_ms, counts, kinds, meta_rows, journal })
+        Ok(Seal { tablet, head, number, positions, complete_at_ms, counts, kinds, fences, meta_rows, journal })
     }
 
     /// Seals, and empties RocksDB's own log so that the next start has none to replay.

@@ -236,6 +236,19 @@ impl Api {
         self.attempt(|| self.request(Method::POST, path, |request| request.body(body.to_string())))
     }
 
+    pub fn put(&self, path: &str, body: impl ToString) -> Reply {
+        self.attempt(|| self.request(Method::PUT, path, |request| request.body(body.to_string())))
+    }
+
+    pub fn delete(&self, path: &str) -> Reply {
+        self.request(Method::DELETE, path, |request| request)
+    }
+
+    #[track_caller]
+    pub fn fence(&self, name: &str, settings: Value) {
+        self.put(&format!("/v1/fences/{name}"), settings).json();
+    }
+
     /// Follows the cursor to the end.
     #[track_caller]
     pub fn each_event(&self, mut parameters: Value, mut take: impl FnMut(Value)) {

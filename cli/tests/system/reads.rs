@@ -11,6 +11,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::harness::*;
+use crate::sse::Sse;
 
 /// Sorts as `/v1/events` does.
 type Plain = (i64, String, String, Point);
@@ -226,9 +227,17 @@ fn every_route_and_parameter_in_the_openapi_document_exists() {
         assert!(document.pointer(reference.split('"').next().unwrap()).is_some(), "{reference}");
     }
     let paths = document["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 14);
+    assert_eq!(paths.len(), 18);
+    dev.api.fence("1", json!({}));
     for (path, item) in paths.iter().filter(|(_, item)| item["get"].is_object()) {
-        let path = path.replace("{kind}", "car").replace("{id}", "1");
+        let path = path.replace("{kind}", "car").replace("{id}", "1").replace("{name}", "1");
+        if item["get"]["responses"]["200"]["content"]["text/event-stream"].is_object() {
+            Sse::open(&dev.api, &path);
+            // A stream has no end to wait for, but its refusal lists the parameters.
+            let names = item["get"]["parameters"].as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap());
+            dev.api.get(&format!("{path}?other=1")).problem(400, &Vec::from_iter(names).join(", "));
+            continue;
+        }
         assert_eq!(
             dev.api.get(&format!("{path}{}", if path.ends_with("cells") { "?res=1" } else { "" })).status,
             200,

@@ -15,7 +15,7 @@ use crate::fault::{Failure, Fault};
 use crate::health::Task;
 use crate::rules::{self, Cursor, Sequencer};
 use crate::shared::Shared;
-use crate::{erasures, metrics};
+use crate::{alerts, erasures, metrics};
 
 /// How long a stop or a move can go unnoticed.
 const TICK: Duration = Duration::from_millis(100);
@@ -31,6 +31,7 @@ pub fn run(node: &Node, shard: u32, release: &CancellationToken) -> Result<(), F
 
     let mut tablet = writer.tablet().clone();
     let (worker, thread) = registry.add(writer, Sequencer::new(config.policy(), node.begin.clone()), config.seal);
+    alerts::spawn_publisher(&node.shared, &tablet);
     let fell_behind = CancellationToken::new();
     // An error means that the node is stopping.
     let _ = node.subscribe.send(Subscription {

@@ -163,7 +163,13 @@ impl Forwarder<'_> {
     /// Every tablet gets a parcel, since even an empty one says how far the input has been read.
     fn send(&mut self) -> Result<(), SendError> {
         let mut deliveries = Vec::new();
-        for (shard, records) in (0..).zip(self.intake.take_round()).filter(|(_, records)| !records.ranges.is_empty()) {
+        for (shard, mut records) in
+            (0..).zip(self.intake.take_round()).filter(|(_, records)| !records.ranges.is_empty())
+        {
+            // A tablet can sort only the part of a record that is in one parcel.
+            if records.batch.bytes() > MAX_FEED_RECORD_BYTES / 2 {
+                records.batch.sort_records();
+            }
             match &parcel::pack(&Command::Write(records), MAX_FEED_RECORD_BYTES)[..] {
                 [parcel] => deliveries.push(self.feed.enqueue(shard, parcel)?),
                 parcels => {

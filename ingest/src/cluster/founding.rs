@@ -9,7 +9,8 @@ use hexwake_store::{Options, Positions, Store};
 use super::control::{Control, VERSION};
 use super::{Cluster, checkpointer, directory};
 use crate::fault::{Cause, Failure};
-use crate::{Config, Start, erasures};
+use crate::shared::Shared;
+use crate::{Start, alerts, erasures};
 
 /// More than on one machine, so that they can spread evenly over a few nodes.
 const DEFAULT_SHARDS: u32 = 16;
@@ -24,11 +25,11 @@ fn refusal(detail: String) -> Failure {
     Cause::Settings.because(detail).into()
 }
 
-pub fn join(config: &Config, cluster: &Cluster, store: &mut Store, inspector: &Inspector) -> Result<Joined, Failure> {
-    let name = &cluster.name;
+pub fn join(shared: &Shared, cluster: &Cluster, store: &mut Store, inspector: &Inspector) -> Result<Joined, Failure> {
+    let (config, name) = (&*shared.config, &cluster.name);
     inspector.ensure_compacted_topic(&name.control_topic())?;
     let control = Control::read(config, name.control_topic())?;
-    let joined = find_or_found(config, cluster, store, inspector, &control).and_then(|found| {
+    let joined = find_or_found(shared, cluster, store, inspector, &control).and_then(|found| {
         let layout = found.layout.unwrap_or_default();
         let partitions = inspector.ensure_lasting_topic(&name.feed_topic(), layout.shards as i32)?;
         if partitions < layout.shards as i32 {
@@ -52,12 +53,13 @@ pub fn join(config: &Config, cluster: &Cluster, store: &mut Store, inspector: &I
 }
 
 fn find_or_found(
-    config: &Config,
+    shared: &Shared,
     cluster: &Cluster,
     store: &mut Store,
     inspector: &Inspector,
     control: &Control,
 ) -> Result<ClusterConfig, Failure> {
+    let config = &*shared.config;
     let stands_alone = store.layout().is_some() && directory::cluster_of(&config.data)?.is_none();
     let mut ends = Offsets::default();
     for topic in &config.topics {
@@ -68,7 +70,7 @@ fn find_or_found(
         let options = Options { shards: config.store.shards.or(Some(DEFAULT_SHARDS)), ..config.store.clone() };
         let layout = store.layout().map_or_else(|| options.layout(), Ok)?;
         let begin = match (stands_alone, config.start) {
-            (true, _) => seed(config, cluster, store, inspector)?,
+            (true, _) => seed(shared, cluster, store, inspector)?,
             (false, Start::Latest) => ends,
             (false, Start::Earliest) => Offsets::default(),
         };
@@ -98,8 +100,9 @@ fn find_or_found(
 }
 
 /// Takes the first checkpoint of every tablet, and returns where the cluster must begin to read.
-fn seed(config: &Config, cluster: &Cluster, store: &mut Store, inspector: &Inspector) -> Result<Offsets, Failure> {
-    // Only this node knows if the store is from a backup, so the checkpoints must have the erasures since.
+fn seed(shared: &Shared, cluster: &Cluster, store: &mut Store, inspector: &Inspector) -> Result<Offsets, Failure> {
+    let config = &*shared.config;
+    // Only this node knows if the store is from a backup, so the checkpoints must have the erasures and alerts since.
     let erasures = erasures::read(config, inspector)?;
     let mut writers = store.all_tablets()?;
     tracing::info!(
@@ -108,8 +111,11 @@ fn seed(config: &Config, cluster: &Cluster, store: &mut Store, inspector: &Inspe
         writers.len(),
         config.data.display()
     );
+    writers.iter_mut().for_each(|writer| writer.recall(&erasures));
+    let tablets = Vec::from_iter(writers.iter().map(|writer| writer.tablet().clone()));
+    let tell = |shard: u32, step| Ok(writers[shard as usize].recover(&step)?);
+    alerts::recover(config, &shared.alerts.state_topic, inspector, &tablets, tell)?;
     for writer in &mut writers {
-        writer.recall(&erasures);
         writer.freeze(writer.sealed_complete_at_ms())?.write()?;
         checkpointer::take(config, cluster, writer.tablet(), None, &mut Default::default())
             .map_err(Failure::Transient)?;

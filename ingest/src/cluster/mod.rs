@@ -6,8 +6,8 @@
 //! the group of nodes ─► supervisor ── starts and stops ─► a follower for each tablet ◄─ archive ◄─ checkpointer
 //! ```
 //!
-//! Every holder of a tablet is a whole replica that follows the feed by itself. So nothing needs fencing: a wrong
-//! idea of who holds what costs time, and never an event.
+//! Every holder of a tablet is a whole replica that follows the feed by itself. So a wrong idea of who holds what
+//! costs time, and never an event. Only alerts must come from one holder, which Kafka's transactions see to.
 
 mod archive;
 mod checkpointer;
@@ -110,7 +110,7 @@ pub fn start(shared: &Arc<Shared>, cluster: &Cluster, probe_wanted: Receiver<()>
 
 fn run(shared: Arc<Shared>, cluster: Cluster, mut store: Store, probe_wanted: Receiver<()>) -> Result<(), Fault> {
     let inspector = Inspector::new(&shared.config.kafka)?;
-    let join = || founding::join(&shared.config, &cluster, &mut store, &inspector);
+    let join = || founding::join(&shared, &cluster, &mut store, &inspector);
     let Some(Joined { control, config, feed }) = shared.health.retry(Task::Start, || shared.is_running(), join)? else {
         return Ok(());
     };

@@ -22,8 +22,12 @@ pub fn pack(command: &Command, max_bytes: usize) -> Vec<Vec<u8>> {
         Command::Erase(erasure) => {
             return vec![Parcel { erasure: Some(erasure.clone()), ..Parcel::default() }.encode_to_vec()];
         }
+        Command::Fences(change) => {
+            return vec![Parcel { fences: Some((**change).clone()), ..Parcel::default() }.encode_to_vec()];
+        }
     };
-    let parcel = Parcel { first_record_ms: records.first_record_ms, ..Parcel::default() };
+    let parcel =
+        Parcel { first_record_ms: records.first_record_ms, read_ms: records.batch.read_ms, ..Parcel::default() };
     let mut packer = Packer { max_bytes, full: Vec::new(), parcel, bytes: 0, previous: [0; 3] };
     for range in &records.ranges {
         packer.open(range);
@@ -123,11 +127,15 @@ fn range_of(packed: &PackedRange) -> OffsetRange {
 
 /// `None` if the bytes are not a parcel.
 pub fn unpack(bytes: &[u8]) -> Option<Command> {
-    let Parcel { ranges, erasure, first_record_ms } = Parcel::decode(bytes).ok()?;
+    let Parcel { ranges, erasure, first_record_ms, fences, read_ms } = Parcel::decode(bytes).ok()?;
     if let Some(erasure) = erasure {
         return ranges.is_empty().then_some(Command::Erase(erasure));
     }
+    if let Some(change) = fences {
+        return ranges.is_empty().then_some(Command::Fences(change.into()));
+    }
     let mut batch = Batch::default();
+    batch.read_ms = read_ms;
     for range in &ranges {
         unpack_range(range, &mut batch)?;
     }
@@ -159,7 +167,7 @@ fn unpack_range(range: &PackedRange, batch: &mut Batch) -> Option<()> {
 
 #[cfg(test)]
 mod tests {
-    use hexwake_model::stored::Offset;
+    use hexwake_model::stored::{FenceChange, Offset};
     use hexwake_model::{Erasure, LastRecord};
 
     use super::*;
@@ -175,6 +183,7 @@ mod tests {
             let event = EventRef { kind: "k", id: "é", ts_ms, point: Point { lat_e7: -1, lon_e7: 2 }, attrs: "" };
             batch.push(event, object_hash("k", "é"), Origin { partition, offset, ts_ms: record_ms });
         }
+        batch.read_ms = last.map(|_| 4);
         batch.reject(Origin { partition, offset: 0, ts_ms: record_ms }, invalid);
         let ranges =
             vec![OffsetRange { partition, from: 0, to: Position { next: 2, last }, first: true, skips: false }];
@@ -190,8 +199,15 @@ mod tests {
             Erasure { object_hash: 1, fingerprint: vec![7], offsets: vec![Offset::default()], ..Erasure::default() };
         for (command, expected) in [
             (two_events(0, 1, None), format!("0a3c {range} 1802")),
-            (two_events(7, 3, Some(LastRecord { offset: 1, checksum: 9 })), format!("0a4d {range} {optional} 1802")),
+            (
+                two_events(7, 3, Some(LastRecord { offset: 1, checksum: 9 })),
+                format!("0a4d {range} {optional} 1802 2808"),
+            ),
             (Command::Erase(erasure), "120e 090100000000000000 120107 1a00".into()),
+            (
+                Command::Fences(FenceChange { version: 2, delete: vec!["a".into()], ..Default::default() }.into()),
+                "2205 0802 220161".into(),
+            ),
         ] {
             assert_eq!(hex(&command), expected.replace(' ', ""));
             assert_eq!(format!("{:?}", unpack(&pack(&command, 1000)[0]).unwrap()), format!("{command:?}"));

@@ -1,6 +1,6 @@
 //! Keeps the tablets that this node holds in step with the members of its group.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -34,7 +34,7 @@ struct Assignment {
 /// After a fault it leaves the group too, so that the others take over.
 pub fn run(node: &Arc<Node>, mut control: Control) -> Result<(), Fault> {
     let Cluster { name, address, .. } = &node.cluster;
-    let Shared { config, health, watermarks, registry, .. } = &*node.shared;
+    let Shared { alerts, config, health, watermarks, registry, .. } = &*node.shared;
     // What an earlier process at this address said is no longer true.
     control.announce(address, Vec::new());
     let membership = Membership::join(&config.kafka, &name.nodes_group(), address, &[&name.control_topic()])?;
@@ -55,6 +55,10 @@ pub fn run(node: &Arc<Node>, mut control: Control) -> Result<(), Fault> {
         }
         // A node that the group has dropped, or that cannot ask, goes on with what it has.
         let Some(members) = heard.as_ref().filter(|members| members.contains(address)) else {
+            // One that has been dropped would only shut its successor out.
+            if heard.is_some() {
+                alerts.leading.lock().clear();
+            }
             at_rest = false;
             continue;
         };
@@ -65,10 +69,14 @@ pub fn run(node: &Arc<Node>, mut control: Control) -> Result<(), Fault> {
             changed = Instant::now();
         }
         at_rest = true;
+        let mut leading = BTreeSet::new();
         for shard in 0..node.layout.shards {
             let owners = holders(members, shard, node.cluster.replicas);
             at_rest &= owners.contains(&address.as_str()) == assignments.contains_key(&shard);
             let is_ready = |holder: &&str| control.known.ready.get(*holder).is_some_and(|ready| ready.contains(&shard));
+            // The alerts come from the first node that has the tablet ready, even if that node is about to give it up.
+            let leader = holders(members, shard, members.len()).into_iter().find(is_ready).unwrap_or(owners[0]);
+            leading.extend((leader == address).then_some(shard));
             let on_disk = node.store.path_of(shard).exists();
             let settled = changed.elapsed() >= SETTLE;
             let spare = !owners.contains(&address.as_str()) && owners.iter().all(is_ready) && settled;
@@ -90,6 +98,7 @@ pub fn run(node: &Arc<Node>, mut control: Control) -> Result<(), Fault> {
                 _ => {}
             }
         }
+        *alerts.leading.lock() = leading;
         let is_ready = |shard: &u32| {
             let leaving = assignments.get(shard).is_none_or(|assignment| assignment.release.is_cancelled());
             !leaving && watermarks.is_ready(*shard) && watermarks.lag_ms(*shard) < MAX_READY_LAG_MS

@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use h3o::{CellIndex, LatLng, Resolution};
 
 use super::Point;
+use super::arc::{Vector, cross, dot, minus, unit_vector};
 
 const RADIANS_PER_E7: f64 = std::f64::consts::PI / 180e7;
 /// An anchor serves a square of about 20 km, beyond which its error would send too many points to H3.
@@ -19,16 +20,6 @@ const EDGES: usize = 8;
 /// Outweighs the rounding of the few `f32` operations on a step from the anchor.
 const F32_ERROR: f32 = 2e-6;
 const MAX_REMEMBERED: usize = 1 << 15;
-
-type Vector = [f64; 3];
-
-fn dot(a: Vector, b: Vector) -> f64 {
-    a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
-}
-
-fn unit_vector(lat: f64, lon: f64) -> Vector {
-    [lat.cos() * lon.cos(), lat.cos() * lon.sin(), lat.sin()]
-}
 
 struct Interior {
     cell: CellIndex,
@@ -71,8 +62,7 @@ impl Interior {
         let mut interior = Self { cell, anchor, heights: [spare; EDGES], by_lat: [0.0; EDGES], by_lon: [0.0; EDGES] };
         let edges = corners.iter().zip(corners.iter().cycle().skip(1)).filter(|_| corners.len() <= EDGES);
         for (edge, (a, b)) in edges.enumerate() {
-            let d = [b[0] - a[0], b[1] - a[1], b[2] - a[2]];
-            let normal = [a[1] * d[2] - a[2] * d[1], a[2] * d[0] - a[0] * d[2], a[0] * d[1] - a[1] * d[0]];
+            let normal = cross(*a, minus(*b, *a));
             let along = |direction| dot(normal, direction) / dot(normal, normal).sqrt();
             interior.heights[edge] = (along(at) - margin) as f32;
             (interior.by_lat[edge], interior.by_lon[edge]) = (along(northward) as f32, along(eastward) as f32);

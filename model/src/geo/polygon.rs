@@ -62,8 +62,9 @@ impl Polygon {
         let mut polygon = Self { bounds, band_shift: 0, bands: Vec::new() };
         let listings =
             |polygon: &Self| edges.iter().map(|edge| polygon.bands_of(edge.bounds()).size_hint().0).sum::<usize>();
-        while *polygon.bands_of(bounds).end() > edges.len() || listings(&polygon) > edges.len() * MAX_LISTINGS_PER_EDGE
-        {
+        // Small polygons get few bands, since there may be a million of them.
+        let last_band = if edges.len() <= 64 { edges.len() / 4 } else { edges.len() };
+        while *polygon.bands_of(bounds).end() > last_band || listings(&polygon) > edges.len() * MAX_LISTINGS_PER_EDGE {
             polygon.band_shift += 1;
         }
         polygon.bands = vec![Vec::new(); polygon.bands_of(bounds).end() + 1];
@@ -72,6 +73,7 @@ impl Polygon {
                 polygon.bands[band].push(edge);
             }
         }
+        polygon.bands.iter_mut().for_each(Vec::shrink_to_fit);
         Some(polygon)
     }
 
@@ -107,6 +109,12 @@ impl Polygon {
             }
             inside
         })
+    }
+
+    /// The ends of the edges that may meet the box. An edge may come several times.
+    pub(super) fn edges_near(&self, rect: Rect) -> impl Iterator<Item = [Point; 2]> {
+        let edges = self.bands[self.bands_of(rect)].iter().flatten();
+        edges.filter(move |edge| edge.bounds().meets(rect)).map(|edge| [edge.low, edge.high])
     }
 
     /// True only if all of the box is inside. The box does not cross the antimeridian.

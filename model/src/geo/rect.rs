@@ -29,6 +29,14 @@ impl Rect {
         (Point { lat_e7: self.south, lon_e7: self.west }, Point { lat_e7: self.north, lon_e7: self.east })
     }
 
+    /// The ends of its four edges. It must not cross the antimeridian.
+    pub(super) fn edges(self) -> [[Point; 2]; 4] {
+        let (low, high) = self.corners();
+        let north_west = Point { lat_e7: self.north, ..low };
+        let south_east = Point { lat_e7: self.south, ..high };
+        [[low, north_west], [north_west, high], [high, south_east], [south_east, low]]
+    }
+
     /// Whether all of `inner`, which does not cross the antimeridian, is in this box.
     pub fn encloses(self, inner: Self) -> bool {
         let (low, high) = inner.corners();

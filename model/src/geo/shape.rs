@@ -3,8 +3,11 @@
 use h3o::CellIndex;
 
 use super::cover::cap_of;
-use super::{EARTH_RADIUS_M, Origin, Point, Polygon, Rect};
+use super::{EARTH_RADIUS_M, GreatArc, Origin, Point, Polygon, Rect};
 use crate::wire::filter;
+
+/// Outweighs rounding, so that a way along a border or through a corner touches it.
+const TOUCH_M: f64 = 0.001;
 
 /// An area. Its border belongs to it.
 #[derive(Debug)]
@@ -99,6 +102,31 @@ impl Shape {
                 }
                 Outline::Polygon(polygon) => polygon.encloses(rect),
                 Outline::Cell(_) => false,
+            }
+    }
+
+    /// Whether the great circle between two points, which may be the same, comes within `reach_m` of the shape. It is
+    /// exact to a centimetre.
+    pub fn is_within(&self, reach_m: f64, from: Point, to: Point) -> bool {
+        if self.contains(from) || self.contains(to) {
+            return true;
+        }
+        let way = GreatArc::new(from, to);
+        let reach_m = reach_m + TOUCH_M;
+        let around = way.bounds(reach_m);
+        let nears_edge = |[a, b]: [Point; 2]| way.nears_edge([a.lat(), a.lon()], [b.lat(), b.lon()], reach_m);
+        self.bounds.meets(around)
+            && match &self.outline {
+                Outline::Circle { centre, radius_m, .. } => {
+                    way.distance_m([centre.lat, centre.lon]) <= radius_m + reach_m
+                }
+                Outline::Rect => self.bounds.pieces().flat_map(Rect::edges).any(nears_edge),
+                Outline::Polygon(polygon) => polygon.edges_near(around).any(nears_edge),
+                Outline::Cell(cell) => {
+                    let corners = Vec::from_iter(cell.boundary().iter().map(|corner| [corner.lat(), corner.lng()]));
+                    let mut edges = corners.iter().zip(corners.iter().cycle().skip(1));
+                    edges.any(|(a, b)| way.distance_to_arc_m(GreatArc::between(*a, *b)) <= reach_m)
+                }
             }
     }
 

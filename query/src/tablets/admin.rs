@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use hexwake_model::object_hash;
-use hexwake_model::wire::{BackupRequest, Chunk, EraseRequest, Nothing, ReadRequest, TabletHeat};
+use hexwake_model::wire::{BackupRequest, Chunk, EraseRequest, Nothing, TabletHeat};
+use hexwake_model::{Layout, object_hash};
 use tokio::time::Instant;
 use tonic::Response;
 
@@ -16,7 +16,7 @@ use super::{STATUS_TIMEOUT, Survey, Tablets};
 use crate::problem::{Problem, Result};
 
 impl Survey {
-    fn holder(&self, shard: u32) -> Result<Arc<Node>> {
+    pub(super) fn holder(&self, shard: u32) -> Result<Arc<Node>> {
         let missing = || {
             Problem::unavailable(format!("nothing was done, because tablet {shard} is missing: {}", self.why_missing()))
         };
@@ -24,7 +24,7 @@ impl Survey {
     }
 
     /// Each node with the shards that it answers for.
-    fn shares(&self, shards: impl Iterator<Item = u32>) -> Result<Vec<(Arc<Node>, Vec<u32>)>> {
+    pub(super) fn shares(&self, shards: impl Iterator<Item = u32>) -> Result<Vec<(Arc<Node>, Vec<u32>)>> {
         let mut shares = BTreeMap::new();
         for shard in shards {
             let node = self.holder(shard)?;
@@ -35,7 +35,7 @@ impl Survey {
 }
 
 impl Tablets {
-    async fn look(&self) -> Result<Survey> {
+    pub(super) async fn look(&self) -> Result<Survey> {
         self.survey(Instant::now() + 5 * STATUS_TIMEOUT).await
     }
 
@@ -47,35 +47,31 @@ impl Tablets {
         within(Instant::now() + 3 * timeout, node.client().erase(request))
             .await
             .map_err(|status| node.problem(&status))?;
-        if self.cluster.is_some() {
-            // It is in the feed now, and each node that could answer a read must have come past it.
-            let barrier = ReadRequest {
-                layout: Some(survey.layout),
-                shards: vec![shard],
-                strong: true,
-                timeout_ms,
-                ..ReadRequest::default()
-            };
-            let late = |why| {
-                Problem::unavailable(format!(
-                    "the erasure is safe in Kafka, but a node may still show the object: {why}"
-                ))
-            };
-            let barrier = &barrier;
-            let pass = |node: Arc<Node>| async move {
-                let stopped = node.heard.borrow().as_ref().is_ok_and(|status| status.not_ready.is_some());
-                match within(Instant::now() + timeout + STATUS_TIMEOUT, node.client().read(barrier.clone())).await {
-                    Err(status) if status.code() == tonic::Code::Aborted && !stopped => {
-                        Err(late(node.explain(&status)))
-                    }
-                    _ => Ok(()),
-                }
-            };
-            let holders: Vec<_> =
-                self.last_survey(survey.layout).holders(shard).into_iter().map(|(node, _)| node.clone()).collect();
-            try_join_all(holders.into_iter().map(pass)).await?;
+        self.wait_for_replicas(survey.layout, shard, timeout).await.map_err(|why| {
+            Problem::unavailable(format!("the erasure is safe in Kafka, but a node may still show the object: {why}"))
+        })
+    }
+
+    /// Returns once each node of a cluster that could answer for the tablet has all that is in its feed now.
+    pub(super) async fn wait_for_replicas(
+        &self,
+        layout: Layout,
+        shard: u32,
+        timeout: Duration,
+    ) -> std::result::Result<(), String> {
+        if self.cluster.is_none() {
+            return Ok(());
         }
-        Ok(())
+        let pass = |node: Arc<Node>| async move {
+            let stopped = node.heard.borrow().as_ref().is_ok_and(|status| status.not_ready.is_some());
+            match node.catch_up(layout, vec![shard], None, timeout).await {
+                Err(status) if status.code() == tonic::Code::Aborted && !stopped => Err(node.explain(&status)),
+                _ => Ok(()),
+            }
+        };
+        let holders: Vec<_> =
+            self.last_survey(layout).holders(shard).into_iter().map(|(node, _)| node.clone()).collect();
+        try_join_all(holders.into_iter().map(pass)).await.map(drop)
     }
 
     pub async fn heat(&self) -> Result<Vec<TabletHeat>> {

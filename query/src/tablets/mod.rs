@@ -3,9 +3,11 @@
 //! An async closure that is mapped over an iterator crashes incremental builds of rustc 1.95, so none is.
 
 mod admin;
+mod fences;
 mod node;
 mod scatter;
 mod survey;
+mod watch;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -23,6 +25,7 @@ pub use self::node::Heard;
 use self::node::Node;
 pub use self::scatter::is_answer;
 pub use self::survey::Survey;
+pub use self::watch::{Snapshot, Sources};
 use crate::problem::{Problem, Result};
 use crate::{Config, Error, IngestLink, Target};
 
@@ -111,6 +114,15 @@ impl Tablets {
     /// What the nodes that answered last said, without asking them.
     pub fn last_heard(&self) -> Vec<Arc<StatusReply>> {
         self.nodes.lock().iter().filter_map(|node| node.heard.borrow().clone().ok()).collect()
+    }
+
+    /// Asks the nodes only if what they last said leaves a tablet without a holder.
+    async fn recent_survey(&self) -> Result<Survey> {
+        let known = *self.layout.lock();
+        match known.map(|layout| self.last_survey(layout)).filter(|survey| survey.missing().is_empty()) {
+            Some(survey) => Ok(survey),
+            None => self.survey(Instant::now() + STATUS_TIMEOUT).await,
+        }
     }
 
     /// What the nodes last said, which in a cluster is a moment old.

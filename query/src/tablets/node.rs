@@ -5,8 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use hexwake_model::Layout;
+use hexwake_model::stored::Token;
+use hexwake_model::wire::read_request::Question;
 use hexwake_model::wire::tablets_client::TabletsClient;
-use hexwake_model::wire::{MAX_MESSAGE_BYTES, Nothing, SECRET_KEY, StatusReply, TabletStatus};
+use hexwake_model::wire::{
+    EventsQuestion, Filter, MAX_MESSAGE_BYTES, Nothing, ReadRequest, SECRET_KEY, StatusReply, TabletStatus,
+};
 use hyper_util::rt::TokioIo;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
@@ -80,6 +85,29 @@ impl Node {
 
     pub fn problem(&self, status: &Status) -> Problem {
         Problem::unavailable(self.explain(status))
+    }
+
+    /// Returns once the tablets have the write `after`, or without one, all that Kafka has acknowledged.
+    pub async fn catch_up(
+        &self,
+        layout: Layout,
+        shards: Vec<u32>,
+        after: Option<Token>,
+        timeout: Duration,
+    ) -> tonic::Result<()> {
+        // No event is in the filter's empty stretch of time.
+        let nothing = ReadRequest {
+            layout: Some(layout),
+            shards,
+            filter: Some(Filter::default()),
+            question: Some(Question::Events(EventsQuestion::default())),
+            limit: 1,
+            strong: after.is_none(),
+            after,
+            timeout_ms: timeout.as_millis() as u64,
+            ..ReadRequest::default()
+        };
+        within(Instant::now() + timeout + STATUS_TIMEOUT, self.client().read(nothing)).await.map(drop)
     }
 
     pub async fn ask_status(&self, deadline: Instant) -> Heard {

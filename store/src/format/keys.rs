@@ -4,11 +4,16 @@
 //! area      prefix:2 | 'A' | period:4 | kind:2 | cell:8 | time:4 | seal:4 | part:2
 //! directory prefix:2 | 'D' | period:4 |                   time:4 | seal:4 | part:2
 //! track     prefix:2 | 'T' | period:4 | object:4 |        time:4 | seal:4 | part:2
+//! last edit  shard:2 | 'c' | 0:8
+//! delivered  shard:2 | 'd' | 0:8
+//! fence      shard:2 | 'f' | id:8
 //! journal    shard:2 | 'j' | number:8
 //! changes    shard:2 | 'k' | page:6 | number:2
 //! latest     shard:2 | 'l' | page:8
 //! segment    shard:2 | 'm' | number:8
 //! names      shard:2 | 'n' | page:8
+//! outbox     shard:2 | 'o' | number:8
+//! visits     shard:2 | 'p' | object hash:8
 //! erasure    shard:2 | 'r' | identity:8
 //! state      shard:2 | 's' | 0:8
 //! ```
@@ -69,11 +74,17 @@ impl RowKey {
 #[derive(Debug, Clone, Copy)]
 #[repr(u8)]
 pub enum Meta {
+    /// The last change of fences.
+    LastEdit = b'c',
+    Delivered = b'd',
+    Fence = b'f',
     Journal = b'j',
     Changes = b'k',
     Latest = b'l',
     Segment = b'm',
     Names = b'n',
+    Outbox = b'o',
+    Visits = b'p',
     Erasure = b'r',
     State = b's',
 }
@@ -104,6 +115,7 @@ impl Keys {
         [&self.shard.to_be_bytes()[..], &[meta as u8], &number.to_be_bytes()].concat()
     }
 
+    /// The rows that may hold the names or places of objects' events.
     pub fn all_meta(self) -> Range<Vec<u8>> {
         self.meta(Meta::Journal, 0)..self.meta(Meta::State, 1)
     }

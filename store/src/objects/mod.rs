@@ -32,7 +32,7 @@ fn square_of(point: Point) -> Square {
 }
 
 /// A tablet's hashes agree in their remainder by the shard count, so the table must not use the low bits.
-fn table_hash(object_hash: u64) -> u64 {
+pub fn table_hash(object_hash: u64) -> u64 {
     object_hash.rotate_right(24)
 }
 
@@ -168,6 +168,11 @@ impl Objects {
         (Row { ts_ms: object.ts_ms, point: object.point, object: number, attrs: 0 }, &object.attrs)
     }
 
+    pub fn newest_event(&self, number: u32) -> EventRef<'_> {
+        let (row, attrs) = self.newest(number);
+        self.event(row, attrs)
+    }
+
     pub fn find(&self, kind: &str, id: &str, object_hash: u64) -> Option<u32> {
         self.find_by(object_hash, |other_kind, other_id| (other_kind, other_id) == (kind, id))
     }
@@ -281,8 +286,7 @@ impl Objects {
             self.objects[number as usize].first_period = period;
             self.pages[number as usize / PAGE].dirty.moved.grow_and_insert(number as usize % PAGE);
         }
-        let (row, attrs) = self.newest(number);
-        if event.sort_key() > self.event(row, attrs).sort_key() {
+        if event.sort_key() > self.newest_event(number).sort_key() {
             self.set_newest(number, event);
         }
     }

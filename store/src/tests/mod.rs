@@ -2,6 +2,7 @@
 
 mod backups;
 mod brute;
+mod fences;
 mod fixtures;
 mod moving;
 mod opening;

@@ -11,6 +11,7 @@ use serde_json::json;
 use super::cluster::Cluster;
 use super::{Broker, Pipeline, fleet, settings};
 use crate::harness::*;
+use crate::sse::Sse;
 
 const USERS: [&str; 4] = ["ingest", "query", "node", "cluster-query"];
 
@@ -50,7 +51,8 @@ fn documented(processes: &[&str]) -> Vec<[String; 3]> {
     let mut rights = Vec::new();
     for line in fs::read_to_string(in_repository("docs/kafka.md")).unwrap().lines() {
         if let ["", process, resource, operations, _, ""] = Vec::from_iter(line.split('|').map(str::trim))[..]
-            && let Some((kind @ ("topic" | "group"), name)) = resource.split_once(' ')
+            && let Some((kind @ ("topic" | "group" | "transactional_id"), name)) =
+                resource.replace(" id ", "_id ").split_once(' ')
             && processes.contains(&process)
         {
             let name = name.trim_matches('`').replace("TOPIC", "positions").replace("NAME", "fleet");
@@ -77,7 +79,10 @@ for granted in admin.create_acls(rights).values():
 }
 
 fn use_everything(broker: &Broker, api: &Api) {
+    api.fence("south", json!({ "bbox": [0, 0, 9, 0.01] }));
+    let mut alerts = Sse::open(api, "/v1/alerts");
     api.write(&fleet(2));
+    assert_eq!(alerts.next().1["id"], "0");
     produce(&plain_producer(&broker.address, &[]), "positions", 0, "invalid");
     api.erase("car/7");
     api.write(&fleet(3));

@@ -1,4 +1,4 @@
-//! Seeded faults under load, and an audit of every event that Kafka acknowledged.
+//! Seeded faults under load, and an audit of every event that Kafka acknowledged and of every alert.
 //!
 //! `HEXWAKE_TEST_KILLS` and `HEXWAKE_TEST_SEED` make another run of it.
 
@@ -15,6 +15,7 @@ use rand_pcg::Pcg64;
 use rdkafka::producer::{DeliveryFuture, FutureRecord};
 use serde_json::{Value, json};
 
+use super::alert_audit::{Watcher, audit_alerts, boats, published, put_fences};
 use super::{Broker, Pipeline};
 use crate::harness::*;
 
@@ -28,12 +29,17 @@ fn position(record: u64, object: u64) -> Value {
 
 #[derive(Default)]
 pub struct Load {
+    has_boats: bool,
     sent: AtomicU64,
     /// For each record, a moment by which it and all before it had been acknowledged.
     acknowledged: Mutex<Vec<Instant>>,
 }
 
 impl Load {
+    pub fn with_boats() -> Self {
+        Self { has_boats: true, ..Self::default() }
+    }
+
     /// Each record has an event of every object, one repeat and one invalid event. All are acknowledged in the end.
     pub fn run(&self, brokers: &str, stop: &AtomicBool) {
         let settings = [("enable.idempotence", "true"), ("linger.ms", "5"), ("reconnect.backoff.max.ms", "500")];
@@ -49,6 +55,7 @@ impl Load {
             while !stop.load(Ordering::Relaxed) && self.sent() < 100_000 {
                 let number = self.sent.fetch_add(1, Ordering::Relaxed);
                 let events = (0..OBJECTS).chain([number % OBJECTS]).map(|object| position(number, object));
+                let events = events.chain(boats(number).filter(|_| self.has_boats));
                 let value = Value::from_iter(events.chain([json!({})])).to_string();
                 let record = FutureRecord::<(), _>::to("positions").partition(number as i32 % 4).payload(&value);
                 deliveries.send(producer.send_result(record).map_err(|(error, _)| error).unwrap()).unwrap();
@@ -132,7 +139,7 @@ fn cut_log(pipeline: &Pipeline, shard: u32, random: &mut Pcg64) {
 
 #[test]
 #[ignore = "starts Apache Kafka"]
-fn no_fault_loses_doubles_or_brings_back_an_event() {
+fn no_fault_loses_doubles_or_brings_back_an_event_or_an_alert() {
     let setting = |name, usual| std::env::var(name).map_or(usual, |text: String| text.parse::<u64>().unwrap());
     let (kills, seed) = (setting("HEXWAKE_TEST_KILLS", 10) as usize, setting("HEXWAKE_TEST_SEED", 1));
     let mut random = Pcg64::seed_from_u64(seed);
@@ -147,7 +154,9 @@ fn no_fault_loses_doubles_or_brings_back_an_event() {
     let mut pipeline = Pipeline::start(&broker, "", INGEST);
     let (api, brokers, stop, mut tally) =
         (pipeline.api.clone(), broker.address.clone(), AtomicBool::new(false), BTreeMap::new());
-    let load = Load::default();
+    let watcher = Watcher::start(&api);
+    put_fences(&api);
+    let load = Load::with_boats();
     let records = std::thread::scope(|scope| {
         let (loading, stop) = (scope.spawn(|| load.run(&brokers, &stop)), Stop(&stop));
         for (number, fault) in faults.into_iter().enumerate() {
@@ -188,6 +197,10 @@ fn no_fault_loses_doubles_or_brings_back_an_event() {
     let audit = audit(&api, records);
     println!("seed {seed}: {tally:?}; {} events acknowledged; {audit:?}", records * OBJECTS);
     assert_eq!(audit, Audit::default());
+    let alerts = published(&broker, &api);
+    println!("{} alerts", alerts.len());
+    audit_alerts(&alerts, records);
+    watcher.audit(&alerts);
     let people = api.all_events(json!({ "kind": "person" }));
     assert_eq!(people.len(), kills / deaths.len());
     assert!(people.iter().all(|event| event["ts"] == "1970-01-01T00:00:01.000Z"), "{people:?}");

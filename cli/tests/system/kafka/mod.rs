@@ -1,6 +1,8 @@
 //! Separate ingest and query processes on a real Apache Kafka.
 
 mod acls;
+mod alert_audit;
+mod alerts;
 mod chaos;
 mod cluster;
 mod consistency;

@@ -33,6 +33,14 @@ fn go_on_from(format: u32) {
     let broker = Broker::start_in(log, port, &settings(&options));
     let saved = |name: &str| serde_json::from_slice::<Value>(&fs::read(old.path().join(name)).unwrap()).unwrap();
     let everything = |api: &Api| api.all_events(json!({ "to": 6, "consistency": "strong", "timeout": "1m" }));
+    // Each car has entered, and one has again after its erasure. Format 1 has no fences.
+    let check_alerts = |api: &Api, topic: &str, count: usize| {
+        if format > 1 {
+            api.get("/v1/fences/middle").json();
+            eventually("the alerts", || (api.get("/v1/status").json()["alerts"]["waiting"] == 0).then_some(()));
+            assert_eq!(broker.records(topic).len(), count);
+        }
+    };
 
     let expected = saved("alone.json")["events"].as_array().unwrap().clone();
     assert_eq!(expected.len(), 50 - 2 - 4);
@@ -47,6 +55,9 @@ fn go_on_from(format: u32) {
         assert_eq!(everything(&pipeline.api), expected, "{store}");
         assert_eq!(pipeline.api.post("/v1/sweep", "").status, 200);
         assert_eq!(everything(&pipeline.api), expected, "{store}, in segments");
+        if store != "replayed" {
+            check_alerts(&pipeline.api, "alone.alerts", 11);
+        }
         assert!(pipeline.ingest.terminate().success());
         run(hexwake("verify --data").arg(path(store))).ok();
     }
@@ -70,6 +81,8 @@ fn go_on_from(format: u32) {
         let api = cluster.apis[0].patient();
         assert_eq!(json!(everything(&api)), saved("cluster.json")["events"], "{how}");
         assert_eq!(api.get("/v1/events?from=6").ids().len(), 10);
+        // The visits have ended with the write that was only in the input.
+        check_alerts(&api, "positions.alerts", 21);
         assert_eq!(cluster.metric(node, "hexwake_cluster_tablet_moves_total", how), 2.0);
         assert!(cluster.node(node).terminate().success());
     }

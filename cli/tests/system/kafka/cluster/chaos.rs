@@ -8,9 +8,12 @@ use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 
 use super::super::Broker;
+use super::super::alert_audit::{BOATS, Watcher, audit_alerts, published, put_fences};
 use super::super::chaos::{Audit, Load, OBJECTS, Stop, audit};
 use super::Cluster;
 use crate::harness::*;
+use crate::sse::Sse;
+use crate::streams::Picture;
 
 #[derive(Debug, Default)]
 struct Seen {
@@ -58,11 +61,16 @@ fn live_through(replicas: usize) {
     let options = format!(
         "--checkpoints file://DIR/archive --replicas {replicas} --shards 6 --seal-every 1s --checkpoint-every 3s"
     );
-    let (mut cluster, stop, load) = (Cluster::new(&broker, "fleet", &options), AtomicBool::new(false), Load::default());
+    let (mut cluster, stop, load) =
+        (Cluster::new(&broker, "fleet", &options), AtomicBool::new(false), Load::with_boats());
     let rounds = std::env::var("HEXWAKE_TEST_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
     (0..2).for_each(|node| cluster.start(node));
     cluster.settle(2, replicas);
     let apis = cluster.apis.clone();
+    put_fences(&apis[0].patient());
+    let watcher = Watcher::start(&apis[1]);
+    let mut stream = Sse::open(&apis[0].patient(), "/v1/stream?id_prefix=1");
+    let mut picture = Picture::of(&mut stream);
     let seen = std::thread::scope(|scope| {
         let (loading, stopping) = (scope.spawn(|| load.run(&broker.address, &stop)), Stop(&stop));
         let watchers = [
@@ -95,6 +103,7 @@ fn live_through(replicas: usize) {
         loading.join().unwrap();
         watchers.map(|watcher| watcher.join().unwrap())
     });
+    picture.catch_up(&mut stream, &apis[0].patient(), "id_prefix=1");
     // What has been acknowledged is audited only after the broker has been away too.
     broker.restart();
     apis[0].get("/v1/events?limit=1").json();
@@ -109,6 +118,10 @@ fn live_through(replicas: usize) {
         seen[1]
     );
     assert_eq!(audits, [Audit::default(), Audit::default()]);
+    let alerts = published(&broker, &apis[0]);
+    println!("{} alerts", alerts.len());
+    audit_alerts(&alerts, load.sent());
+    watcher.audit(&alerts);
     assert!(seen.iter().all(|seen| seen.answers > 20));
     for node in 0..3 {
         let log = cluster.node(node).log();
@@ -122,7 +135,7 @@ fn live_through(replicas: usize) {
         lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum::<f64>()
     };
     // While the group forms again, a node may hold spare copies.
-    let expected = replicas as u64 * load.sent() * OBJECTS;
+    let expected = replicas as u64 * load.sent() * (OBJECTS + BOATS);
     eventually("equal copies", || ((0..3).map(stored).sum::<f64>() as u64 == expected).then_some(()));
     let (start, _) =
         broker.admin().inner().fetch_watermarks("hexwake.fleet.tablets", 0, Duration::from_secs(10)).unwrap();

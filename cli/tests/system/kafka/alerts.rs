@@ -1,0 +1,137 @@
+//! Alerts come exactly once from whatever copy of a store goes on, and wait while they cannot be delivered.
+
+use std::ops::Range;
+
+use rand::SeedableRng;
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::alert_audit::{audit_alerts, boats, published, put_fences};
+use super::cluster::Cluster;
+use super::{Broker, Pipeline, fleet};
+use crate::harness::*;
+use crate::sse::Sse;
+use crate::streams::{Picture, random_moves};
+
+fn sail(broker: &Broker, records: Range<u64>) {
+    let producer = plain_producer(&broker.address, &[]);
+    records.for_each(|record| produce(&producer, "positions", record as i32 % 4, Value::from_iter(boats(record))));
+}
+
+#[test]
+#[ignore = "starts Apache Kafka"]
+fn a_restored_a_resharded_and_a_clustered_copy_each_go_on_where_the_last_stopped() {
+    let broker = Broker::start(&[]);
+    let mut pipeline = Pipeline::start(&broker, "", "");
+    let api = pipeline.api.clone();
+    let [backup, second_backup] = ["backup", "second"].map(|name| pipeline.dir.path().join(name));
+    put_fences(&api);
+    sail(&broker, 0..14);
+    api.counts();
+    run(hexwake(&format!("backup --url {} --to", api.url)).arg(&backup)).ok();
+    sail(&broker, 14..75);
+    api.fence("later", json!({ "kind": "none" }));
+    audit_alerts(&published(&broker, &api), 75);
+
+    pipeline.ingest.kill();
+    sail(&broker, 75..110);
+    pipeline.data = pipeline.dir.path().join("restored");
+    run(hexwake("restore --from").arg(&backup).arg("--data").arg(&pipeline.data)).ok();
+    pipeline.restart_ingest("");
+    api.wait_until_ready();
+    audit_alerts(&published(&broker, &api), 110);
+    api.get("/v1/fences/later").json();
+
+    // The backup is by now far behind what has been published.
+    pipeline.ingest.kill();
+    sail(&broker, 110..150);
+    pipeline.data = pipeline.dir.path().join("resharded");
+    run(hexwake("reshard --shards 3 --from").arg(&backup).arg("--data").arg(&pipeline.data)).ok();
+    pipeline.restart_ingest("");
+    api.wait_until_ready();
+    audit_alerts(&published(&broker, &api), 150);
+    run(hexwake(&format!("backup --url {} --to", api.url)).arg(&second_backup)).ok();
+    sail(&broker, 150..178);
+    audit_alerts(&published(&broker, &api), 178);
+
+    pipeline.ingest.kill();
+    sail(&broker, 178..230);
+    let mut cluster = Cluster::new(&broker, "fleet", "--checkpoints file://DIR/archive --replicas 2");
+    run(hexwake("restore --from").arg(&second_backup).arg("--data").arg(cluster.data(0))).ok();
+    cluster.start(0);
+    cluster.settle(1, 2);
+    cluster.start(1);
+    cluster.settle(2, 2);
+    sail(&broker, 230..260);
+    audit_alerts(&published(&broker, &cluster.apis[0]), 260);
+
+    // A change through one query process shows at once through the other, and on the node that is left.
+    let [one, other] = cluster.apis.each_ref().map(Api::patient);
+    assert_eq!(one.delete("/v1/fences/later").status, 204);
+    other.get("/v1/fences/later").problem(404, "no fence");
+    cluster.node(0).kill();
+    cluster.settle(1, 2);
+    assert_eq!(other.get("/v1/fences").json()["fences"].as_array().unwrap().len(), 31);
+}
+
+#[test]
+#[ignore = "starts Apache Kafka"]
+fn alerts_wait_within_a_bound_while_their_topic_refuses_them() {
+    let broker = Broker::start(&[]);
+    broker.create_topic("alarms", 2, &[("max.message.bytes", "100")]);
+    let options = "--alerts-topic alarms --outbox-mib 1";
+    let mut pipeline = Pipeline::start(&broker, "", options);
+    let api = pipeline.api.clone();
+    api.fence("odd", json!({ "where": "odd = 1" }));
+    let mut stream = Sse::open(&api, "/v1/alerts?id=7");
+    for second in 1..=200 {
+        let mut events = fleet(second);
+        events.iter_mut().for_each(|event| event["odd"] = (second % 2).into());
+        api.write(&events);
+    }
+    let status = || api.get("/v1/status").json();
+    let held = eventually("the problem", || Some(status()).filter(|status| status["alerts"]["problem"].is_string()));
+    assert!(held["problem"].is_string() && held["alerts"]["waiting"].as_u64() > Some(0), "{held}");
+    assert!(held["alerts"]["problem"].to_string().contains("too large"), "{held}");
+    api.get("/v1/latest?consistency=strong&timeout=2s").problem(503, "");
+    assert!(status()["alerts"]["waiting"].as_u64() < Some(20_000));
+    eventually("the gauge", || (pipeline.metrics.metric("hexwake_tablet_alerts_held_up", "") > 0.0).then_some(()));
+
+    pipeline.restart_ingest(options);
+    let topic = rdkafka::admin::ResourceSpecifier::Topic("alarms");
+    let usual = rdkafka::admin::AlterConfig::new(topic).set("max.message.bytes", "1000000");
+    block_on(broker.admin().alter_configs([&usual], &Default::default())).unwrap()[0].as_ref().unwrap();
+    for second in 1..=200 {
+        assert_eq!(stream.next().1["type"], ["exit", "enter"][second % 2]);
+    }
+    assert_eq!(api.patient().counts(), [20_000, 0, 0]);
+    eventually("no problem", || Some(status()).filter(|it| it["problem"].is_null() && it["alerts"]["waiting"] == 0));
+    assert_eq!(broker.records("alarms").len(), 20_000);
+}
+
+#[test]
+#[ignore = "starts Apache Kafka"]
+fn streams_outlive_ingest_and_a_client_hears_when_alerts_have_left_kafka() {
+    let broker = Broker::start(&[]);
+    let mut pipeline = Pipeline::start(&broker, "", "");
+    let api = pipeline.api.patient();
+    let start = Sse::open(&api, "/v1/alerts").first_id();
+    api.fence("west", json!({ "bbox": [0, 0, 4, 9] }));
+    let mut stream = Sse::open(&api, "/v1/stream?fence=west");
+    let mut picture = Picture::of(&mut stream);
+    let mut random = rand_pcg::Pcg64::seed_from_u64(3);
+    for round in 0..3 {
+        api.write(&random_moves(&mut random, 2 * round));
+        picture.catch_up(&mut stream, &api, "fence=west");
+        pipeline.ingest.kill();
+        api.write(&random_moves(&mut random, 2 * round + 1));
+        pipeline.restart_ingest("");
+        picture.catch_up(&mut stream, &api, "fence=west");
+    }
+    let count = published(&broker, &api).len();
+    let mut alerts = Sse::resume(&api, "/v1/alerts", &start);
+    assert!(count > 60 && (0..count).all(|_| alerts.next().1["fence"] == "west"));
+
+    broker.expire("positions.alerts");
+    api.request(Method::GET, "/v1/alerts", |request| request.header("last-event-id", &start)).problem(410, "missed");
+}

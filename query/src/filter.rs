@@ -1,0 +1,113 @@
+//! Reads which objects, times and attributes a request asks about.
+
+use hexwake_model::condition::Condition;
+use hexwake_model::stored::Fence;
+use hexwake_model::time::{TimeFormat, parse_duration};
+use hexwake_model::wire::Filter;
+use hexwake_model::{check_id, check_kind, quoted};
+
+use crate::params::Params;
+use crate::problem::{Problem, Result};
+
+pub fn instant(params: &Params, name: &'static str, now_ms: i64) -> Result<Option<i64>> {
+    params.parsed(name, |text| match text.strip_prefix('-').filter(|_| text.ends_with(char::is_alphabetic)) {
+        Some(ago) => parse_duration(ago).map(|ago| now_ms - ago.as_millis() as i64),
+        None if text == "now" => Ok(now_ms),
+        None => TimeFormat::default().parse(text).map_err(|invalid| {
+            let plus_became_space = text.contains('T') && text.contains(' ');
+            if plus_became_space {
+                "in a URL, write the `+` of an offset as %2B".into()
+            } else {
+                format!("{invalid}; or relative, as in -15m")
+            }
+        }),
+    })
+}
+
+pub fn milliseconds(params: &Params, name: &'static str) -> Result<Option<i64>> {
+    Ok(params.parsed(name, parse_duration)?.map(|duration| duration.as_millis() as i64))
+}
+
+/// All but the shape.
+pub fn filter(params: &Params, object: Option<(String, String)>, at_ms: Option<i64>, now_ms: i64) -> Result<Filter> {
+    let (kinds, ids): (Vec<String>, Vec<String>) = match object {
+        Some((kind, id)) => (vec![kind], vec![id]),
+        None => (
+            params.all("kind").flat_map(|kinds| kinds.split(',')).take(10_001).map(|kind| kind.trim().into()).collect(),
+            params.all("id").map(String::from).collect(),
+        ),
+    };
+    if kinds.len() > 10_000 {
+        return Err(Problem::bad("kind lists too many: ask for at most 10,000 at once"));
+    }
+    let names =
+        kinds.iter().try_for_each(|kind| check_kind(kind)).and_then(|()| ids.iter().try_for_each(|id| check_id(id)));
+    names.map_err(|invalid| Problem::bad(invalid.detail))?;
+
+    let mut from_ms = instant(params, "from", now_ms)?.unwrap_or(i64::MIN);
+    let to_ms = instant(params, "to", now_ms)?.unwrap_or(i64::MAX);
+    if let (Some(from), Some(to), true) = (params.text("from"), params.text("to"), from_ms > to_ms) {
+        return Err(Problem::bad(format!("from={from:?} is later than to={to:?}: swap them")));
+    }
+    match milliseconds(params, "max_age")? {
+        Some(max_age_ms) => from_ms = from_ms.max(at_ms.unwrap_or(now_ms) - max_age_ms),
+        None if at_ms.is_some() => {
+            return Err(Problem::bad("at needs max_age, which says how far back to look: add, say, max_age=5m"));
+        }
+        None => {}
+    }
+    params.parsed("where", Condition::parse)?;
+    Ok(Filter {
+        condition: params.text("where").unwrap_or_default().into(),
+        kinds,
+        ids,
+        id_prefix: params.text("id_prefix").unwrap_or_default().into(),
+        from_ms,
+        to_ms,
+        ..Filter::default()
+    })
+}
+
+/// What passes both the filter and the fence.
+pub fn within_fence(mut filter: Filter, fence: &Fence) -> Result<Filter> {
+    let other = fence.filter();
+    if filter.shape.is_some() && other.shape.is_some() {
+        let name = quoted(&fence.name);
+        return Err(Problem::bad(format!("the fence {name} has a shape, and so has the read: keep one")));
+    }
+    filter.shape = filter.shape.or(other.shape);
+    if other.id_prefix.starts_with(&filter.id_prefix) {
+        filter.id_prefix.clone_from(&other.id_prefix);
+    }
+    let can_pass = keep_common(&mut filter.kinds, other.kinds)
+        && keep_common(&mut filter.ids, other.ids)
+        && filter.id_prefix.starts_with(&other.id_prefix);
+    if !can_pass {
+        // An empty list would let every name through, but no event is in an empty stretch of time.
+        (filter.from_ms, filter.to_ms) = (0, 0);
+    }
+    if filter.condition.is_empty() {
+        filter.condition = other.condition;
+    } else if !other.condition.is_empty() {
+        filter.condition = format!("({}) AND ({})", filter.condition, other.condition);
+        let too_large = |why| Problem::bad(format!("where is not valid together with that of the fence: {why}"));
+        Condition::parse(&filter.condition).map_err(too_large)?;
+    }
+    Ok(filter)
+}
+
+/// An empty list stands for all names. Returns false, and changes nothing, if the lists have none in common.
+fn keep_common(names: &mut Vec<String>, mut others: Vec<String>) -> bool {
+    if others.is_empty() {
+        return true;
+    }
+    if !names.is_empty() {
+        names.sort_unstable();
+        others.retain(|other| names.binary_search(other).is_ok());
+    }
+    let any_in_common = !others.is_empty();
+    if any_in_common {
+        *names = others;
+    }
+    any_in_common
+}

@@ -1,0 +1,155 @@
+//! Gives a tablet the fences and visits that it has not come by through its own stream: from the state topic after a
+//! crash or a restore, from the journal of `dev`, and from the old tablets of a reshard.
+
+use std::sync::Arc;
+
+use hexwake_model::stored::{JudgedRange, Judgement, Offset, OutboxEntry, StreamPosition};
+use hexwake_model::{Offsets, object_hash};
+use prost::Message;
+
+use super::catalog::Entry;
+use super::judge::{Judge, entry_of};
+use super::stream_of;
+use crate::erasures::Tombstones;
+use crate::{Error, Result, Tablet};
+
+/// A step of a recovery. All come before the tablet's first command.
+pub enum Recovery {
+    /// Some that Kafka has of one stream, in order. Those that the tablet has are passed over.
+    Judgements(Arc<[Judgement]>),
+    /// The last step. `newest` is the store's tablet with the latest version of the fences.
+    Finish { newest: Arc<Tablet> },
+}
+
+impl Judge {
+    pub fn recover(&mut self, step: &Recovery, erased: &Tombstones) -> Result<()> {
+        match step {
+            Recovery::Judgements(judgements) => {
+                for judgement in judgements.iter() {
+                    if self.advance(judgement.stream, judgement.number) {
+                        self.note_judged(judgement.judged.clone().unwrap_or_default());
+                        self.adopt(judgement, erased)?;
+                    }
+                }
+            }
+            Recovery::Finish { newest } => {
+                self.copy_fences(newest)?;
+                self.tablet.fences.summary.lock().ancestors.clear();
+            }
+        }
+        self.release();
+        Ok(())
+    }
+
+    /// Takes note that Kafka has a stream up to `number`. Returns whether that judgement is news to this tablet.
+    fn advance(&mut self, stream: u64, number: u64) -> bool {
+        let Tablet { fences, outbox, .. } = &*self.tablet;
+        let mut summary = fences.summary.lock();
+        let known = match summary.ancestors.iter_mut().find(|ancestor| ancestor.stream == stream) {
+            Some(ancestor) => {
+                outbox.drop_inherited(stream, number);
+                &mut ancestor.number
+            }
+            None => {
+                outbox.note_published(number, None);
+                &mut self.number
+            }
+        };
+        std::mem::replace(known, number.max(*known)) < number
+    }
+
+    fn note_judged(&mut self, new: JudgedRange) {
+        match self.judged.iter_mut().find(|range| (range.shards, range.shard) == (new.shards, new.shard)) {
+            Some(range) => {
+                range.offsets = Offsets::from_stored(&[&range.offsets[..], &new.offsets].concat()).to_stored()
+            }
+            None => self.judged.push(new),
+        }
+    }
+
+    fn adopt(&mut self, judgement: &Judgement, erased: &Tombstones) -> Result<()> {
+        if let Some(change) = judgement.change.as_ref().filter(|change| change.version > self.fences_version.0) {
+            // After a reshard, only tablet 0 may hear of every change. The others then copy its fences.
+            if self.tablet.shard() == 0 || change.version == self.fences_version.0 + 1 {
+                self.apply_change(&Arc::new(change.clone()))?;
+            }
+        }
+        let judged = Offsets::from_stored(judgement.judged.as_ref().map_or(&[], |range| &range.offsets));
+        for object in &judgement.objects {
+            let hash = object_hash(&object.kind, &object.id);
+            let is_own = self.tablet.layout.shard_of(hash) == self.tablet.shard();
+            if is_own && !erased.covers_all(hash, &object.kind, &object.id, &judged) {
+                self.visitors.replace(object);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes an entry of the journal, whose events are stored again without being judged.
+    pub fn replay(&mut self, entry: OutboxEntry) -> Result<()> {
+        let unreadable = |_| Error::corrupt("its journal cannot be read");
+        self.adopt(&Judgement::decode(&entry.judgement[..]).map_err(unreadable)?, &Tombstones::default())?;
+        self.number = entry.number;
+        self.raised.push(entry);
+        self.release();
+        Ok(())
+    }
+
+    /// A crash or a backup can fall between two tablets' copies of one change.
+    fn copy_fences(&mut self, newest: &Tablet) -> Result<()> {
+        let theirs = newest.fences.summary();
+        let Some(store_id) = theirs.store_id.filter(|_| theirs.version > self.fences_version.0) else { return Ok(()) };
+        self.join(store_id, None)?;
+        self.take_fences_of(newest)
+    }
+
+    fn take_fences_of(&mut self, other: &Tablet) -> Result<()> {
+        let all = |tablet: &Tablet| Vec::from_iter(tablet.fences.catalog.read().all(tablet.shard()).cloned());
+        let lacks = |tablet: &Tablet, entry: &Entry| {
+            let catalog = tablet.fences.catalog.read();
+            catalog.with_id(entry.fence.id, tablet.shard()).is_none_or(|own| own.encoded != entry.encoded)
+        };
+        let version = other.fences.summary().version;
+        let mut missing = all(other);
+        missing.retain(|entry| lacks(&self.tablet, entry));
+        for part in missing.chunks(4096) {
+            self.edit(std::iter::empty(), &Vec::from_iter(part.iter().map(|entry| entry.stored())), version)?;
+        }
+        let mut surplus = all(&self.tablet);
+        surplus.retain(|entry| lacks(other, entry));
+        self.edit(surplus.iter().map(|entry| entry.fence.name.as_str()), &[], version)
+    }
+
+    /// Makes this empty tablet of a new store the heir of the `sources`, for the objects that are now its own.
+    pub fn inherit(&mut self, sources: &[&Self], store_id: u64, applied: &Offsets) -> Result<()> {
+        let newest = sources.iter().max_by_key(|source| source.fences_version.0).expect("a store has tablets");
+        let Some(old_store_id) = newest.tablet.fences.summary().store_id else { return Ok(()) };
+        let position_of = |source: &Self| {
+            let unborn =
+                StreamPosition { stream: stream_of(old_store_id, source.tablet.shard()), ..Default::default() };
+            source.tablet.outbox.position().unwrap_or(unborn)
+        };
+        let (layout, shard) = (self.tablet.layout, self.tablet.shard());
+        let offset: Option<Offset> = position_of(sources[shard as usize % sources.len()]).offset;
+        self.join(store_id, offset)?;
+        self.take_fences_of(&newest.tablet)?;
+
+        let mut ancestors = newest.tablet.fences.summary().ancestors;
+        for source in sources {
+            let position = position_of(source);
+            ancestors.push(position);
+            source.judged.iter().cloned().for_each(|range| self.note_judged(range));
+            let own = source.visitors.iter().filter(|visitor| layout.shard_of(visitor.hash) == shard);
+            own.for_each(|visitor| self.visitors.replace(&visitor.to_stored()));
+            for waiting in source.tablet.outbox.first(usize::MAX) {
+                let own = waiting.alerts.iter().filter(|alert| layout.shard_of(alert.object_hash) == shard);
+                let inherited = waiting.inherited.or(Some(StreamPosition { number: waiting.number, ..position }));
+                let entry = entry_of(&self.next_judgement(applied), own.cloned().collect());
+                self.raised.push(OutboxEntry { inherited, ..entry });
+            }
+        }
+        self.tablet.fences.summary.lock().ancestors = ancestors;
+        self.release();
+        Ok(())
+    }
+}
