@@ -180,3 +180,15 @@ tests:
           - exp_labels: { severity: warning, outcome: failed }
             exp_annotations:
               summary: Rows cannot be rewritten into segments, so the disk fills faster and reads slow down.
+  - interval: 1m
+    input_series:
+      - { series: 'hexwake_tablet_alerts_held_up{job="hexwake-ingest",shard="0"}', values: 0x2 1 0x5 1x20 }
+    alert_rule_test:
+      - { alertname: HexwakeFenceAlertsHeldUp, eval_time: 4m }
+      - { alertname: HexwakeFenceAlertsHeldUp, eval_time: 9m }
+      - alertname: HexwakeFenceAlertsHeldUp
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: hexwake-ingest }
+            exp_annotations:
+              summary: The fences' alerts do not reach Kafka, and ingest will pause. /v1/status says why.

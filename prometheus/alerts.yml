@@ -75,3 +75,9 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Checkpoints fail, so the feed grows and a lost tablet takes longer to restore.
+      - alert: HexwakeFenceAlertsHeldUp
+        expr: max by (job) (hexwake_tablet_alerts_held_up == 1)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: The fences' alerts do not reach Kafka, and ingest will pause. /v1/status says why.
