@@ -171,6 +171,9 @@ impl FenceEditor {
     /// Puts the last change of tablet 0 in the streams of the others. One that has it passes over it.
     async fn pass_on(&self, summary: &Summary, sent_version: &mut u64) -> Result<(), String> {
         if let Some(change) = summary.last_change.as_ref().filter(|_| *sent_version < summary.version) {
+            // Otherwise a crash could undo a change by which other tablets have raised alerts.
+            let is_clustered = self.shared.config.cluster.is_some();
+            self.wait(|| Ok(is_clustered || self.tablet()?.outbox().has_secured(summary.version))).await?;
             let others = (0..self.tablet()?.layout().shards).filter(|shard| *shard != FENCES_SHARD);
             try_join_all(others.map(|shard| self.send(shard, change.clone()))).await?;
             *sent_version = summary.version;
@@ -199,7 +202,8 @@ impl FenceEditor {
     fn delay(&self) -> String {
         let Shared { alerts, health, registry, .. } = &*self.shared;
         let of_alerts = || registry.shards().into_iter().find_map(|shard| alerts.problem(shard));
-        health.problem().or_else(of_alerts).unwrap_or_else(|| self.shared.delay())
+        let slow = || format!("the tablets have not stored the change within {} s", TIMEOUT.as_secs());
+        health.problem().or_else(of_alerts).unwrap_or_else(slow)
     }
 
     /// Finishes the changes that were left half done, for as long as it is polled.

@@ -283,6 +283,14 @@ impl Writer {
             };
             objects.numbers().filter(is_expired).collect()
         };
+        // During a replay, an object that seems to have expired may have later events, and visits that came of them.
+        if !self.judge.is_ahead_of(&self.positions.applied) {
+            for number in &expired {
+                let objects = objects.read();
+                let name = objects.name(*number);
+                self.judge.forget(object_hash(name.0, name.1), |kind, id| (kind, id) == name);
+            }
+        }
         expired.chunks(OBJECTS_PER_LOCK).for_each(|numbers| self.retire(numbers));
     }
 
@@ -290,7 +298,6 @@ impl Writer {
         let (mut objects, mut view) = (self.tablet.objects.write(), self.tablet.view.lock());
         for &number in numbers {
             let newest = objects.newest_event(number);
-            self.judge.forget(object_hash(newest.kind, newest.id), |kind, id| (kind, id) == (newest.kind, newest.id));
             if self.tablet.is_watched() {
                 self.moves.push(Move::Gone(newest));
             }

@@ -247,6 +247,19 @@ fn fences_come_back_as_they_were_given_and_in_pages() {
 }
 
 #[test]
+fn an_upload_of_many_parts_reaches_every_tablet() {
+    let dev = Dev::start("--shards 8");
+    let fences =
+        (0..30_000).map(|number| point(json!({ "name": format!("{number:0200}"), "radius": 1, "id": number })));
+    assert_eq!(dev.api.post("/v1/fences", collection(&Vec::from_iter(fences))).status, 200);
+    let mut alerts = Sse::open(&dev.api, "/v1/alerts");
+    let place = dev.api.get("/v1/fences?limit=1").json()["fences"][0].take();
+    let place = (place["lat"].as_f64().unwrap(), place["lon"].as_f64().unwrap());
+    dev.api.write(&Vec::from_iter((29_950..30_000).map(|number| event("van", &number.to_string(), place, 1))));
+    assert_eq!(BTreeSet::from_iter((0..50).map(|_| alerts.next().1["fence"].to_string())).len(), 50);
+}
+
+#[test]
 fn an_invalid_fence_is_named_and_stops_its_whole_upload() {
     let Dev { api, .. } = &Dev::start("");
     let many_corners =

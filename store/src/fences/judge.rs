@@ -191,12 +191,9 @@ impl Judge {
             let ends = &change.state_topic_ends;
             self.join(change.store_id, ends.get(self.tablet.shard() as usize % ends.len().max(1)).copied())?;
         }
-        self.edit(change.delete.iter().map(String::as_str), &change.put, change.version)?;
-        if self.tablet.shard() == 0 {
-            self.tablet.fences.summary.lock().last_change = Some(change.clone());
-            self.has_unsealed_change = true;
-        }
-        Ok(())
+        let kept = (self.tablet.shard() == 0).then(|| change.clone());
+        self.has_unsealed_change |= kept.is_some();
+        self.edit(change.delete.iter().map(String::as_str), &change.put, (change.version, kept))
     }
 
     /// Takes a store's id. It goes to disk at once, since after a crash it is what finds the judgements in Kafka.
@@ -213,11 +210,12 @@ impl Judge {
         Ok(())
     }
 
+    /// Readers see the new version and its change at once, since whoever passes the change on goes by both.
     pub(super) fn edit<'a>(
         &mut self,
         delete: impl Iterator<Item = &'a str>,
         put: &'a [stored::Fence],
-        version: u64,
+        (version, change): (u64, Option<Arc<FenceChange>>),
     ) -> Result<()> {
         let fences = &self.tablet.fences;
         let mut catalog = fences.catalog.write();
@@ -237,12 +235,19 @@ impl Judge {
             self.unsealed_fences.insert(fence.id);
         }
         summary.version = version;
+        summary.last_change = change.or(summary.last_change.take());
         self.fences_version = (version, 0);
         // A visit to a deleted fence is dropped at its object's next judged event, and now there will be none.
         if summary.count == 0 {
             self.visitors.clear();
         }
         Ok(())
+    }
+
+    /// Whether the visits are further on than the stored events, as they are after a restore.
+    pub fn is_ahead_of(&self, applied: &Offsets) -> bool {
+        let is_ahead = |(partition, next)| applied.get(partition).is_some_and(|applied| applied < next);
+        self.judged.iter().any(|range| Offsets::from_stored(&range.offsets).iter().any(is_ahead))
     }
 
     /// Drops an object's visits, without an alert.

@@ -113,11 +113,11 @@ impl Judge {
         let mut missing = all(other);
         missing.retain(|entry| lacks(&self.tablet, entry));
         for part in missing.chunks(4096) {
-            self.edit(std::iter::empty(), &Vec::from_iter(part.iter().map(|entry| entry.stored())), version)?;
+            self.edit(std::iter::empty(), &Vec::from_iter(part.iter().map(|entry| entry.stored())), (version, None))?;
         }
         let mut surplus = all(&self.tablet);
         surplus.retain(|entry| lacks(other, entry));
-        self.edit(surplus.iter().map(|entry| entry.fence.name.as_str()), &[], version)
+        self.edit(surplus.iter().map(|entry| entry.fence.name.as_str()), &[], (version, None))
     }
 
     /// Makes this empty tablet of a new store the heir of the `sources`, for the objects that are now its own.
