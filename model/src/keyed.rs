@@ -3,6 +3,8 @@
 //! The key keeps an object in one partition, and so in order. A compacted topic needs a key too, and keeps only the
 //! last record of each, which is why objects do not share one.
 
+use std::ops::Range;
+
 use foldhash::HashMap;
 
 use crate::EventRef;
@@ -18,26 +20,27 @@ pub struct KeyedRecord {
     pub value: Vec<u8>,
 }
 
+/// An event's time, and where it is in a value.
+type Line = (i64, Range<usize>);
+
 #[derive(Default)]
 pub struct KeyedRecords {
-    records: Vec<KeyedRecord>,
-    /// For each key, the place of its last record.
-    last: HashMap<String, usize>,
+    /// All of each object's events, however many.
+    objects: Vec<(KeyedRecord, Vec<Line>)>,
+    places: HashMap<String, usize>,
     bytes: usize,
 }
 
 impl KeyedRecords {
     pub fn push(&mut self, event: EventRef<'_>) {
-        let key = [event.kind, event.id].join("/");
-        let open = self.last.get(&key).copied().filter(|place| self.records[*place].value.len() < FULL_RECORD_BYTES);
-        let place = open.unwrap_or_else(|| {
-            self.last.insert(key.clone(), self.records.len());
-            self.records.push(KeyedRecord { key, value: Vec::new() });
-            self.records.len() - 1
+        let place = *self.places.entry([event.kind, event.id].join("/")).or_insert_with_key(|key| {
+            self.objects.push((KeyedRecord { key: key.clone(), value: Vec::new() }, Vec::new()));
+            self.objects.len() - 1
         });
-        let value = &mut self.records[place].value;
+        let (KeyedRecord { value, .. }, lines) = &mut self.objects[place];
         let before = value.len();
         Style::default().write_line(event, value);
+        lines.push((event.ts_ms, before..value.len()));
         self.bytes += value.len() - before;
     }
 
@@ -46,9 +49,26 @@ impl KeyedRecords {
         self.bytes
     }
 
-    /// Sent in this order, they keep the order of each object's events.
-    pub fn records(&self) -> &[KeyedRecord] {
-        &self.records
+    /// They must be sent in this order.
+    pub fn into_records(self) -> Vec<KeyedRecord> {
+        let mut records = Vec::with_capacity(self.objects.len());
+        for (whole, mut lines) in self.objects {
+            if whole.value.len() <= FULL_RECORD_BYTES {
+                records.push(whole);
+                continue;
+            }
+            // Fences put only one record's events in order, and pass over those of a later record that are older.
+            lines.sort_by_key(|(ts_ms, _)| *ts_ms);
+            let mut value = Vec::new();
+            for (_, line) in lines {
+                if value.len() >= FULL_RECORD_BYTES {
+                    records.push(KeyedRecord { key: whole.key.clone(), value: std::mem::take(&mut value) });
+                }
+                value.extend_from_slice(&whole.value[line]);
+            }
+            records.push(KeyedRecord { key: whole.key, value });
+        }
+        records
     }
 }
 
@@ -59,15 +79,16 @@ mod tests {
     use crate::decode::{Decoder, RecordContext};
 
     #[test]
-    fn each_record_has_one_object_and_its_events_keep_their_order() {
+    fn each_record_has_one_object_and_a_long_track_is_cut_in_the_order_of_time() {
         let names = [("bus", "1"), ("taxi", "1"), ("bus", "1/2")];
         let mut keyed = KeyedRecords::default();
-        for ts_ms in 0..30_000 {
+        for ts_ms in (0..30_000).rev() {
             let (kind, id) = names[ts_ms as usize % 3];
             keyed.push(EventRef { kind, id, ts_ms, point: Point::default(), attrs: "" });
         }
         let mut times = HashMap::<_, Vec<_>>::default();
-        for record in keyed.records() {
+        let records = keyed.into_records();
+        for record in &records {
             assert!(record.value.len() < FULL_RECORD_BYTES + 100);
             Decoder::default().record(&record.value, RecordContext::default(), |event| {
                 let event = event.unwrap();
@@ -75,7 +96,7 @@ mod tests {
                 times.entry(record.key.clone()).or_default().push(event.ts_ms);
             });
         }
-        assert!(keyed.records().len() > 3 && times.len() == 3);
+        assert!(records.len() > 3 && times.len() == 3);
         assert!(times.values().all(|times| times.len() == 10_000 && times.is_sorted()));
     }
 }

@@ -109,7 +109,7 @@ pub async fn write(State(app): State<Arc<App>>, request: Request) -> Result<Json
     check_topic(&app).await?;
 
     let token = match app.config.embedded_log {
-        Some(log) => store(&app, log.sibling(&app.config.topic), records.records()).await?,
+        Some(log) => store(&app, log.sibling(&app.config.topic), &records).await?,
         None => {
             let late = |_| {
                 Problem::unavailable(format!(
@@ -120,7 +120,7 @@ pub async fn write(State(app): State<Arc<App>>, request: Request) -> Result<Json
             let log = timeout_at(Instant::now() + DEFAULT_TIMEOUT, app.publisher.log_id(&app.config.topic))
                 .await
                 .map_err(late)??;
-            let offsets = app.publisher.enqueue(&app.config.topic, log, records.records()).await?.await?;
+            let offsets = app.publisher.enqueue(&app.config.topic, log, &records).await?.await?;
             Token { offsets: offsets.to_stored(), stored: false }
         }
     };
@@ -214,7 +214,7 @@ async fn check_kinds(app: &App, kinds: BTreeSet<String>) -> Result<()> {
 }
 
 struct Checked {
-    records: KeyedRecords,
+    records: Vec<KeyedRecord>,
     events: usize,
     kinds: BTreeSet<String>,
 }
@@ -242,7 +242,7 @@ fn check(body: &[u8], horizon: Horizon) -> Result<Checked> {
         count += 1;
     });
     if invalid == 0 {
-        return Ok(Checked { records, events: count, kinds });
+        return Ok(Checked { records: records.into_records(), events: count, kinds });
     }
     let named: Vec<_> = errors
         .iter()

@@ -120,7 +120,7 @@ impl Destination {
     async fn deliver_lane(&self, mut queue: mpsc::Receiver<Batch>) -> anyhow::Result<Tally> {
         let mut sent = Tally::default();
         while let Some(batch) = queue.recv().await {
-            self.send(batch.records.records()).await?;
+            self.send(&batch.records.into_records()).await?;
             sent.add(batch.tally);
         }
         Ok(sent)
