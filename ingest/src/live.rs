@@ -1,8 +1,9 @@
 //! Tells live streams of the moves that concern them.
 //!
-//! Workers only copy their moves here. A thread of low priority tests them against the filters, and keeps no state for
-//! any object. Whoever cannot keep up is cut off, and its query process then reads the newest state again.
+//! Workers only copy their moves here. A thread of low priority tests them against the filters, and keeps only those
+//! that are dated ahead. Whoever cannot keep up is cut off, and its query process then reads the newest state again.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -28,6 +29,7 @@ const IDLE_WAIT: Duration = Duration::from_secs(1);
 /// Of the moves that wait for the thread, and of what one round sends to all streams.
 const MAX_BYTES: usize = 64 << 20;
 const MAX_MESSAGE_BYTES: usize = 8 << 20;
+const MAX_AHEAD_BYTES: usize = 16 << 20;
 const QUEUED_MESSAGES: usize = 4;
 const MAX_SUBSCRIPTIONS: usize = 65_536;
 
@@ -122,6 +124,7 @@ impl Live {
         pool::lower_priority();
         let mut subscriptions = Vec::<Arc<Subscription>>::new();
         let mut index = Index::default();
+        let mut ahead = Ahead::default();
         loop {
             let inbox = self.take_inbox();
             let started = Instant::now();
@@ -130,7 +133,8 @@ impl Live {
                 subscriptions.push(subscription);
             }
             let present = subscriptions.iter().filter(|subscription| subscription.present).map(|it| &**it).collect();
-            let mut round = Round { index: &index, present, retention, now_ms: now_ms(), bytes: 0 };
+            let mut round = Round { index: &index, present, retention, ahead: &mut ahead, now_ms: now_ms(), bytes: 0 };
+            round.take_due();
             for (shard, moves) in inbox.moves.iter().filter(|_| !inbox.is_broken) {
                 moves.iter().for_each(|change| round.take(*shard, change));
             }
@@ -168,21 +172,68 @@ impl Subscription {
     }
 }
 
+/// The events that are dated ahead, each with its shard. Each becomes the present when its time comes.
+#[derive(Default)]
+struct Ahead {
+    /// By time, and then by arrival.
+    events: BTreeMap<(i64, u64), (u32, Event)>,
+    arrivals: u64,
+    bytes: usize,
+}
+
+impl Ahead {
+    fn bytes_of(event: &Event) -> usize {
+        2 * size_of::<Event>() + event.id.len() + event.attrs.len()
+    }
+
+    fn hold(&mut self, shard: u32, event: Event) {
+        self.arrivals += 1;
+        self.bytes += Self::bytes_of(&event);
+        self.events.insert((event.ts_ms, self.arrivals), (shard, event));
+        while self.bytes > MAX_AHEAD_BYTES
+            && let Some((_, (_, furthest))) = self.events.pop_last()
+        {
+            self.bytes -= Self::bytes_of(&furthest);
+        }
+    }
+
+    fn pop_until(&mut self, horizon_ms: i64) -> Option<(u32, Event)> {
+        let (shard, event) = self.events.first_entry().filter(|first| first.key().0 <= horizon_ms)?.remove();
+        self.bytes -= Self::bytes_of(&event);
+        Some((shard, event))
+    }
+
+    fn forget(&mut self, kind: &str, id: &str) {
+        let gone = self.events.extract_if(.., |_, (_, event)| event.kind == kind && event.id == id);
+        self.bytes -= gone.map(|(_, (_, event))| Self::bytes_of(&event)).sum::<usize>();
+    }
+}
+
 struct Round<'a> {
     index: &'a Index<Subscription>,
     /// The streams of the present, for which an event that is dated ahead is not its object's latest.
     present: Vec<&'a Subscription>,
     retention: &'a Retention,
+    ahead: &'a mut Ahead,
     now_ms: i64,
     bytes: usize,
 }
 
 impl Round<'_> {
+    fn take_due(&mut self) {
+        while let Some((shard, event)) = self.ahead.pop_until(self.now_ms + MAX_AHEAD_MS) {
+            self.take(shard, Move::StandIn(event.view()));
+        }
+    }
+
     fn take(&mut self, shard: u32, change: Move<'_>) {
         let index = self.index;
         let horizon_ms = self.now_ms + MAX_AHEAD_MS;
         match change {
             Move::To { event, from } => {
+                if event.ts_ms > horizon_ms {
+                    self.ahead.hold(shard, event.to_event());
+                }
                 let counts = |to: &Subscription| !to.present || event.ts_ms <= horizon_ms;
                 index.each_at(event.id, event.point, |to| {
                     if counts(to)
@@ -202,7 +253,7 @@ impl Round<'_> {
             Move::StandIn(event) if event.ts_ms <= horizon_ms => {
                 self.tell_present(shard, event, |to| !to.passes(event))
             }
-            Move::StandIn(_) => {}
+            Move::StandIn(event) => self.ahead.hold(shard, event.to_event()),
             Move::Gone(newest) => {
                 let last = EventRef { ts_ms: i64::MAX, ..newest };
                 index.each_at(newest.id, newest.point, |to| {
@@ -211,6 +262,7 @@ impl Round<'_> {
                     }
                 });
                 if newest.ts_ms > horizon_ms {
+                    self.ahead.forget(newest.kind, newest.id);
                     self.tell_present(shard, last, |_| true);
                 }
             }

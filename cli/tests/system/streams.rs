@@ -106,6 +106,18 @@ fn an_object_leaves_when_it_falls_silent_and_a_fast_clock_does_not_keep_it() {
 }
 
 #[test]
+fn an_event_that_is_dated_ahead_is_sent_when_its_time_comes() {
+    let dev = Dev::start("");
+    let mut stream = Sse::open(&dev.api, "/v1/stream?max_age=10m&bbox=0,0,1,1");
+    assert_eq!(stream.next().0, "ready");
+    let fixes = [("1", 0.5, 63_000), ("erased", 0.5, 63_500), ("1", 5.0, 64_000)];
+    dev.api.write(&fixes.map(|(id, lat, ahead_ms)| event("car", id, (lat, 0.5), now_ms() + ahead_ms)));
+    dev.api.erase("car/erased");
+    let told = [stream.next(), stream.next()].map(|(name, data)| format!("{name} {}", data["id"].as_str().unwrap()));
+    assert_eq!(told, ["position 1", "leave 1"]);
+}
+
+#[test]
 fn a_slow_client_holds_up_nothing_and_then_gets_the_newest_state() {
     let Dev { api, .. } = &Dev::start("");
     let text = "x".repeat(20_000);

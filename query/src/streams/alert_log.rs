@@ -139,6 +139,7 @@ impl Recent {
 pub struct AlertLog {
     kafka: Connection,
     embedded_log: Option<LogId>,
+    /// Empty until ingest has named it.
     topic: Mutex<String>,
     /// `None` while the topic is not being followed.
     pub recent: RwLock<Option<Recent>>,
@@ -160,7 +161,7 @@ impl AlertLog {
         Self {
             kafka: config.kafka.clone(),
             embedded_log: config.embedded_log,
-            topic: config.alerts_topic.clone().unwrap_or_else(|| format!("{}.alerts", config.topic)).into(),
+            topic: config.alerts_topic.clone().unwrap_or_default().into(),
             recent: RwLock::default(),
             grown: watch::Sender::default(),
             follower: OnceLock::new(),

@@ -71,7 +71,7 @@ pub async fn alerts(State(app): State<Arc<App>>, request: Request) -> Result<Res
     let permit = app.streams.admit()?;
     let filter_room = app.streams.reserve(4 * (body.len() + head.uri.query().map_or(0, str::len)))?;
 
-    learn_topic(&app).await;
+    learn_topic(&app).await?;
     let log = app.streams.alert_log.call(|log| log.describe()).await;
     let log = log.map_err(|error| Problem::unavailable(format!("the alerts cannot be read: {error}")))?;
     let cursor = start(&app, resumed, log)?;
@@ -84,9 +84,9 @@ pub async fn alerts(State(app): State<Arc<App>>, request: Request) -> Result<Res
 }
 
 /// While ingest is away, the topic that it last named is used.
-async fn learn_topic(app: &App) {
+async fn learn_topic(app: &App) -> Result<()> {
     if app.config.alerts_topic.is_some() {
-        return;
+        return Ok(());
     }
     if app.tablets.last_heard().is_empty() {
         let _ = app.tablets.survey(Instant::now() + STATUS_TIMEOUT).await;
@@ -94,6 +94,10 @@ async fn learn_topic(app: &App) {
     if let Some(status) = app.tablets.last_heard().iter().find(|status| !status.alerts_topic.is_empty()) {
         app.streams.alert_log.set_topic(&status.alerts_topic);
     }
+    if app.streams.alert_log.topic().is_empty() {
+        return Err(Problem::unavailable("ingest has not said yet which topic has the alerts: see /v1/status"));
+    }
+    Ok(())
 }
 
 fn gone(app: &App, why: &str) -> Problem {

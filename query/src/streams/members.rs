@@ -72,6 +72,7 @@ impl Members {
         if leaves {
             self.told.remove(name);
             self.bytes -= name.bytes();
+            self.shrink();
         }
         leaves
     }
@@ -102,9 +103,13 @@ impl Members {
     fn remove_if(&mut self, is_gone: impl Fn(&Told) -> bool) -> Vec<Name> {
         let gone: Vec<_> = self.told.extract_if(|_, told| is_gone(told)).map(|(name, _)| name).collect();
         self.bytes -= gone.iter().map(Name::bytes).sum::<usize>();
+        self.shrink();
+        gone
+    }
+
+    fn shrink(&mut self) {
         if self.told.capacity() > 4 * self.told.len() {
             self.told.shrink_to_fit();
         }
-        gone
     }
 }

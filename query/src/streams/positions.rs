@@ -34,8 +34,8 @@ const PAGE_ROWS: u32 = 4000;
 const MAX_BACKLOG_BYTES: usize = 16 << 20;
 const TICK: Duration = Duration::from_secs(1);
 const RESYNC_PAUSE: Duration = Duration::from_millis(500);
-/// With the pause, a stream waits about a minute for ingest to come back.
-const RESYNC_TRIES: usize = 120;
+/// How long a stream waits for ingest to come back.
+const RESYNC_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Data, with the room that it takes.
 type Held<T> = (T, OwnedSemaphorePermit);
@@ -134,8 +134,10 @@ impl Feed {
             self.send_moves(subscription).await?;
             counter!(metrics::RESYNCS).increment(1);
             sleep(RESYNC_PAUSE).await;
-            let patiently = ConstantBuilder::new().with_delay(RESYNC_PAUSE).with_max_times(RESYNC_TRIES);
-            subscription = (|| subscribe(&self.app, &self.plan)).retry(patiently).await?;
+            let patiently = ConstantBuilder::new().with_delay(RESYNC_PAUSE).without_max_times();
+            let lost = std::time::Instant::now();
+            let again = (|| subscribe(&self.app, &self.plan)).retry(patiently);
+            subscription = again.when(|_| lost.elapsed() < RESYNC_PATIENCE).await?;
             self.send_snapshot(&mut subscription).await?;
         }
     }
