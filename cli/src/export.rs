@@ -10,7 +10,7 @@ use hexwake_files::{OutputFormat, Writer};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 
-use crate::find::{Attrs, Filter, Moment, Names, Rows, each_page, parameters};
+use crate::find::{Attrs, Filter, Moment, Names, Order, Rows, each_page, parameters};
 use crate::options::Server;
 
 #[derive(Args)]
@@ -33,6 +33,8 @@ pub struct Export {
     attrs: Attrs,
     #[command(flatten)]
     rows: Rows,
+    #[command(flatten)]
+    order: Order,
 }
 
 impl Export {
@@ -51,7 +53,7 @@ impl Export {
         let (client, selection) =
             (self.server.client()?, parameters(&[json!(self.names), json!(self.filter), json!(self.moment)])?);
         let bar = self.progress_bar(&client, selection.clone()).await?;
-        let parameters = parameters(&[selection, json!(self.attrs), json!(self.rows)])?;
+        let parameters = parameters(&[selection, json!(self.attrs), json!(self.rows), json!(self.order)])?;
         let (route, mut writer) = ([if self.latest { "latest" } else { "events" }], Writer::new(format, file)?);
         each_page(&client, &route, parameters, self.rows.limit, |page| {
             let events = page.events()?;

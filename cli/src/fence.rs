@@ -20,7 +20,7 @@ use crate::output::{Listing, write_columns};
 const REQUEST_BYTES: usize = 30 << 20;
 /// A table is for reading, and is held in memory to align it.
 const TABLE_ROWS: usize = 1000;
-const COLUMNS: [&str; 15] = [
+const COLUMNS: [&str; 16] = [
     "name",
     "lat",
     "lon",
@@ -28,6 +28,7 @@ const COLUMNS: [&str; 15] = [
     "bbox",
     "polygon",
     "cell",
+    "line",
     "kind",
     "id",
     "id_prefix",
@@ -229,7 +230,7 @@ fn table_row(fence: &RawValue) -> serde_json::Result<Fields<'_>> {
     for (name, value) in &mut row.0 {
         let decode::Value::Json(json) = value else { continue };
         let short = match (&**name, serde_json::from_str(json)?) {
-            ("polygon", _) => format!("{} vertices", json.matches("],").count() + 1),
+            ("polygon" | "line", _) => format!("{} vertices", json.matches("],").count() + 1),
             (_, Value::Array(items)) if items.len() > 4 => format!("{} of them", items.len()),
             (_, Value::Array(items)) => {
                 let spell = |item: &Value| item.as_str().map_or_else(|| item.to_string(), String::from);

@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 
 use crate::options::{Server, read_text};
 use crate::output::{Format, Printer};
+use crate::report::Report;
+use crate::settings::READ_TIMEZONE;
 
 const PAGE_ROWS: u64 = 50_000;
 /// A table is for reading, and is held in memory to align it.
@@ -39,7 +41,7 @@ pub struct ShapeAndCondition {
     /// Goes with --lat
     #[arg(long, allow_hyphen_values = true)]
     lon: Option<String>,
-    /// The circle's radius
+    /// Around --line, or else around --lat and --lon
     #[arg(long, value_name = "METRES")]
     radius: Option<String>,
     /// A box. West greater than east crosses the antimeridian
@@ -51,6 +53,9 @@ pub struct ShapeAndCondition {
     /// An H3 cell
     #[arg(long)]
     cell: Option<String>,
+    /// A GeoJSON line, or a file that holds one. With --radius, a corridor
+    #[arg(long, value_name = "GEOJSON|FILE")]
+    line: Option<String>,
     /// A condition on attributes, as in "status = 'free' AND seats >= 4"
     #[arg(long, value_name = "CONDITION", allow_hyphen_values = true, help_heading = "Attributes")]
     r#where: Option<String>,
@@ -65,12 +70,15 @@ pub struct Filter {
     /// The name of a fence, for its shape and its filters
     #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
     fence: Option<String>,
-    /// From this time on: RFC 3339, Unix time, or relative, as in -15m
+    /// From this time on: RFC 3339, Unix time, a date, or relative, as in -15m
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     from: Option<String>,
     /// Before this time
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     to: Option<String>,
+    /// Where dates and steps start at midnight, as in Europe/Berlin [default: UTC]
+    #[arg(id = READ_TIMEZONE, long = "timezone", value_name = "ZONE", allow_hyphen_values = true)]
+    timezone: Option<String>,
     /// `strong` sees all that Kafka has acknowledged [default: strong for a track, else eventual]
     #[arg(long, value_parser = ["eventual", "strong"], help_heading = "Consistency")]
     consistency: Option<String>,
@@ -105,6 +113,11 @@ pub struct Rows {
     /// At most this many rows [default: 100 in a table, else all]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     pub limit: Option<u64>,
+}
+
+#[derive(Args, Serialize)]
+#[command(next_help_heading = "Output")]
+pub struct Order {
     /// The direction of the order
     #[arg(long, value_parser = ["asc", "desc"])]
     order: Option<String>,
@@ -142,6 +155,9 @@ pub struct Fields {
     /// `keys` gives only kind, id and ts
     #[arg(long, value_parser = ["all", "keys"], help_heading = "Output")]
     fields: Option<String>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    order: Order,
 }
 
 #[derive(Subcommand)]
@@ -186,6 +202,8 @@ pub enum Find {
         common: Common,
         #[command(flatten)]
         moment: Moment,
+        #[command(flatten)]
+        order: Order,
     },
     /// One object's history
     Track {
@@ -203,15 +221,19 @@ pub enum Find {
         #[command(flatten)]
         fields: Fields,
     },
+    #[command(flatten)]
+    Report(Report<Names, Common>),
 }
 
 /// One JSON object of all the options that were given.
 pub fn parameters(groups: &[Value]) -> anyhow::Result<Value> {
     let given = groups.iter().filter_map(Value::as_object).flatten().filter(|(_, value)| !value.is_null());
     let mut parameters: Value = given.map(|(name, value)| (name.clone(), value.clone())).collect();
-    if let Some(path) = parameters["polygon"].as_str().filter(|polygon| !polygon.trim_start().starts_with('{')) {
-        parameters["polygon"] =
-            read_text(path.as_ref()).with_context(|| format!("cannot read the polygon in {path}"))?.into();
+    for name in ["polygon", "line"] {
+        if let Some(path) = parameters[name].as_str().filter(|shape| !shape.trim_start().starts_with('{')) {
+            let text = read_text(path.as_ref()).with_context(|| format!("cannot read the {name} in {path}"))?;
+            parameters[name] = text.into();
+        }
     }
     Ok(parameters)
 }
@@ -252,14 +274,15 @@ impl Find {
                 common,
                 vec![json!(names), json!(moment), json!(fields), json!({ "nearest": nearest })],
             ),
-            Self::Cells { res, count, step, names, common, moment } => (
+            Self::Cells { res, count, step, names, common, moment, order } => (
                 vec!["cells"],
                 common,
-                vec![json!(names), json!(moment), json!({ "res": res, "count": count, "step": step })],
+                vec![json!(names), json!(moment), json!(order), json!({ "res": res, "count": count, "step": step })],
             ),
             Self::Track { kind, id, simplify, common, fields } => {
                 (vec!["objects", kind, id, "track"], common, vec![json!(fields), json!({ "simplify": simplify })])
             }
+            Self::Report(report) => report.request(),
         };
         let format =
             common.format.unwrap_or(if std::io::stdout().is_terminal() { Format::Table } else { Format::Json });

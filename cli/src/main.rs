@@ -11,6 +11,7 @@ mod import;
 mod load;
 mod options;
 mod output;
+mod report;
 mod retention;
 mod servers;
 mod settings;

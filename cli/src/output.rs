@@ -103,7 +103,13 @@ pub fn cell(value: Option<&Value<'_>>) -> String {
 }
 
 pub fn write_table(rows: &[Fields<'_>], out: &mut impl Write) -> std::io::Result<()> {
-    write_columns(&["cell", "kind", "id", "ts", "lat", "lon", "distance_m", "count", "attrs"], rows, out)
+    #[rustfmt::skip]
+    const COLUMNS: &[&str] = &[
+        "cell", "kind", "id", "ts", "start", "end", "enter", "exit", "duration_s", "min_distance_m", "lat", "lon",
+        "distance_m", "start_lat", "start_lon", "end_lat", "end_lon", "moving_s", "stopped_s", "trips", "stops", "count",
+        "first", "last", "attrs",
+    ];
+    write_columns(COLUMNS, rows, out)
 }
 
 /// A table of those of the `known` columns that some row has.
@@ -119,7 +125,9 @@ pub fn write_columns(known: &[&str], rows: &[Fields<'_>], out: &mut impl Write) 
     for line in &lines {
         let padded = line.iter().zip(&widths).zip(&columns).map(|((text, width), name)| {
             let padding = " ".repeat(width - text.width());
-            if matches!(*name, "distance_m" | "count") { padding + text } else { text.clone() + &padding }
+            let is_amount =
+                name.ends_with("_m") || name.ends_with("_s") || matches!(*name, "count" | "trips" | "stops");
+            if is_amount { padding + text } else { text.clone() + &padding }
         });
         writeln!(out, "{}", padded.collect::<Vec<_>>().join("  ").trim_end())?;
     }

@@ -11,6 +11,9 @@ use crate::retention::KindSettings;
 use crate::topics::TopicSettings;
 
 const SERVER_OPTIONS: [&str; 3] = ["url", "token", "ca"];
+/// The ids of two options whose names already mean something else to another command. No variable sets them.
+pub const READ_TIMEZONE: &str = "read_timezone";
+pub const ACTIVITY_STEP: &str = "activity_step";
 
 #[derive(Default)]
 pub struct Settings {
@@ -125,11 +128,19 @@ fn with_defaults(command: Command, tables: &[&Table], is_of_fences: bool) -> Com
             return option;
         }
         let key = name.replace('-', "_");
+        // How many of the tables, from the top of the file down, hold that other meaning.
+        let skipped = match option.get_id().as_str() {
+            READ_TIMEZONE => 1,
+            ACTIVITY_STEP => tables.len() - 1,
+            _ => 0,
+        };
         let value = tables
             .iter()
+            .skip(skipped)
             .rev()
             .find_map(|table| table.get(&key).or(table.get(&name)).filter(|value| !value.is_table()));
-        let option = option.env(format!("HEXWAKE_{}", key.to_uppercase())).hide_env(true);
+        let variable = (skipped == 0).then(|| format!("HEXWAKE_{}", key.to_uppercase()));
+        let option = variable.into_iter().fold(option, clap::Arg::env).hide_env(true);
         // So that a variable can be `1` or `yes` as well as `true`.
         let is_flag = matches!(option.get_action(), clap::ArgAction::SetTrue);
         let option = if is_flag { option.value_parser(clap::builder::BoolishValueParser::new()) } else { option };

@@ -110,11 +110,12 @@ fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T> {
 }
 
 impl Page {
-    /// The events, cells or features of a JSON or GeoJSON page.
+    /// The events, cells, features or rows of a report in a JSON or GeoJSON page.
     pub fn rows<'a, T: Deserialize<'a>>(&'a self) -> Result<Vec<T>> {
         #[derive(Deserialize)]
         struct Rows<T> {
-            #[serde(alias = "cells", alias = "features")]
+            #[serde(alias = "cells", alias = "features", alias = "objects", alias = "visits")]
+            #[serde(alias = "stops", alias = "trips", alias = "activity", alias = "contacts")]
             events: Vec<T>,
         }
         Ok(parse::<Rows<T>>(&self.body)?.events)

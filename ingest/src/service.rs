@@ -30,6 +30,8 @@ use hexwake_model::fence::FENCES_SHARD;
 /// For this long after a start, eventual reads wait for the replay, so that a quick restart takes back nothing.
 const REPLAY_GRACE: Duration = Duration::from_secs(3);
 const RECOVERY_WAIT: Duration = Duration::from_secs(8);
+/// Only a question that carries a long path is this large.
+const LARGE_QUESTION_BYTES: usize = 64 << 10;
 
 pub struct Service {
     /// The address that this process is known by.
@@ -75,7 +77,8 @@ impl Service {
             return Ok(tablets.iter().map(passed).collect());
         };
         let filter = request.filter.unwrap_or_default();
-        let slow_to_prepare = matches!(filter.shape, Some(filter::Shape::Polygon(_)));
+        let has_many_points = matches!(filter.shape, Some(filter::Shape::Polygon(_) | filter::Shape::Corridor(_)));
+        let slow_to_prepare = has_many_points || question.encoded_len() > LARGE_QUESTION_BYTES;
         let limit = Limit { rows: request.limit as usize, attrs_bytes: request.attrs_bytes as usize };
         let (attrs, present) = (request.attrs.map(|attrs| attrs.names), request.present);
         let prepare =

@@ -2,6 +2,7 @@
 //! an event, and the messages between processes. No I/O.
 
 pub mod attrs;
+pub mod calendar;
 pub mod condition;
 pub mod decode;
 mod erasure;
@@ -10,6 +11,7 @@ pub mod fence;
 pub mod geo;
 mod invalid;
 mod keyed;
+pub mod movement;
 mod offsets;
 mod owned;
 pub mod render;

@@ -33,6 +33,11 @@ pub fn write_rfc3339(ts_ms: i64, out: &mut Vec<u8>) {
     PRINTER.print_timestamp(&instant(ts_ms), out).expect("memory takes any write");
 }
 
+pub fn parse_zone(name: &str) -> Result<TimeZone, String> {
+    let zone = jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(name);
+    zone.map_err(|_| format!("time zone {} is unknown: use a name such as Europe/London, or +09:00", quoted(name)))
+}
+
 /// How a source spells its times.
 #[derive(Debug, Clone, Default)]
 pub struct TimeFormat {
@@ -46,11 +51,7 @@ pub struct TimeFormat {
 impl TimeFormat {
     /// Times that name no zone are in `zone`, or else in UTC.
     pub fn new(pattern: Option<String>, zone: Option<&str>) -> Result<Self, String> {
-        let zone = zone.map_or(Ok(TimeZone::UTC), |name| {
-            jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(name).map_err(|_| {
-                format!("time zone {} is unknown: use a name such as Europe/London, or +09:00", quoted(name))
-            })
-        })?;
+        let zone = zone.map_or(Ok(TimeZone::UTC), parse_zone)?;
         Ok(Self { patterns: pattern.into_iter().collect(), zone: Some(zone) })
     }
 

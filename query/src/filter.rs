@@ -1,8 +1,9 @@
 //! Reads which objects, times and attributes a request asks about.
 
+use hexwake_model::calendar::{Steps, parse_date};
 use hexwake_model::condition::Condition;
 use hexwake_model::stored::Fence;
-use hexwake_model::time::{TimeFormat, parse_duration};
+use hexwake_model::time::{TimeFormat, parse_duration, parse_zone};
 use hexwake_model::wire::Filter;
 use hexwake_model::{check_id, check_kind, quoted};
 
@@ -10,10 +11,16 @@ use crate::params::Params;
 use crate::problem::{Problem, Result};
 
 pub fn instant(params: &Params, name: &'static str, now_ms: i64) -> Result<Option<i64>> {
+    let zone = params.parsed("timezone", parse_zone)?;
+    if let Some(start_ms) = params.text(name).and_then(|text| parse_date(text, zone.as_ref())) {
+        return Ok(Some(start_ms));
+    }
+    // A time of day without an offset is refused unless the request says whose clock it is by.
+    let format = TimeFormat { patterns: Vec::new(), zone };
     params.parsed(name, |text| match text.strip_prefix('-').filter(|_| text.ends_with(char::is_alphabetic)) {
         Some(ago) => parse_duration(ago).map(|ago| now_ms - ago.as_millis() as i64),
         None if text == "now" => Ok(now_ms),
-        None => TimeFormat::default().parse(text).map_err(|invalid| {
+        None => format.parse(text).map_err(|invalid| {
             let plus_became_space = text.contains('T') && text.contains(' ');
             if plus_became_space {
                 "in a URL, write the `+` of an offset as %2B".into()
@@ -26,6 +33,14 @@ pub fn instant(params: &Params, name: &'static str, now_ms: i64) -> Result<Optio
 
 pub fn milliseconds(params: &Params, name: &'static str) -> Result<Option<i64>> {
     Ok(params.parsed(name, parse_duration)?.map(|duration| duration.as_millis() as i64))
+}
+
+/// The length of a step, if one is given, and its time zone.
+pub fn step(params: &Params) -> Result<(Option<i64>, String)> {
+    let Some(step_ms) = milliseconds(params, "step")? else { return Ok((None, String::new())) };
+    let zone = params.text("timezone").unwrap_or_default();
+    Steps::new(step_ms, zone).map_err(Problem::bad)?;
+    Ok((Some(step_ms), zone.into()))
 }
 
 /// All but the shape.

@@ -18,6 +18,7 @@ mod params;
 mod plan;
 mod problem;
 mod reads;
+mod reports;
 mod respond;
 mod server;
 mod shapes;

@@ -1,9 +1,9 @@
 //! A track as a line.
 
-use hexwake_model::Event;
 use hexwake_model::geo::EARTH_RADIUS_M;
 use hexwake_model::render::{Feature, Geometry};
 use hexwake_model::time::rfc3339;
+use hexwake_model::{Event, Point};
 use serde::Serialize;
 
 /// Douglas-Peucker is quadratic at worst, so it runs on stretches of this many points.
@@ -17,13 +17,19 @@ pub struct Properties<'a> {
     times: Vec<String>,
 }
 
-/// A LineString, cut at the antimeridian as RFC 7946 asks. One event alone is a Point.
 pub fn feature(events: &[Event]) -> Option<Feature<Properties<'_>>> {
-    let position = |event: &Event| [event.point().lon(), event.point().lat()];
     let first = events.first()?;
-    let (mut finished, mut line) = (Vec::new(), vec![position(first)]);
-    for pair in events.windows(2) {
-        let ([from_lon, from_lat], [lon, lat]) = (position(&pair[0]), position(&pair[1]));
+    let times = events.iter().map(|event| rfc3339(event.ts_ms).to_string()).collect();
+    let geometry = geometry(events.iter().map(Event::point));
+    Some(Feature { geometry, properties: Properties { kind: &first.kind, id: &first.id, times } })
+}
+
+/// A LineString, cut at the antimeridian as RFC 7946 asks. One point alone is a Point.
+pub fn geometry(points: impl Iterator<Item = Point>) -> Option<Geometry> {
+    let mut positions = points.map(|point| [point.lon(), point.lat()]);
+    let (mut finished, mut line) = (Vec::new(), vec![positions.next()?]);
+    for [lon, lat] in positions {
+        let [from_lon, from_lat] = line[line.len() - 1];
         if (lon - from_lon).abs() > 180.0 {
             let (edge, before, after) = (180_f64.copysign(from_lon), 180.0 - from_lon.abs(), 180.0 - lon.abs());
             let crossing_lat = from_lat + (lat - from_lat) * before / (before + after).max(f64::MIN_POSITIVE);
@@ -32,13 +38,11 @@ pub fn feature(events: &[Event]) -> Option<Feature<Properties<'_>>> {
         }
         line.push([lon, lat]);
     }
-    let geometry = match (finished.is_empty(), line.len()) {
+    Some(match (finished.is_empty(), line.len()) {
         (true, 1) => Geometry::Point(line[0]),
         (true, _) => Geometry::LineString(line),
         (false, _) => Geometry::MultiLineString([finished, vec![line]].concat()),
-    };
-    let times = events.iter().map(|event| rfc3339(event.ts_ms).to_string()).collect();
-    Some(Feature { geometry: Some(geometry), properties: Properties { kind: &first.kind, id: &first.id, times } })
+    })
 }
 
 type Vector = [f64; 3];

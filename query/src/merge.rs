@@ -3,8 +3,8 @@
 use std::cmp::Ordering;
 
 use hexwake_model::stored::{CellCount, Cursor};
-use hexwake_model::wire::Answer;
 use hexwake_model::wire::read_request::Question;
+use hexwake_model::wire::{Answer, Finding};
 use hexwake_model::{Event, Found};
 
 use crate::cursor;
@@ -14,6 +14,8 @@ use crate::problem::{Problem, Result};
 pub enum Rows {
     Events(Vec<Event>),
     Cells(Vec<CellCount>),
+    /// With how many objects there are on all pages, if they are a list of objects.
+    Findings(Vec<Finding>, u64),
 }
 
 pub struct Page {
@@ -26,6 +28,7 @@ impl Rows {
         match self {
             Self::Events(events) => events.len(),
             Self::Cells(cells) => cells.len(),
+            Self::Findings(findings, _) => findings.len(),
         }
     }
 }
@@ -40,6 +43,16 @@ pub fn merge(plan: &Plan, mut answers: Vec<Answer>) -> Result<Page> {
         let mut cells: Vec<_> = counts.chunk_by(|a, b| key(a) == key(b)).map(total).collect();
         more |= cut(&mut cells, plan);
         return Ok(Page { next: next(more, None, cells.last().copied()), rows: Rows::Cells(cells) });
+    }
+
+    if let Question::Movement(_) = plan.question {
+        let total = answers.iter().map(|answer| answer.total).sum();
+        let lists = answers.into_iter().map(|answer| (answer.findings, answer.more));
+        let (mut findings, mut more) = sorted(plan, lists, |a, b| a.sort_key().cmp(&b.sort_key()));
+        more |= cut(&mut findings, plan);
+        let finding = findings.last().and_then(|last| last.key.clone());
+        let next = more.then(|| cursor::encode(&Cursor { finding, ..plan.cursor.clone() }));
+        return Ok(Page { next, rows: Rows::Findings(findings, total) });
     }
 
     // A track comes from one tablet, in order already.

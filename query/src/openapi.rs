@@ -9,6 +9,7 @@ use crate::fences::{Deleted, FencePage, Stored};
 use crate::keys::Keys;
 use crate::params::{Parameter, Route, Type};
 use crate::problem::Problem;
+use crate::reports::Table;
 use crate::respond::{CellPage, EventPage};
 use crate::status::{Rejections, Status};
 use crate::write::Receipt;
@@ -91,6 +92,36 @@ fn without_answer(id: &str, summary: &str, outcome: &str) -> Value {
     operation
 }
 
+fn in_all_formats(schema: &str) -> Value {
+    let mut answer = content("application/json", schema);
+    answer["application/geo+json"] = json!({ "schema": { "type": "object" } });
+    answer["text/csv"] = json!({ "schema": { "type": "string" } });
+    answer
+}
+
+fn add_reports(document: &mut Value) {
+    for (route, name, summary) in [
+        (Route::Objects, "ObjectPage", "The objects that have events which pass the filters."),
+        (Route::Visits, "VisitPage", "Each stay in a fence or a shape."),
+        (Route::Stops, "StopPage", "Where objects stood, and for how long."),
+        (Route::Trips, "TripPage", "The paths between stops and gaps."),
+        (Route::Activity, "ActivityPage", "Distance and time for each object and step."),
+        (Route::Contacts, "ContactPage", "When other objects were near this one."),
+    ] {
+        let table = Table::of(route);
+        // All pages have the same `next` and `meta`.
+        let mut properties = document["components"]["schemas"]["CellPage"]["properties"].clone();
+        properties.as_object_mut().expect("a page is an object").remove("cells");
+        properties[table.name] = json!({ "type": "array", "items": table.schema() });
+        if route == Route::Objects {
+            properties["total"] = json!({ "type": "integer", "description": "How many there are on all pages." });
+        }
+        document["components"]["schemas"][name] =
+            json!({ "type": "object", "required": [table.name, "meta"], "properties": properties });
+        document["paths"][route.path()] = get_or_post(route, table.name, summary, in_all_formats(name));
+    }
+}
+
 fn add_reads(paths: &mut Value) {
     for (route, id, summary, answer) in [
         (Route::Events, "events", "History, by time, kind, id and content.", "EventPage"),
@@ -99,10 +130,7 @@ fn add_reads(paths: &mut Value) {
         (Route::Object, "object", "One object's newest event.", "Event"),
         (Route::Track, "track", "One object's history.", "EventPage"),
     ] {
-        let mut answer = content("application/json", answer);
-        answer["application/geo+json"] = json!({ "schema": { "type": "object" } });
-        answer["text/csv"] = json!({ "schema": { "type": "string" } });
-        paths[route.path()] = get_or_post(route, id, summary, answer);
+        paths[route.path()] = get_or_post(route, id, summary, in_all_formats(answer));
     }
     for (route, id, summary) in [
         (
@@ -184,6 +212,7 @@ pub async fn document() -> Json<Value> {
     });
     document["paths"]["/v1/sweep"]["post"]["responses"]["202"] = json!({ "description": "It is still running after 10 minutes.", "content": content("application/json", "Swept") });
     add_reads(&mut document["paths"]);
+    add_reports(&mut document);
     add_fences(&mut document["paths"]);
     document["paths"][Route::Object.path()]["delete"] =
         without_answer("erase", "Erases all that was written of an object so far.", "No read returns it any more.");

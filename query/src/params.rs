@@ -16,6 +16,12 @@ pub enum Route {
     Cells,
     Object,
     Track,
+    Objects,
+    Visits,
+    Stops,
+    Trips,
+    Activity,
+    Contacts,
     Stream,
     Alerts,
     /// Its parameters are the settings of one fence.
@@ -24,7 +30,8 @@ pub enum Route {
 }
 
 impl Route {
-    pub const READS: [Self; 5] = [Events, Latest, Cells, Object, Track];
+    pub const READS: [Self; 11] =
+        [Events, Latest, Cells, Object, Track, Objects, Visits, Stops, Trips, Activity, Contacts];
 
     pub fn path(self) -> &'static str {
         match self {
@@ -33,6 +40,12 @@ impl Route {
             Cells => "/v1/cells",
             Object => "/v1/objects/{kind}/{id}",
             Track => "/v1/objects/{kind}/{id}/track",
+            Objects => "/v1/objects",
+            Visits => "/v1/visits",
+            Stops => "/v1/stops",
+            Trips => "/v1/trips",
+            Activity => "/v1/activity",
+            Contacts => "/v1/objects/{kind}/{id}/contacts",
             Stream => "/v1/stream",
             Alerts => "/v1/alerts",
             Fence => "/v1/fences/{name}",
@@ -40,8 +53,13 @@ impl Route {
         }
     }
 
+    /// Whether it is a report on movement.
+    pub fn is_report(self) -> bool {
+        REPORTS.contains(&self)
+    }
+
     pub fn parameters(self) -> impl Iterator<Item = &'static Parameter> {
-        PARAMETERS.iter().filter(move |parameter| parameter.routes.contains(&self))
+        PARAMETERS.iter().filter(move |parameter| parameter.routes.iter().any(|routes| routes.contains(&self)))
     }
 }
 
@@ -62,28 +80,37 @@ pub enum Type {
 pub struct Parameter {
     pub name: &'static str,
     pub value: Type,
-    routes: &'static [Route],
+    routes: Routes,
     pub meaning: &'static str,
 }
 
 impl Parameter {
     pub fn is_required(&self) -> bool {
-        self.name == "res"
+        matches!(self.name, "res" | "within")
     }
 }
 
-use Route::{Alerts, Cells, Events, Fence, Fences, Latest, Object, Stream, Track};
+use Route::{
+    Activity, Alerts, Cells, Contacts, Events, Fence, Fences, Latest, Object, Objects, Stops, Stream, Track, Trips,
+    Visits,
+};
 use Type::{Boolean, Integer, Json, List, Number, Numbers, OneOf, Text};
 
-const FLEET: &[Route] = &[Events, Latest, Cells, Stream, Alerts, Fence];
-const SHAPED: &[Route] = &[Events, Latest, Cells, Track, Stream, Fence];
-const TIMED: &[Route] = &[Events, Latest, Cells, Track, Stream];
-const PAGED: &[Route] = &[Events, Latest, Cells, Track, Fences];
-const OF_EVENTS: &[Route] = &[Events, Latest, Object, Track, Stream];
-const READS: &[Route] = &Route::READS;
-const READS_AND_STREAM: &[Route] = &[Events, Latest, Cells, Object, Track, Stream];
+/// All the routes of some lists.
+type Routes = &'static [&'static [Route]];
 
-const fn parameter(name: &'static str, value: Type, routes: &'static [Route], meaning: &'static str) -> Parameter {
+const REPORTS: &[Route] = &[Objects, Visits, Stops, Trips, Activity, Contacts];
+const FLEET: Routes = &[&[Events, Latest, Cells, Stream, Alerts, Fence], REPORTS];
+const SHAPED: Routes = &[&[Events, Latest, Cells, Track, Stream, Fence], REPORTS];
+const TIMED: Routes = &[&[Events, Latest, Cells, Track, Stream], REPORTS];
+const PAGED: Routes = &[&[Events, Latest, Cells, Track, Fences], REPORTS];
+const OF_EVENTS: Routes = &[&[Events, Latest, Object, Track, Stream]];
+const OF_STOPS: Routes = &[&[Stops, Trips, Activity]];
+const OF_FENCES: Routes = &[&[Fence, Visits]];
+const READS: Routes = &[&Route::READS];
+const READS_AND_STREAM: Routes = &[&Route::READS, &[Stream]];
+
+const fn parameter(name: &'static str, value: Type, routes: Routes, meaning: &'static str) -> Parameter {
     Parameter { name, value, routes, meaning }
 }
 
@@ -94,25 +121,34 @@ const PARAMETERS: &[Parameter] = &[
     parameter("id_prefix", Text, FLEET, "Only ids that start with this."),
     parameter("lat", Number, SHAPED, "The centre of a circle, or the place for `nearest`."),
     parameter("lon", Number, SHAPED, "Goes with `lat`."),
-    parameter("radius", Number, SHAPED, "The circle's radius, in metres."),
+    parameter("radius", Number, SHAPED, "Metres around `line`, or else around `lat` and `lon`."),
     parameter("bbox", Numbers, SHAPED, "West,south,east,north. West greater than east crosses the antimeridian."),
     parameter("polygon", Json, SHAPED, "A GeoJSON Polygon or MultiPolygon, or a Feature of one."),
     parameter("cell", Text, SHAPED, "An H3 cell of any resolution."),
-    parameter("from", Text, TIMED, "From this time on: RFC 3339, Unix time, or relative, as in -15m."),
+    parameter("line", Json, SHAPED, "A GeoJSON LineString or MultiLineString, or a Feature of one. With `radius`, a corridor."),
+    parameter("from", Text, TIMED, "From this time on: RFC 3339, Unix time, a date, or relative, as in -15m."),
     parameter("to", Text, TIMED, "Before this time."),
-    parameter("where", Text, &[Events, Latest, Cells, Object, Track, Stream, Fence], "A condition on attributes, in CQL2 text: status = 'free' AND seats >= 4."),
+    parameter("timezone", Text, TIMED, "Where dates and steps start at midnight, as in Europe/Berlin. UTC by default."),
+    parameter("where", Text, &[&Route::READS, &[Stream, Fence]], "A condition on attributes, in CQL2 text: status = 'free' AND seats >= 4."),
     parameter("fence", Text, READS_AND_STREAM, "The name of a fence, for its shape and its filters."),
     parameter("attrs", List, OF_EVENTS, "Only these attributes, comma-separated. Empty gives none."),
-    parameter("nearest", Integer, &[Latest], "This many objects nearest to `lat` and `lon`, nearest first."),
-    parameter("at", Text, &[Latest, Cells], "As of this time, inclusive. It needs `max_age`."),
-    parameter("max_age", Text, &[Latest, Cells, Stream], "Only objects heard from within this long of `at`, or of now."),
-    parameter("res", Integer, &[Cells], "The H3 resolution, 0 to 15. Required."),
-    parameter("count", OneOf(&["events", "objects", "latest"]), &[Cells], "Events, distinct objects, or objects there now."),
-    parameter("step", Text, &[Cells], "Splits the counts by time, as in 5m."),
-    parameter("simplify", Number, &[Track], "Drops points that lie within this many metres of the line."),
+    parameter("nearest", Integer, &[&[Latest]], "This many objects nearest to `lat` and `lon`, nearest first."),
+    parameter("at", Text, &[&[Latest, Cells]], "As of this time, inclusive. It needs `max_age`."),
+    parameter("max_age", Text, &[&[Latest, Cells, Stream]], "Only objects heard from within this long of `at`, or of now."),
+    parameter("res", Integer, &[&[Cells]], "The H3 resolution, 0 to 15. Required."),
+    parameter("count", OneOf(&["events", "objects", "latest"]), &[&[Cells]], "Events, distinct objects, or objects there now."),
+    parameter("step", Text, &[&[Cells]], "Splits the counts by time, as in 5m."),
+    parameter("step", Text, &[&[Activity]], "The time that a row covers: 1d by default."),
+    parameter("path", Boolean, &[&[Objects]], "Also the objects whose path meets the shape between two events."),
+    parameter("within", Number, &[&[Contacts]], "How many metres apart two paths may be. Required."),
+    parameter("stop_radius", Number, OF_STOPS, "A stop stays within this many metres of its first event: 100 by default."),
+    parameter("stop_after", Text, OF_STOPS, "A stop lasts at least this long: 5m by default."),
+    parameter("max_gap", Text, &[REPORTS], "No leg joins events that are further apart than this: 10m by default."),
+    parameter("max_speed", Number, &[REPORTS], "Leaves out events that could only be reached at more metres a second."),
+    parameter("simplify", Number, &[&[Track]], "Drops points that lie within this many metres of the line."),
     parameter("limit", Integer, PAGED, "Rows in a page: 1,000 by default, 100,000 at most."),
     parameter("cursor", Text, PAGED, "`next` of the page before."),
-    parameter("order", OneOf(&["asc", "desc"]), &[Events, Latest, Cells, Track], "The direction of the order."),
+    parameter("order", OneOf(&["asc", "desc"]), &[&[Events, Latest, Cells, Track]], "The direction of the order."),
     parameter("fields", OneOf(&["all", "keys"]), OF_EVENTS, "`keys` gives only kind, id and ts."),
     parameter("format", OneOf(&["json", "geojson", "csv"]), READS, "The spelling of the answer."),
     parameter("consistency", OneOf(&["eventual", "strong"]), READS_AND_STREAM, "`strong` sees all that Kafka had acknowledged."),
@@ -120,15 +156,15 @@ const PARAMETERS: &[Parameter] = &[
     parameter("timeout", Text, READS_AND_STREAM, "10s by default, 10m at most."),
     parameter("max_lag", Text, READS, "A 503 rather than an answer that may be staler than this."),
     parameter("allow_partial", Boolean, READS, "Accept an answer that lacks tablets."),
-    parameter("fence", List, &[Alerts], "The name of a fence. Repeat it for several."),
-    parameter("type", List, &[Alerts], "Any of enter, exit, dwell and cross, comma-separated."),
-    parameter("cursor", Text, &[Alerts], "The id of the last event that was received. `Last-Event-ID` overrides it."),
-    parameter("prefix", Text, &[Fences], "Only names that start with this."),
-    parameter("name", Text, &[Fence], "The same as in the path, if it is given."),
-    parameter("margin", Number, &[Fence], "A visiting object is out only when it is more than this many metres away."),
-    parameter("confirm", Text, &[Fence], "A change counts once an event this much later agrees, as in 30s."),
-    parameter("dwell", Text, &[Fence], "Raises one alert when a visit has lasted this long, as in 10m."),
-    parameter("detect", List, &[Fence], "Any of enter, exit, dwell and cross. By default, the first three."),
+    parameter("fence", List, &[&[Alerts]], "The name of a fence. Repeat it for several."),
+    parameter("type", List, &[&[Alerts]], "Any of enter, exit, dwell and cross, comma-separated."),
+    parameter("cursor", Text, &[&[Alerts]], "The id of the last event that was received. `Last-Event-ID` overrides it."),
+    parameter("prefix", Text, &[&[Fences]], "Only names that start with this."),
+    parameter("name", Text, OF_FENCES, "A fence's own name. When it is stored, the same as in the URL."),
+    parameter("margin", Number, OF_FENCES, "A visiting object is out only when it is more than this many metres away."),
+    parameter("confirm", Text, OF_FENCES, "A change counts once an event this much later agrees, as in 30s."),
+    parameter("dwell", Text, OF_FENCES, "Raises one alert when a visit has lasted this long, as in 10m."),
+    parameter("detect", List, OF_FENCES, "Any of enter, exit, dwell and cross. By default, the first three."),
 ];
 
 /// A request's parameters, each known to its route, as text.

@@ -8,23 +8,24 @@ use hexwake_model::stored::{Cursor, Fence, Token};
 use hexwake_model::time::{ALL_TIME, now_ms, parse_duration};
 use hexwake_model::wire::read_request::Question;
 use hexwake_model::wire::{
-    CellsQuestion, Count, EventsQuestion, Filter, LatestQuestion, Names, NearestQuestion, READ_VERSION, ReadRequest,
+    CellsQuestion, Count, EventsQuestion, Filter, LatestQuestion, MovementQuestion, Names, NearestQuestion,
+    READ_VERSION, ReadRequest, filter,
 };
 use hexwake_model::{Layout, object_hash};
 use prost::Message;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::filter::{filter, instant, milliseconds, within_fence};
+use crate::filter::{filter, instant, step, within_fence};
 use crate::params::{Params, Route};
 use crate::problem::{Problem, Result};
-use crate::{cursor, shapes};
+use crate::{cursor, reports, shapes};
 
 pub const DEFAULT_LIMIT: u32 = 1000;
 pub const MAX_LIMIT: u32 = 100_000;
 const MAX_ATTRS: usize = 256;
 const ROWS_PER_SHARE: u32 = 5000;
-/// Each tablet remembers which objects it has seen in which cells.
-const DISTINCT_COUNT_SHARES: u32 = 8;
+/// For a read in which each tablet remembers something of every object that it sees.
+const WORKING_SHARES: u32 = 8;
 const ATTRS_BYTES_PER_SHARE: u32 = 4 << 20;
 /// From one tablet.
 const MAX_ATTRS_BYTES: u32 = 16 << 20;
@@ -38,7 +39,7 @@ pub enum Format {
     Csv,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Plan {
     pub route: Route,
     pub filter: Filter,
@@ -69,6 +70,8 @@ impl Plan {
         let now_ms = resumed.as_ref().map_or_else(now_ms, |cursor| cursor.now_ms.clamp(0, ALL_TIME.end));
         let origin = shapes::origin(params)?;
         let at_ms = instant(params, "at", now_ms)?;
+        // The filter of contacts chooses the others, and not the object in the URL.
+        let (subject, object) = if route == Route::Contacts { (object, None) } else { (None, object) };
         let filter = Filter { shape: shapes::shape(params, origin)?, ..filter(params, object, at_ms, now_ms)? };
         let filter = fence.into_iter().try_fold(filter, within_fence)?;
 
@@ -84,6 +87,7 @@ impl Plan {
             (_, Some(origin)) => Question::Nearest(NearestQuestion { lat: origin.lat, lon: origin.lon, at_ms }),
             (Route::Events | Route::Track, _) => Question::Events(EventsQuestion { after: None, descending }),
             (Route::Cells, _) => Question::Cells(CellsQuestion { descending, at_ms, ..cells(params)? }),
+            _ if route.is_report() => Question::Movement(reports::question(route, params, &filter, subject, fence)?),
             _ => Question::Latest(LatestQuestion { after: None, descending, at_ms }),
         };
 
@@ -101,6 +105,7 @@ impl Plan {
                 Question::Events(EventsQuestion { after, .. }) | Question::Latest(LatestQuestion { after, .. }),
             ) => *after = resumed.event,
             (Some(resumed), Question::Cells(CellsQuestion { after, .. })) => *after = resumed.cell,
+            (Some(resumed), Question::Movement(MovementQuestion { after, .. })) => *after = resumed.finding,
             _ => {}
         }
 
@@ -146,12 +151,28 @@ impl Plan {
     /// How much memory the read may take, here or beside the tablets, in shares.
     pub fn shares(&self) -> u32 {
         let counts_objects = matches!(&self.question, Question::Cells(cells) if cells.count() == Count::Objects);
-        self.answer_shares().max(if counts_objects { DISTINCT_COUNT_SHARES } else { 0 })
+        let takes_much = counts_objects || self.is_report_on_many();
+        self.answer_shares().max(if takes_much { WORKING_SHARES } else { 0 })
     }
 
-    /// Whether the answer may be long, or counts over history. No limit ends such a count early.
+    fn is_report_on_many(&self) -> bool {
+        self.route.is_report() && self.filter.ids.len() != 1
+    }
+
+    /// Whether the answer may be long, or sums up history. No limit ends such a read early.
     pub fn is_large(&self) -> bool {
-        self.answer_shares() > 1 || matches!(&self.question, Question::Cells(cells) if cells.count() != Count::Latest)
+        let counts_history = matches!(&self.question, Question::Cells(cells) if cells.count() != Count::Latest);
+        self.answer_shares() > 1 || counts_history || self.is_report_on_many()
+    }
+
+    /// Whether a node of the first release would ignore some of the read.
+    fn is_newer_than_first_release(&self) -> bool {
+        self.attrs.is_some()
+            || self.present
+            || self.route.is_report()
+            || !self.filter.condition.is_empty()
+            || matches!(self.filter.shape, Some(filter::Shape::Corridor(_)))
+            || matches!(&self.question, Question::Cells(cells) if !cells.timezone.is_empty())
     }
 
     /// Whether the rows of a page should come about evenly from all tablets.
@@ -170,7 +191,7 @@ impl Plan {
         shards.sort_unstable();
         shards.dedup();
         let reads_history = match &self.question {
-            Question::Events(_) => true,
+            Question::Events(_) | Question::Movement(_) => true,
             Question::Latest(LatestQuestion { at_ms, .. }) | Question::Nearest(NearestQuestion { at_ms, .. }) => {
                 at_ms.is_some()
             }
@@ -190,11 +211,7 @@ impl Plan {
             filter: Some(Filter { cover, ..self.filter.clone() }),
             attrs: self.attrs.clone().map(|names| Names { names }),
             present: self.present,
-            version: if self.attrs.is_some() || self.present || !self.filter.condition.is_empty() {
-                READ_VERSION
-            } else {
-                0
-            },
+            version: if self.is_newer_than_first_release() { READ_VERSION } else { 0 },
             question: Some(self.question.clone()),
             strong: self.strong,
             after: self.after.clone(),
@@ -236,9 +253,6 @@ fn cells(params: &Params) -> Result<CellsQuestion> {
     if count != Count::Latest && params.has("max_age") {
         return Err(Problem::bad("at and max_age go with count=latest: add it, or use from and to"));
     }
-    let step_ms = milliseconds(params, "step")?;
-    if step_ms == Some(0) {
-        return Err(Problem::bad("step is zero: use 1ms or more"));
-    }
-    Ok(CellsQuestion { resolution, count: count.into(), step_ms, ..CellsQuestion::default() })
+    let (step_ms, timezone) = step(params)?;
+    Ok(CellsQuestion { resolution, count: count.into(), step_ms, timezone, ..CellsQuestion::default() })
 }

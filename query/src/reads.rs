@@ -16,7 +16,7 @@ use crate::params::{Params, Route};
 use crate::plan::{Plan, RowsEach};
 use crate::problem::{Problem, Result};
 use crate::respond::{Meta, respond};
-use crate::{App, HEAVY_BYTES, compute, fences, metrics};
+use crate::{App, HEAVY_BYTES, compute, fences, metrics, reports};
 
 pub type PathParams = std::result::Result<RawPathParams, RawPathParamsRejection>;
 
@@ -40,16 +40,23 @@ pub async fn read(route: Route, State(app): State<Arc<App>>, path: PathParams, r
     let params = compute(heavy, || Params::new(route, head.uri.query().unwrap_or_default(), &body))?;
     let fence = fences::named_in(&params, &app).await?;
     let heavy = heavy || fence.as_ref().is_some_and(|fence| fence.encoded_len() > HEAVY_BYTES);
-    let plan = compute(heavy, || Plan::new(route, &params, object, fence.as_ref()))?;
+    let mut plan = compute(heavy, || Plan::new(route, &params, object, fence.as_ref()))?;
 
     let deadline = started + plan.timeout;
     let _admitted = app.admission.admit(&plan, deadline).await?;
     let (mut rows_each, mut scanned) = (RowsEach::Share, 0);
+    if let Some(of_subject) = reports::plan_for_subject(&plan) {
+        let replies = app.tablets.read(deadline, |layout| of_subject.request(layout, rows_each)).await?;
+        let (answers, meta) = gather(&of_subject, replies)?;
+        scanned += meta.scanned;
+        reports::give_subject(&mut plan, answers);
+    }
     loop {
         let replies = app.tablets.read(deadline, |layout| compute(heavy, || plan.request(layout, rows_each))).await?;
         let (answers, mut meta) = gather(&plan, replies)?;
         scanned += meta.scanned;
-        let is_large = answers.iter().any(|answer| answer.events.len() + answer.cells.len() > 2000);
+        let is_large =
+            answers.iter().any(|answer| answer.events.len() + answer.cells.len() + answer.findings.len() > 2000);
         let page = compute(is_large, || merge(&plan, answers))?;
         let is_short = page.next.is_some() && page.rows.len() < plan.limit as usize;
         if is_short && rows_each == RowsEach::Share && plan.can_share() {

@@ -1,5 +1,7 @@
 //! Writes a page as JSON, GeoJSON or CSV.
 
+use std::collections::BTreeMap;
+
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -7,8 +9,8 @@ use h3o::CellIndex;
 use hexwake_model::render::{EventJson, Feature, Geometry, Style};
 use hexwake_model::stored::CellCount;
 use hexwake_model::time::rfc3339;
-use hexwake_model::wire::Filter;
 use hexwake_model::wire::read_request::Question;
+use hexwake_model::wire::{Filter, Finding};
 use hexwake_model::{Event, quoted};
 use prost::Message;
 use serde::Serialize;
@@ -21,6 +23,7 @@ use crate::merge::{Page, Rows};
 use crate::params::Route;
 use crate::plan::{Format, Plan};
 use crate::problem::{Problem, Result};
+use crate::reports::{Row, Table};
 
 #[derive(Debug, Default, Serialize, ToSchema)]
 pub struct Meta {
@@ -114,6 +117,7 @@ pub fn respond(plan: &Plan, mut page: Page, meta: &Meta, request: &Parts, admiss
     let body = match &page.rows {
         Rows::Events(events) => events_body(plan, events, next, meta),
         Rows::Cells(counts) => cells_body(plan, counts, next, meta),
+        Rows::Findings(findings, total) => findings_body(plan, findings, *total, next, meta),
     };
     let content_type = match plan.format {
         Format::Json => "application/json",
@@ -203,6 +207,35 @@ fn cells_body(plan: &Plan, counts: &[CellCount], next: Option<&str>, meta: &Meta
                 properties: spell(count),
             };
             json(&FeatureCollection { features: counts.iter().map(feature).collect(), next, meta })
+        }
+    }
+}
+
+fn findings_body(plan: &Plan, findings: &[Finding], total: u64, next: Option<&str>, meta: &Meta) -> Vec<u8> {
+    #[derive(Serialize)]
+    struct WithTotal<P> {
+        #[serde(flatten)]
+        page: P,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        total: Option<u64>,
+    }
+    #[derive(Serialize)]
+    struct ReportPage<'a> {
+        #[serde(flatten)]
+        rows: BTreeMap<&'a str, Vec<Row<'a>>>,
+        next: Option<&'a str>,
+        meta: &'a Meta,
+    }
+    let (table, total) = (Table::of(plan.route), (plan.route == Route::Objects).then_some(total));
+    let rows = findings.iter().map(|finding| table.row(finding));
+    match plan.format {
+        Format::Csv => csv(&table.header(), rows.map(Row::into_texts)),
+        Format::Json => {
+            json(&WithTotal { page: ReportPage { rows: [(table.name, rows.collect())].into(), next, meta }, total })
+        }
+        Format::GeoJson => {
+            let features = rows.map(|row| Feature { geometry: row.geometry(), properties: row }).collect();
+            json(&WithTotal { page: FeatureCollection { features, next, meta }, total })
         }
     }
 }

@@ -12,6 +12,7 @@ mod harness;
 mod kafka;
 mod keys;
 mod limits;
+mod movement;
 mod reads;
 mod removal;
 mod samples;

@@ -227,7 +227,7 @@ fn every_route_and_parameter_in_the_openapi_document_exists() {
         assert!(document.pointer(reference.split('"').next().unwrap()).is_some(), "{reference}");
     }
     let paths = document["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 18);
+    assert_eq!(paths.len(), 24);
     dev.api.fence("1", json!({}));
     for (path, item) in paths.iter().filter(|(_, item)| item["get"].is_object()) {
         let path = path.replace("{kind}", "car").replace("{id}", "1").replace("{name}", "1");
@@ -238,11 +238,13 @@ fn every_route_and_parameter_in_the_openapi_document_exists() {
             dev.api.get(&format!("{path}?other=1")).problem(400, &Vec::from_iter(names).join(", "));
             continue;
         }
-        assert_eq!(
-            dev.api.get(&format!("{path}{}", if path.ends_with("cells") { "?res=1" } else { "" })).status,
-            200,
-            "{path}"
-        );
+        let required = match path.rsplit('/').next() {
+            Some("cells") => "?res=1",
+            Some("visits") => "?fence=1",
+            Some("contacts") => "?within=1",
+            _ => "",
+        };
+        assert_eq!(dev.api.get(&format!("{path}{required}")).status, 200, "{path}");
         for parameter in item["get"]["parameters"].as_array().into_iter().flatten() {
             assert!(
                 !dev.api

@@ -92,6 +92,7 @@ impl stored::Fence {
             filter::Shape::Rect(rect) => fence::Shape::Rect(rect),
             filter::Shape::Polygon(rings) => fence::Shape::Polygon(rings),
             filter::Shape::Cell(cell) => fence::Shape::Cell(cell),
+            filter::Shape::Corridor(corridor) => fence::Shape::Corridor(corridor),
         });
         Self { kinds, ids, id_prefix, condition, shape, ..Self::default() }
     }
@@ -103,6 +104,7 @@ impl stored::Fence {
             fence::Shape::Rect(rect) => filter::Shape::Rect(rect),
             fence::Shape::Polygon(rings) => filter::Shape::Polygon(rings),
             fence::Shape::Cell(cell) => filter::Shape::Cell(cell),
+            fence::Shape::Corridor(corridor) => filter::Shape::Corridor(corridor),
         });
         Filter {
             kinds: self.kinds.clone(),

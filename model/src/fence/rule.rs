@@ -2,7 +2,7 @@
 
 use super::Fence;
 use crate::stored::{AlertType, Fix, Visit};
-use crate::{Event, EventRef};
+use crate::{Event, EventRef, Point};
 
 /// Two events that are further apart than this have no path between them.
 pub const MAX_GAP_MS: i64 = 600_000;
@@ -21,6 +21,19 @@ impl Fence {
         visit: &mut Visit,
         previous: Option<Fix>,
         event: EventRef<'_>,
+        raise: impl FnMut(AlertType, EventRef<'_>),
+    ) -> bool {
+        self.step_by(visit, previous, event, || self.selector.admits(event), raise)
+    }
+
+    /// The same for a caller that has its own way to tell whether the event's names and attributes pass.
+    #[inline]
+    pub fn step_by(
+        &self,
+        visit: &mut Visit,
+        previous: Option<Fix>,
+        event: EventRef<'_>,
+        passes: impl Fn() -> bool,
         mut raise: impl FnMut(AlertType, EventRef<'_>),
     ) -> bool {
         let mut raise = |alert, event: EventRef<'_>| {
@@ -30,7 +43,7 @@ impl Fence {
         };
         let is_visiting = visit.entered_ms.is_some();
         let was_in = is_visiting != visit.pending.is_some();
-        let is_in = self.holds(event, is_visiting);
+        let is_in = self.holds(event.point, is_visiting) && passes();
         let mut changed = is_in != was_in;
 
         if is_in == is_visiting {
@@ -53,29 +66,25 @@ impl Fence {
             visit.dwelled = true;
             changed = true;
         }
-        if !is_in && !was_in && previous.is_some_and(|previous| self.is_crossed(previous, event)) {
+        if !is_in && !was_in && previous.is_some_and(|previous| self.is_crossed(previous, event)) && passes() {
             raise(AlertType::Cross, event);
         }
         changed
     }
 
-    /// Whether an event is in.
-    fn holds(&self, event: EventRef<'_>, is_visiting: bool) -> bool {
-        let point = event.point;
-        let is_near = match &self.selector.shape {
+    fn holds(&self, point: Point, is_visiting: bool) -> bool {
+        match &self.selector.shape {
             Some(shape) if is_visiting && self.margin_m > 0.0 => shape.is_within(self.margin_m, point, point),
             _ => self.selector.contains(point),
-        };
-        is_near && self.selector.admits(event)
+        }
     }
 
     /// An object that stands in the shape and is out only by its attributes crosses nothing.
     fn is_crossed(&self, previous: Fix, event: EventRef<'_>) -> bool {
         self.detects(AlertType::Cross)
             && event.ts_ms - previous.ts_ms <= MAX_GAP_MS
-            && self.selector.admits(event)
             && self.selector.shape.as_ref().is_some_and(|shape| {
-                !shape.contains(previous.point()) && shape.is_within(0.0, previous.point(), event.point)
+                !shape.contains(previous.point()) && shape.is_met_by(previous.point(), event.point)
             })
     }
 }

@@ -1,33 +1,10 @@
 //! The shortest way between two places, and distances from it.
 
+use super::vector::{Vector, cross, dot, length, minus, plus, unit_vector};
 use super::{EARTH_RADIUS_M, Origin, Point, Rect};
 
 /// How far an edge that is straight in latitude and longitude may be from the arc that stands in for it.
 const MAX_BULGE_M: f64 = 0.005;
-
-/// From the Earth's centre, in radii.
-pub(super) type Vector = [f64; 3];
-
-pub(super) fn dot(a: Vector, b: Vector) -> f64 {
-    a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
-}
-
-pub(super) fn cross(a: Vector, b: Vector) -> Vector {
-    [a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]]
-}
-
-pub(super) fn minus(a: Vector, b: Vector) -> Vector {
-    [a[0] - b[0], a[1] - b[1], a[2] - b[2]]
-}
-
-fn length(a: Vector) -> f64 {
-    dot(a, a).sqrt()
-}
-
-/// Both are in radians.
-pub(super) fn unit_vector(lat: f64, lon: f64) -> Vector {
-    [lat.cos() * lon.cos(), lat.cos() * lon.sin(), lat.sin()]
-}
 
 /// Latitude and longitude, in degrees.
 pub(super) type Place = [f64; 2];
@@ -65,6 +42,13 @@ impl GreatArc {
 
     pub fn length_m(self) -> f64 {
         EARTH_RADIUS_M * angle(self.from, self.to)
+    }
+
+    /// The place that is this share of the way along it.
+    pub(crate) fn at(self, share: f64) -> Vector {
+        let (sin, cos) = (share * angle(self.from, self.to)).sin_cos();
+        let ahead = cross(self.normal, self.from);
+        plus(self.from.map(|part| part * cos), sin / length(ahead).max(f64::MIN_POSITIVE), ahead)
     }
 
     /// A box that holds every point within `reach_m` of the arc.

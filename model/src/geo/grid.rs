@@ -84,19 +84,26 @@ impl<T: Clone> Grid<T> {
 
     /// Shows `take` each item whose box meets this one, and may do so several times.
     pub fn each_meeting<'a>(&'a self, bounds: Rect, mut take: impl FnMut(&'a T)) {
-        for piece in bounds.pieces() {
-            let mut offer = |listed: &'a Vec<(Rect, T)>| {
-                listed.iter().filter(|(other, _)| other.meets(piece)).for_each(|(_, item)| take(item));
-            };
-            for (shift, level) in &self.levels {
+        self.any_meeting(bounds, |item| {
+            take(item);
+            false
+        });
+    }
+
+    /// The same, until `is_found` returns true.
+    pub fn any_meeting<'a>(&'a self, bounds: Rect, mut is_found: impl FnMut(&'a T) -> bool) -> bool {
+        bounds.pieces().any(|piece| {
+            let mut offer =
+                |listed: &'a Vec<(Rect, T)>| listed.iter().any(|(other, item)| other.meets(piece) && is_found(item));
+            self.levels.iter().any(|(shift, level)| {
                 let [rows, columns] = rows_and_columns(piece, *shift);
                 if rows.size_hint().0 * columns.size_hint().0 <= level.len() {
-                    squares(piece, *shift).filter_map(|square| level.get(&square)).for_each(&mut offer);
+                    squares(piece, *shift).filter_map(|square| level.get(&square)).any(&mut offer)
                 } else {
-                    let near = level.iter().filter(|((row, column), _)| rows.contains(row) && columns.contains(column));
-                    near.for_each(|(_, listed)| offer(listed));
+                    let is_near = |(row, column): &Square| rows.contains(row) && columns.contains(column);
+                    level.iter().any(|(square, listed)| is_near(square) && offer(listed))
                 }
-            }
-        }
+            })
+        })
     }
 }

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use h3o::{CellIndex, LatLng, Resolution};
 
 use super::Point;
-use super::arc::{Vector, cross, dot, minus, unit_vector};
+use super::vector::{Vector, cross, dot, minus, unit_vector};
 
 const RADIANS_PER_E7: f64 = std::f64::consts::PI / 180e7;
 /// An anchor serves a square of about 20 km, beyond which its error would send too many points to H3.

@@ -1,6 +1,7 @@
 //! Points and shapes on the sphere, and how they map to H3 cells.
 
 mod arc;
+mod corridor;
 mod cover;
 mod grid;
 mod locator;
@@ -8,6 +9,7 @@ mod point;
 mod polygon;
 mod rect;
 mod shape;
+pub(crate) mod vector;
 
 pub use arc::GreatArc;
 pub use cover::cover;

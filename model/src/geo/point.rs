@@ -27,9 +27,33 @@ impl Point {
         f64::from(self.lon_e7) / 1e7
     }
 
+    /// Along the great circle, to a millionth. It is made for the short legs of a path, which need no trigonometry.
+    #[inline]
+    pub fn distance_m(self, other: Self) -> f64 {
+        const RADIANS: f64 = std::f64::consts::PI / 180e7;
+        const SHORT: f64 = 0.002;
+        let north = (f64::from(other.lat_e7) - f64::from(self.lat_e7)) * RADIANS;
+        let east = (f64::from(other.lon_e7) - f64::from(self.lon_e7)) * RADIANS;
+        if north.abs() > SHORT || east.abs() > SHORT {
+            return Origin::new(self.lat(), self.lon()).distance_m(other);
+        }
+        let east = east * cos_of_latitude(f64::from(self.lat_e7) * RADIANS + north / 2.0);
+        EARTH_RADIUS_M * (north * north + east * east).sqrt()
+    }
+
     pub fn cell(self, resolution: Resolution) -> CellIndex {
         LatLng::new(self.lat(), self.lon()).expect("integers are finite").to_cell(resolution)
     }
+}
+
+/// Taylor's series, which from pole to pole is right to ten digits and several times as fast as `cos`.
+#[inline]
+fn cos_of_latitude(radians: f64) -> f64 {
+    let x2 = radians * radians;
+    let x4 = x2 * x2;
+    let low = (1.0 - x2 * 0.5) + x4 * (1.0 / 24.0 - x2 * (1.0 / 720.0));
+    let high = (1.0 / 40_320.0 - x2 * (1.0 / 3_628_800.0)) + x4 * (1.0 / 479_001_600.0 - x2 * (1.0 / 87_178_291_200.0));
+    low + x4 * x4 * high
 }
 
 pub fn check_degrees(lat: f64, lon: f64) -> Result<(), Invalid> {

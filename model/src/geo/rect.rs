@@ -62,6 +62,37 @@ impl Rect {
         }
     }
 
+    /// A box that holds the great circle between any two points of this one, which must not cross the antimeridian.
+    #[inline]
+    pub fn with_arcs(self) -> Self {
+        let width = (f64::from(self.east.abs_diff(self.west)) / 1e7).to_radians();
+        let touches_edge = self.west == -ANTIMERIDIAN || self.east == ANTIMERIDIAN;
+        if width > std::f64::consts::FRAC_PI_2 {
+            return Self::WORLD;
+        }
+        // An arc bends towards a pole, by less than this.
+        let bulge = ((width * width / 8.0).to_degrees() * 1e7) as i32 + 1;
+        let (south, north) = ((self.south - bulge).max(-POLE), (self.north + bulge).min(POLE));
+        // A point on a pole or on the antimeridian has more than one longitude.
+        let across = if touches_edge || south == -POLE || north == POLE { Self::WORLD } else { self };
+        Self { south, north, ..across }
+    }
+
+    /// A box that holds every point within `reach_m` of this one, which must not cross the antimeridian.
+    pub fn grown(self, reach_m: f64) -> Self {
+        let around = |lat_e7: i32| Self::around(Origin::new(f64::from(lat_e7) / 1e7, 0.0), reach_m);
+        let (low, high) = (around(self.south), around(self.north));
+        let (wider, turn) = (i64::from(low.east.max(high.east)), 2 * i64::from(ANTIMERIDIAN));
+        let (west, east) = (i64::from(self.west) - wider, i64::from(self.east) + wider);
+        let band = Self { south: low.south, north: high.north, ..Self::WORLD };
+        if east - west >= turn {
+            return band;
+        }
+        let west = if west <= -turn / 2 { west + turn } else { west };
+        let east = if east >= turn / 2 { east - turn } else { east };
+        Self { west: west as i32, east: east as i32, ..band }
+    }
+
     #[inline]
     pub fn contains(self, point: Point) -> bool {
         let (past_west, before_east) = (point.lon_e7 >= self.west, point.lon_e7 <= self.east);

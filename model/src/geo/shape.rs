@@ -2,6 +2,7 @@
 
 use h3o::CellIndex;
 
+use super::corridor::Corridor;
 use super::cover::cap_of;
 use super::{EARTH_RADIUS_M, GreatArc, Origin, Point, Polygon, Rect};
 use crate::wire::filter;
@@ -22,12 +23,13 @@ enum Outline {
     Circle { centre: Origin, radius_m: f64, widest_cos: f64 },
     Polygon(Polygon),
     Cell(CellIndex),
+    Corridor(Box<Corridor>),
 }
 
 impl Shape {
     pub const WORLD: Self = Self { bounds: Rect::WORLD, outline: Outline::Rect };
 
-    /// `None` if the message holds an empty polygon or no valid cell.
+    /// `None` if the message holds an empty polygon or line, or no valid cell.
     pub fn new(shape: &filter::Shape) -> Option<Self> {
         Some(match shape {
             filter::Shape::Rect(rect) => Self { bounds: *rect, outline: Outline::Rect },
@@ -46,6 +48,10 @@ impl Shape {
                 let (centre, radius_m) = cap_of(cell);
                 Self { bounds: Rect::around(centre, radius_m), outline: Outline::Cell(cell) }
             }
+            filter::Shape::Corridor(corridor) => {
+                let (corridor, bounds) = Corridor::new(corridor)?;
+                Self { bounds, outline: Outline::Corridor(Box::new(corridor)) }
+            }
         })
     }
 
@@ -61,7 +67,11 @@ impl Shape {
 
     /// Whether one test of a point can take microseconds or more.
     pub fn is_slow(&self) -> bool {
-        matches!(&self.outline, Outline::Polygon(polygon) if polygon.most_edges_tested() > 1000)
+        match &self.outline {
+            Outline::Polygon(polygon) => polygon.most_edges_tested() > 1000,
+            Outline::Corridor(corridor) => corridor.arc_count() > 1000,
+            Outline::Rect | Outline::Circle { .. } | Outline::Cell(_) => false,
+        }
     }
 
     #[inline]
@@ -77,6 +87,7 @@ impl Shape {
                 }
                 Outline::Polygon(polygon) => polygon.contains(point),
                 Outline::Cell(cell) => point.cell(cell.resolution()) == *cell,
+                Outline::Corridor(corridor) => corridor.contains(point),
             }
     }
 
@@ -101,8 +112,14 @@ impl Shape {
                         && corners.as_flattened().iter().all(|corner| centre.distance_m(*corner) < radius_m - 0.01)
                 }
                 Outline::Polygon(polygon) => polygon.encloses(rect),
-                Outline::Cell(_) => false,
+                Outline::Cell(_) | Outline::Corridor(_) => false,
             }
+    }
+
+    /// Whether the great circle between two points touches the shape.
+    #[inline]
+    pub fn is_met_by(&self, from: Point, to: Point) -> bool {
+        Rect::at(from).join(Rect::at(to)).with_arcs().meets(self.bounds) && self.is_within(0.0, from, to)
     }
 
     /// Whether the great circle between two points, which may be the same, comes within `reach_m` of the shape. It is
@@ -127,6 +144,7 @@ impl Shape {
                     let mut edges = corners.iter().zip(corners.iter().cycle().skip(1));
                     edges.any(|(a, b)| way.distance_to_arc_m(GreatArc::between(*a, *b)) <= reach_m)
                 }
+                Outline::Corridor(corridor) => corridor.nears(way, reach_m),
             }
     }
 
@@ -135,6 +153,7 @@ impl Shape {
         match &self.outline {
             Outline::Circle { centre, radius_m, .. } => centre.distance_to_m(place) <= radius_m + reach_m,
             Outline::Polygon(polygon) => polygon.meets(Rect::around(place, reach_m)),
+            Outline::Corridor(corridor) => corridor.may_meet(place, reach_m),
             Outline::Rect | Outline::Cell(_) => self.bounds.meets(Rect::around(place, reach_m)),
         }
     }

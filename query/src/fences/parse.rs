@@ -69,7 +69,7 @@ pub fn many(body: &[u8]) -> Result<Vec<Fence>> {
     Ok(fences)
 }
 
-/// A Point is the centre of a circle, and any other geometry is read as a polygon.
+/// A Point is the centre of a circle, a line is that of a corridor, and any other geometry is read as a polygon.
 fn params_of<'a>(mut fields: Fields<'a>, geometry: Option<&'a RawValue>) -> Result<Params> {
     #[derive(Deserialize)]
     struct Geometry<'a> {
@@ -82,6 +82,9 @@ fn params_of<'a>(mut fields: Fields<'a>, geometry: Option<&'a RawValue>) -> Resu
                 let shapes::Position(lon, lat, _) = serde_json::from_str(coordinates.get())
                     .map_err(|error| Problem::bad(format!("its coordinates do not fit a Point: {error}")))?;
                 fields.0.extend([("lat".into(), Value::number(lat)), ("lon".into(), Value::number(lon))]);
+            }
+            Ok(Geometry { r#type: "LineString" | "MultiLineString", .. }) => {
+                fields.0.push(("line".into(), Value::Json(geometry.get().into())));
             }
             _ => fields.0.push(("polygon".into(), Value::Json(geometry.get().into()))),
         }
@@ -102,11 +105,13 @@ fn fence_of(name: &str, params: &Params) -> Result<Fence> {
         return Err(invalid("name", other, "it differs from the name in the path"));
     }
     let shape = shapes::shape(params, shapes::origin(params)?)?;
-    if let Some(filter::Shape::Polygon(polygon)) = &shape {
-        let vertices: usize = polygon.rings.iter().map(|ring| ring.lat_e7.len()).sum();
-        if vertices > MAX_VERTICES {
-            return Err(Problem::bad(format!("it has {vertices} vertices: simplify it to at most {MAX_VERTICES}")));
-        }
+    let vertices: usize = match &shape {
+        Some(filter::Shape::Polygon(polygon)) => polygon.rings.iter().map(|ring| ring.lat_e7.len()).sum(),
+        Some(filter::Shape::Corridor(corridor)) => corridor.lines.iter().map(|line| line.lat_e7.len()).sum(),
+        _ => 0,
+    };
+    if vertices > MAX_VERTICES {
+        return Err(Problem::bad(format!("it has {vertices} vertices: simplify it to at most {MAX_VERTICES}")));
     }
     let duration = |name| params.parsed(name, |text| parse_duration(text).map(|_| text.to_owned()));
     let detect = alert_types(params, "detect")?.unwrap_or(DEFAULT_DETECT.into());

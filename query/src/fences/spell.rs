@@ -2,7 +2,7 @@
 
 use hexwake_model::Point;
 use hexwake_model::stored::fence::Shape;
-use hexwake_model::stored::{AlertType, Fence, Ring, Rings};
+use hexwake_model::stored::{AlertType, Fence, Line, Ring, Rings};
 use serde::Serialize;
 use serde_json::Number;
 use utoipa::ToSchema;
@@ -25,6 +25,9 @@ pub struct FenceJson<'a> {
     polygon: Option<Geometry>,
     #[serde(skip_serializing_if = "Option::is_none")]
     cell: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    line: Option<Geometry>,
     #[serde(skip_serializing_if = "Option::is_none")]
     kind: Option<Names<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -55,6 +58,8 @@ type Positions = Vec<[f64; 2]>;
 enum Geometry {
     Polygon(Vec<Positions>),
     MultiPolygon(Vec<Vec<Positions>>),
+    LineString(Positions),
+    MultiLineString(Vec<Positions>),
 }
 
 fn names(list: &[String]) -> Option<Names<'_>> {
@@ -89,6 +94,14 @@ fn geometry(Rings { rings }: &Rings) -> Geometry {
     }
 }
 
+fn line_geometry(lines: &[Line]) -> Geometry {
+    let positions = |line: &Line| line.points().map(|point| [point.lon(), point.lat()]).collect();
+    match lines {
+        [only] => Geometry::LineString(positions(only)),
+        several => Geometry::MultiLineString(several.iter().map(positions).collect()),
+    }
+}
+
 impl<'a> FenceJson<'a> {
     pub fn of(fence: &'a Fence) -> Self {
         let mut json = Self {
@@ -116,6 +129,10 @@ impl<'a> FenceJson<'a> {
             }
             Some(Shape::Polygon(rings)) => json.polygon = Some(geometry(rings)),
             Some(Shape::Cell(cell)) => json.cell = Some(format!("{cell:x}")),
+            Some(Shape::Corridor(corridor)) => {
+                json.line = Some(line_geometry(&corridor.lines));
+                json.radius = metres(corridor.radius_m);
+            }
             None => {}
         }
         json

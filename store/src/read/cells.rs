@@ -9,6 +9,7 @@ use fixedbitset::FixedBitSet;
 use foldhash::{HashMap, HashSet};
 use h3o::Resolution;
 use hexwake_model::EventRef;
+use hexwake_model::calendar::Steps;
 use hexwake_model::geo::{Locator, Rect};
 use hexwake_model::stored::CellCount;
 use hexwake_model::wire::{Answer, CellsQuestion, Count};
@@ -29,6 +30,9 @@ type Key = (i64, u64);
 
 struct Counter<'a> {
     question: &'a CellsQuestion,
+    steps: Option<Steps>,
+    /// The last one that was needed. The next event is most often in it too.
+    step: Range<i64>,
     limit: usize,
     locator: Locator,
     counts: HashMap<Key, u64>,
@@ -46,8 +50,12 @@ impl Counter<'_> {
     }
 
     #[inline]
-    fn step_of(&self, ts_ms: i64) -> i64 {
-        self.question.step_ms.map_or(0, |step_ms| ts_ms - ts_ms.rem_euclid(step_ms))
+    fn step_of(&mut self, ts_ms: i64) -> i64 {
+        let Some(steps) = &self.steps else { return 0 };
+        if !self.step.contains(&ts_ms) {
+            self.step = steps.around(ts_ms);
+        }
+        self.step.start
     }
 
     #[inline]
@@ -166,12 +174,12 @@ impl Visitor for History<'_, '_> {
     /// With steps, only the times from the cursor's step to that of the last key that fits.
     fn times(&self) -> Range<i64> {
         let (question, times) = (self.counter.question, &self.times);
-        let Some(step_ms) = question.step_ms else { return times.clone() };
+        let Some(steps) = &self.counter.steps else { return times.clone() };
         let ends =
             (question.after.map(|after| after.ts_ms), self.counter.beyond.map(|key| self.counter.directed(key).0));
         let (first, last) = if question.descending { (ends.1, ends.0) } else { ends };
         let within = |ts_ms: i64| ts_ms.min(times.end).max(times.start);
-        first.map_or(times.start, within)..last.map_or(times.end, |last| within(last.saturating_add(step_ms)))
+        first.map_or(times.start, within)..last.map_or(times.end, |last| within(steps.around(last).end))
     }
 
     fn visit(&mut self, block: &Block) -> Result<()> {
@@ -246,13 +254,16 @@ pub fn read(
 ) -> Result<Answer> {
     let resolution =
         u8::try_from(question.resolution).ok().and_then(|resolution| Resolution::try_from(resolution).ok());
-    let resolution = resolution.filter(|_| question.step_ms.is_none_or(|step_ms| step_ms > 0));
-    let resolution = resolution.ok_or_else(|| Error::BadRead("the resolution or the step is not valid".into()))?;
+    let resolution = resolution.ok_or_else(|| Error::BadRead("the resolution is not valid".into()))?;
+    let steps = question.step_ms.map(|step_ms| Steps::new(step_ms, &question.timezone));
+    let steps = steps.transpose().map_err(Error::BadRead)?;
     let spare = &scanner.tablet.spare_locator;
     let locator =
         spare.lock().take_if(|locator| locator.resolution() == resolution).unwrap_or_else(|| Locator::new(resolution));
     let mut counter = Counter {
         question,
+        steps,
+        step: 0..0,
         limit,
         locator,
         counts: HashMap::default(),

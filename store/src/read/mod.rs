@@ -7,6 +7,7 @@ mod cells;
 mod copies;
 mod events;
 mod latest;
+mod movement;
 mod scan;
 mod selection;
 mod top;
@@ -36,6 +37,8 @@ pub struct Read {
     present: bool,
     times: Range<i64>,
     question: Question,
+    /// Set if the question is about movement.
+    movement: Option<movement::Prepared>,
     limit: Limit,
     /// What the ages of events are counted from.
     now_ms: i64,
@@ -57,6 +60,10 @@ impl Read {
         // Any one event must fit.
         let limit = Limit { rows: limit.rows.max(1), attrs_bytes: limit.attrs_bytes.max(MIN_ATTRS_BYTES) };
         let within = |ts_ms: i64| ts_ms.clamp(ALL_TIME.start, ALL_TIME.end);
+        let movement = match &question {
+            Question::Movement(question) => Some(movement::Prepared::new(question, &filter).map_err(Error::BadRead)?),
+            _ => None,
+        };
         Ok(Self {
             times: within(filter.from_ms)..within(filter.to_ms),
             filter,
@@ -65,6 +72,7 @@ impl Read {
             attrs: None,
             present: false,
             question,
+            movement,
             limit,
             now_ms,
         })
@@ -99,6 +107,7 @@ impl Tablet {
                 read,
             ),
             Question::Cells(question) => cells::read(&mut scanner, &mut selection, question, read.limit.rows),
+            Question::Movement(question) => movement::read(&mut scanner, &mut selection, question, read),
         };
         let answer = Answer { scanned: scanner.scanned, ..answer? };
         // Once a read is cancelled, its polygon matches nothing, so its answer may be short.

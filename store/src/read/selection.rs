@@ -75,6 +75,7 @@ impl Matcher<'_> {
 }
 
 /// The rows worth reading.
+#[derive(Clone)]
 pub struct Scope<'a> {
     pub times: Range<i64>,
     pub bounds: Option<Rect>,
@@ -158,6 +159,11 @@ impl Scope<'_> {
     pub fn may_have(&self, object: &Object) -> bool {
         let kind = usize::from(object.kind);
         self.kinds.contains(kind) && self.floors_ms.get(kind).is_none_or(|floor_ms| object.ts_ms >= *floor_ms)
+    }
+
+    /// The same without the shape.
+    pub fn everywhere(&self) -> Self {
+        Self { bounds: None, cover: EVERY_CELL, ..self.clone() }
     }
 
     /// The named objects, if their tracks are the cheaper way to their events.

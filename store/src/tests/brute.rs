@@ -8,6 +8,8 @@ use hexwake_model::stored::CellCount;
 use hexwake_model::wire::{CellsQuestion, Count, Filter, Ring, filter};
 use serde_json::Value;
 
+use super::sphere;
+
 fn place(event: &Event) -> LatLng {
     LatLng::new(f64::from(event.lat_e7) / 1e7, f64::from(event.lon_e7) / 1e7).unwrap()
 }
@@ -59,7 +61,7 @@ fn number(value: &Value) -> Option<f64> {
     value.as_f64().or_else(|| value.as_str()?.parse().ok())
 }
 
-fn passes(filter: &Filter, event: &Event) -> bool {
+pub fn passes(filter: &Filter, event: &Event) -> bool {
     let condition = CONDITIONS.iter().find(|(text, _)| *text == filter.condition);
     is_selected(filter, event)
         && condition.is_none_or(|(_, test)| test(&serde_json::from_str(&event.attrs).unwrap_or_default()))
@@ -87,6 +89,10 @@ fn is_selected(filter: &Filter, event: &Event) -> bool {
             Some(filter::Shape::Cell(cell)) => {
                 let cell = CellIndex::try_from(*cell).unwrap();
                 place(event).to_cell(cell.resolution()) == cell
+            }
+            Some(filter::Shape::Corridor(corridor)) => {
+                let mut arcs = corridor.lines.iter().flat_map(|line| line.points().zip(line.points().skip(1)));
+                arcs.any(|(from, to)| sphere::distance_to_arc_m(event.point(), from, to) <= corridor.radius_m)
             }
         }
 }

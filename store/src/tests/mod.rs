@@ -4,11 +4,13 @@ mod backups;
 mod brute;
 mod fences;
 mod fixtures;
+mod movement;
 mod moving;
 mod opening;
 mod reads;
 mod removal;
 mod segments;
+mod sphere;
 mod world;
 
 fn seeds() -> u64 {

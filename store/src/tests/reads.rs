@@ -121,13 +121,14 @@ pub fn check_a_read(tablet: &Tablet, brute: &Brute, world: &mut World) -> (usize
                 resolution: world.random.random_range(0..=15),
                 count: world.random.random_range(0..3),
                 step_ms: *[None, None, Some(1000), Some(300_000)].choose(&mut world.random).unwrap(),
+                timezone: String::new(),
             };
             check_pages(brute.cells(&filter, &question), descending, limit, &format!("{question:?} {case}"), |last| {
                 let answer = ask_at(
                     now_ms,
                     tablet,
                     &filter,
-                    Question::Cells(CellsQuestion { after: last.copied(), ..question }),
+                    Question::Cells(CellsQuestion { after: last.copied(), ..question.clone() }),
                     limit,
                 );
                 (answer.cells, answer.more)
@@ -314,7 +315,7 @@ fn counts_of_objects_that_walk_agree_with_brute_force() {
         let question =
             CellsQuestion { resolution, step_ms, count: world.random.random_range(0..2), ..CellsQuestion::default() };
         assert_eq!(
-            ask(writer.tablet(), &filter, Question::Cells(question), 100_000).cells,
+            ask(writer.tablet(), &filter, Question::Cells(question.clone()), 100_000).cells,
             brute.cells(&filter, &question)
         );
     }

@@ -23,7 +23,7 @@ use crate::{Cancel, Error, Options, Pace, Read, Retention, Rule, Sweep, Tablet, 
 const DAY_MS: i64 = 24 * HOUR_MS;
 const EXACT: Sweep = Sweep { now_ms: 0, exact: true };
 
-fn freeze_rows(tablet: &Tablet) {
+pub fn freeze_rows(tablet: &Tablet) {
     if tablet.view().sealed.frozen.is_none() {
         tablet.commit(WriteBatch::new(), StateExt::freeze).unwrap();
     }
@@ -143,7 +143,7 @@ fn live_for_weeks(seed: u64) -> usize {
                 step_ms: *[None, None, Some(DAY_MS), Some(7 * DAY_MS)].choose(&mut world.random).unwrap(),
                 ..CellsQuestion::default()
             };
-            let answer = ask(writer.tablet(), &filter, Question::Cells(question), 100_000);
+            let answer = ask(writer.tablet(), &filter, Question::Cells(question.clone()), 100_000);
             assert_eq!(answer.cells, brute.cells(&filter, &question), "{question:?} of {filter:?}");
             from_index += usize::from(answer.scanned < answer.cells.iter().map(|cell| cell.count).sum());
         }

@@ -1,6 +1,7 @@
 //! Seeded events and questions that crowd where geometry and time are hard.
 
 use h3o::{LatLng, Resolution};
+use hexwake_model::stored::Corridor;
 use hexwake_model::wire::{Circle, Filter, Rect, Ring, Rings, filter};
 use hexwake_model::{Event, Point};
 use rand::seq::IndexedRandom;
@@ -114,7 +115,7 @@ impl World {
         let stored = events.choose(&mut self.random).map_or(Point::default(), Event::point);
         let (place, spread) = ((stored.lat(), stored.lon()), self.spread());
         let other = self.near(place, spread);
-        match self.random.random_range(0..5) {
+        match self.random.random_range(0..6) {
             0 | 1 => filter::Shape::Circle(Circle {
                 lat: other.lat(),
                 lon: other.lon(),
@@ -127,6 +128,11 @@ impl World {
             3 => filter::Shape::Cell(
                 stored.cell(Resolution::try_from(self.random.random_range(0..=15_u8)).unwrap()).into(),
             ),
+            4 => {
+                let line = |world: &mut Self| (0..3).map(|_| world.near(place, spread.min(30.0))).collect();
+                let lines = vec![line(self), line(self)];
+                filter::Shape::Corridor(Corridor { lines, radius_m: spread * self.random.random_range(1.0..30_000.0) })
+            }
             _ => {
                 let rings = (0..self.random.random_range(1..5)).map(|ring| {
                     let mut points: Vec<Point> =

@@ -9,8 +9,8 @@
 //! ```
 //!
 //! Each of these sections ends with 4 bytes of XXH3, seeded with its offset. So a reader takes the footer, and then
-//! only the ranges that it needs. The footer's table of runs has seven series: each run's length, kind, rows, first
-//! object, further objects, first time, and further time.
+//! only the ranges that it needs. The footer's table of runs has eleven series: each run's length, kind, rows, first
+//! object, further objects, first time, further time, and the south, height, west and width of its box.
 
 pub mod cells;
 pub mod columns;
@@ -19,6 +19,7 @@ pub mod schema;
 
 use std::ops::RangeInclusive;
 
+use hexwake_model::geo::Rect;
 use hexwake_model::stored::Section;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -65,6 +66,17 @@ pub struct RunInfo {
     pub last_object: u32,
     pub first_ms: i64,
     pub last_ms: i64,
+    /// It holds all its events.
+    pub bounds: Rect,
+}
+
+/// A run's box is stored without this many low bits, and so grows by up to 45 m on each side.
+const BOX_SHIFT: u32 = 12;
+
+/// The two ends of a stored side of a box, which lie within `limit` of zero.
+fn side(start: i64, length: i64, limit: i32) -> Option<(i32, i32)> {
+    let unpack = |ends: i64| Some(ends.checked_mul(1 << BOX_SHIFT)?.clamp((-limit).into(), limit.into()) as i32);
+    Some((unpack(start)?, unpack(start.checked_add(length)?.checked_add(1)?)?)).filter(|_| length >= 0)
 }
 
 impl RunInfo {
@@ -74,7 +86,7 @@ impl RunInfo {
 }
 
 pub fn encode_runs(runs: &[RunInfo], encoder: &mut Encoder) -> Vec<u8> {
-    let columns: [fn(&RunInfo) -> i64; 7] = [
+    let columns: [fn(&RunInfo) -> i64; 11] = [
         |run| run.section.bytes.into(),
         |run| run.kind.into(),
         |run| run.rows.into(),
@@ -82,6 +94,10 @@ pub fn encode_runs(runs: &[RunInfo], encoder: &mut Encoder) -> Vec<u8> {
         |run| (run.last_object - run.first_object).into(),
         |run| run.first_ms,
         |run| run.last_ms - run.first_ms,
+        |run| (run.bounds.south >> BOX_SHIFT).into(),
+        |run| ((run.bounds.north >> BOX_SHIFT) - (run.bounds.south >> BOX_SHIFT)).into(),
+        |run| (run.bounds.west >> BOX_SHIFT).into(),
+        |run| ((run.bounds.east >> BOX_SHIFT) - (run.bounds.west >> BOX_SHIFT)).into(),
     ];
     let mut out = Vec::new();
     for column in columns {
@@ -98,6 +114,7 @@ pub fn decode_runs(table: &[u8], count: usize) -> Result<Vec<RunInfo>> {
     let mut next = || reader.values(count);
     let [lengths, kinds, rows, objects, more_objects, times, more_time] =
         [next()?, next()?, next()?, next()?, next()?, next()?, next()?];
+    let [souths, heights, wests, widths] = [next()?, next()?, next()?, next()?];
     let mut offset = 0_u32;
     let run = |index: usize| {
         let section = Section { offset, bytes: lengths[index].try_into().ok()? };
@@ -105,6 +122,8 @@ pub fn decode_runs(table: &[u8], count: usize) -> Result<Vec<RunInfo>> {
         let first_object = u32::try_from(objects[index]).ok()?;
         let last_ms = times[index].checked_add(more_time[index])?;
         let times_fit = [times[index], last_ms].iter().all(|ts_ms| hexwake_model::time::ALL_TIME.contains(ts_ms));
+        let (south, north) = side(souths[index], heights[index], Rect::WORLD.north)?;
+        let (west, east) = side(wests[index], widths[index], Rect::WORLD.east)?;
         Some(RunInfo {
             section,
             kind: kinds[index].try_into().ok()?,
@@ -113,6 +132,7 @@ pub fn decode_runs(table: &[u8], count: usize) -> Result<Vec<RunInfo>> {
             last_object: first_object.checked_add(more_objects[index].try_into().ok()?)?,
             first_ms: times[index],
             last_ms: times_fit.then_some(last_ms)?,
+            bounds: Rect { west, south, east, north },
         })
     };
     (0..count).map(run).collect::<Option<_>>().ok_or(MISFIT)

@@ -13,6 +13,7 @@ use hexwake_model::Point;
 use hexwake_model::geo::Rect;
 use hexwake_model::stored::Section;
 
+use super::cells::bounds_of;
 use super::schema::Schema;
 use super::{MISFIT, RunInfo, columns};
 use crate::Result;
@@ -31,6 +32,8 @@ const FULL_ATTRS_BYTES: usize = 256 << 10;
 pub struct Builder {
     pub rows: Vec<Row>,
     pub attrs_bytes: usize,
+    /// The object that the run before ended with.
+    last_object: Option<u32>,
     attrs: columns::Builder,
     values: Vec<i64>,
 }
@@ -39,9 +42,11 @@ impl Builder {
     #[inline]
     pub fn ends_before(&self, row: &Row) -> bool {
         let has_other_object = || self.rows.last().is_some_and(|last| last.object != row.object);
+        // Nor does the end of a long track share a run: the box of a shared run says little about either object.
+        let ends_long_track = || Some(self.rows[0].object) == self.last_object;
         self.rows.len() >= MAX_ROWS
             || self.attrs_bytes >= FULL_ATTRS_BYTES
-            || self.rows.len() >= ROWS_TO_END_EARLY && has_other_object()
+            || has_other_object() && (self.rows.len() >= ROWS_TO_END_EARLY || ends_long_track())
     }
 
     #[inline]
@@ -69,6 +74,7 @@ impl Builder {
             last_object: self.rows[self.rows.len() - 1].object,
             first_ms: times().min().expect("a run has rows"),
             last_ms: times().max().expect("a run has rows"),
+            bounds: bounds_of(&self.rows),
         };
         let columns: [fn(&Row, &RunInfo) -> i64; 4] = [
             |row, _| row.point.lat_e7.into(),
@@ -82,6 +88,7 @@ impl Builder {
             encoder.put(out, &self.values);
         }
         self.attrs.encode(schema, encoder, out, note_bounds);
+        self.last_object = Some(info.last_object);
         self.rows.clear();
         self.attrs_bytes = 0;
         info

@@ -20,6 +20,7 @@ use rocksdb::DBRawIterator;
 pub use self::segments::Countable;
 use crate::format::block::{Block, MAX_EVENTS, Row};
 use crate::format::keys::Keys;
+use crate::format::segment::RunInfo;
 use crate::format::state::StateExt;
 use crate::head::{Head, TrackCursor};
 use crate::segment::RunReader;
@@ -41,6 +42,12 @@ pub trait Visitor {
     /// has taken nothing.
     fn count_stored(&mut self, _segment: &Countable<'_>) -> Result<Option<FixedBitSet>> {
         Ok(None)
+    }
+
+    /// Offers the entry of a run that is all of one object, and has nothing to hide or to filter. Returns true if the
+    /// entry tells the visitor enough, so that the run need not be read.
+    fn take_run(&mut self, _run: &RunInfo) -> bool {
+        false
     }
 
     fn end_segment(&mut self) {}

@@ -7,6 +7,7 @@ use fixedbitset::FixedBitSet;
 
 use super::{Area, Order, Scanner, Source, Visitor, overlaps};
 use crate::Result;
+use crate::format::segment::RunInfo;
 use crate::format::segment::cells::Visit;
 use crate::format::segment::run::Wanted;
 use crate::segment::{Filter, Index, Segment};
@@ -90,8 +91,13 @@ impl Scanner<'_> {
         };
         let times = visitor.times();
         runs.retain(|run| overlaps(&index.runs[*run as usize].span(), &times));
-        if let Some(filter) = filter.as_ref().filter(|_| !runs.is_empty()) {
-            filter.narrow(&mut runs)?;
+        match &filter {
+            Some(_) if runs.is_empty() => {}
+            Some(filter) => filter.narrow(&mut runs)?,
+            None => runs.retain(|run| {
+                let run = &index.runs[*run as usize];
+                !(self.shows_one_whole_object(run) && visitor.take_run(run))
+            }),
         }
 
         self.runs.forget_file();
@@ -115,6 +121,13 @@ impl Scanner<'_> {
             self.read_runs(index, &batch, source, filter.as_ref(), visitor)?;
             batch_size *= BATCH_GROWTH;
         }
+    }
+
+    #[inline]
+    fn shows_one_whole_object(&self, run: &RunInfo) -> bool {
+        run.first_object == run.last_object
+            && !self.view.retired.contains(run.first_object as usize)
+            && self.floors_ms.get(usize::from(run.kind)).is_none_or(|floor_ms| run.first_ms >= *floor_ms)
     }
 
     /// In the order of the file. It leaves out those that the visitor has counted from the index.
