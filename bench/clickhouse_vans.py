@@ -11,8 +11,22 @@ from pathlib import Path
 
 from chdb import session
 
+import movement_sql as sql
 from clickhouse import distance_m
-from workload import DAY_MS, Count, History, Loaded, Search, VanRow
+from workload import (
+    DAY_MS,
+    Activity,
+    Contacts,
+    Count,
+    History,
+    Loaded,
+    Report,
+    ReportRow,
+    Search,
+    Trips,
+    VanRow,
+    Visits,
+)
 
 COLUMNS = {
     "id": "LowCardinality(String) CODEC(ZSTD)",
@@ -42,14 +56,76 @@ def rows(answer: bytes) -> list[VanRow]:
     ]
 
 
+def within(lat: float, lon: float, radius_m: int) -> str:
+    # Each ring of these cells reaches over 600 m further.
+    cells = f"has(h3kRing(geoToH3({lat}, {lon}, 8), {math.ceil(radius_m / 600)}), cell8)"
+    return f"{cells} AND abs(lat_e7 - ({round(lat * 1e7)})) < {radius_m * 91}"
+
+
+def parts(test: str) -> str:
+    """The stops and trips of the vans that pass the test.
+
+    Where one stop ends decides where the next may start, which needs a fold. No stop has a leg of over twice its
+    radius, so the tracks are first cut at those, and only the events that pass a quick test are folded.
+    """
+    ahead = sql.STOP_AFTER_MS // sql.REPORT_MS
+    e7_m = sql.DEGREE_M / 1e7
+    return f"""
+        WITH tracks AS (
+            SELECT id, arraySort(groupArray((ts, lat_e7 * {e7_m}, lon_e7 * {e7_m}))) AS events
+            FROM vans.track WHERE {test} GROUP BY id
+        ), measured AS (
+            SELECT id, events.1 AS times, events.2 AS ys, events.3 AS xs,
+                arrayMap((y, x, py, px) -> {sql.apart_m("y", "x", "py", "px")},
+                    ys, xs, arrayShiftRight(ys, 1), arrayShiftRight(xs, 1)) AS legs,
+                arrayMap((leg, gap) -> leg * (gap BETWEEN 1 AND {sql.MAX_GAP_MS}), legs, arrayDifference(times)) AS joined
+            FROM tracks
+        ), pieces AS (
+            SELECT id, first_ms, piece.1 AS t, piece.2 AS ny, piece.3 AS nx, piece.4 AS way, piece.5 AS next_ms
+            FROM (
+                SELECT id, times[1] AS first_ms, arrayJoin(arraySplit((_, leg) -> leg > {2 * sql.STOP_RADIUS_M},
+                    arrayZip(times, ys, xs, arrayCumSum(joined),
+                        arrayShiftLeft(times, 1, toInt64(1e15))), legs)) AS piece
+                FROM measured
+            ) WHERE next_ms[-1] - t[1] >= {sql.STOP_AFTER_MS}
+        ), anchored AS (
+            SELECT *, arrayFilter(
+                (i, at, y, x, later, ly, lx) -> if(later - at = {sql.STOP_AFTER_MS},
+                    {sql.apart_m("y", "x", "ly", "lx")} <= {sql.STOP_RADIUS_M}, later - at > {sql.STOP_AFTER_MS}),
+                arrayEnumerate(t), t, ny, nx, arrayShiftLeft(t, {ahead}, t[-1]), arrayShiftLeft(ny, {ahead}, ny[-1]),
+                arrayShiftLeft(nx, {ahead}, nx[-1])) AS anchors
+            FROM pieces
+        ), stopped AS (
+            SELECT *, arrayFold((found, i) -> if(i > found[-1].2, arrayConcat(found, arrayFilter(
+                stop -> t[stop.2] - t[stop.1] >= {sql.STOP_AFTER_MS},
+                [(i, toUInt32(i - 2 + arrayFirstIndex(
+                    (y, x) -> {sql.apart_m("y", "x", "ny[i]", "nx[i]")} > {sql.STOP_RADIUS_M},
+                    arrayPushBack(arraySlice(ny, i), 0), arrayPushBack(arraySlice(nx, i), 0))))])), found),
+                anchors, CAST([], 'Array(Tuple(UInt32, UInt32))')) AS stops
+            FROM anchored
+        ), breaks AS (
+            SELECT id, first_ms, arrayJoin(arrayConcat(
+                arrayMap(stop -> (t[stop.1], t[stop.2], way[stop.1], way[stop.2], true), stops),
+                arrayFilter(gap -> gap.2 - gap.1 > {sql.MAX_GAP_MS},
+                    arrayMap((at, later, gone) -> (at, later, gone, gone, false), t, next_ms, way)))) AS break
+            FROM stopped
+        ), resumed AS (
+            SELECT id, break, greatest(first_ms, max(break.2) OVER earlier) AS free_ms, max(break.4) OVER earlier AS free_m
+            FROM breaks WINDOW earlier AS (PARTITION BY id ORDER BY break.1 ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+        )
+        SELECT id, part.1 AS is_stop, part.2 AS start_ms, part.3 AS end_ms, part.4 AS metres FROM resumed
+        ARRAY JOIN [(false, free_ms, break.1, break.3 - free_m), (true, break.1, if(break.5, break.2, 0), 0.)] AS part
+        WHERE end_ms > start_ms"""
+
+
 class ClickHouseVans(History):
     name = "ClickHouse"
 
     def __init__(self, work: Path) -> None:
         self.session = session.Session(str(work / "data"))
 
-    def ask(self, sql: str) -> bytes:
-        return bytes(self.session.query(sql, "TSV").bytes())
+    def ask(self, text: str) -> bytes:
+        return bytes(self.session.query(text, "TSV").bytes())
 
     def load_vans(self, events: Path) -> Loaded:
         columns = ", ".join(f"{name} {definition}" for name, definition in COLUMNS.items())
@@ -86,12 +162,7 @@ class ClickHouseVans(History):
             tests.append(f"speed > {search.speed_over}")
         if search.circle:
             lat, lon, radius_m = search.circle
-            tests += [
-                # Each ring of these cells reaches over 600 m further.
-                f"has(h3kRing(geoToH3({lat}, {lon}, 8), {math.ceil(radius_m / 600)}), cell8)",
-                f"abs(lat_e7 - ({round(lat * 1e7)})) < {radius_m * 91}",
-                f"{distance_m(lat, lon)} <= {radius_m}",
-            ]
+            tests += [within(lat, lon, radius_m), f"{distance_m(lat, lon)} <= {radius_m}"]
         table = "area" if search.circle else "track"
         answer = self.ask(f"SELECT {NAMES} FROM vans.{table} WHERE {' AND '.join(tests)} ORDER BY ts, id")
         return lambda: rows(answer)
@@ -104,9 +175,29 @@ class ClickHouseVans(History):
         )
         return lambda: {int(cell): int(count) for cell, count in map(bytes.split, answer.splitlines())}
 
-    def count_by_projection(self, count: Search | Count) -> Callable[[], dict[int, int]]:
+    def count_by_projection(self, count: object) -> Callable[[], dict[int, int]]:
         assert isinstance(count, Count)
         return self.count(count, projections=True)
+
+    def report(self, report: Report) -> Callable[[], list[ReportRow]]:
+        match report:
+            case Trips(id=van):
+                text = sql.trips(parts(f"id = '{van}'"))
+            case Activity():
+                text = sql.activity(parts("true")) + " SETTINGS max_block_size = 2048"
+            case Visits(circle=(lat, lon, radius_m)):
+                near = f"{within(lat, lon, radius_m + sql.MAX_LEG_M)} AND apart <= {radius_m + sql.MAX_LEG_M}"
+                columns = f"id, ts, ({distance_m(lat, lon)} AS apart) <= {radius_m} AS is_in"
+                text = sql.visits(f"SELECT {columns} FROM vans.area WHERE {near}")
+            case Contacts(day=day):
+                place = f"lat_e7 * {sql.DEGREE_M / 1e7} AS y, lon_e7 * {sql.DEGREE_M / 1e7} AS x"
+                points = (
+                    f"SELECT id, ts, {place}, intDiv(ts, {sql.REPORT_MS}) AS slot FROM vans.track WHERE {on_day(day)}"
+                )
+                text = sql.contacts(points, report)
+        answer = self.ask(text)
+        lines = (line.split("\t") for line in answer.decode().splitlines())
+        return lambda: [(van, list(map(float, numbers))) for van, *numbers in lines]
 
     def write_csv(self, events: Path, csv: Path) -> None:
         """For PostGIS, with the cells, which it cannot work out. Each van's day is in one piece."""

@@ -9,21 +9,27 @@ from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from server import Server, free_port
 from workload import (
     DAY_MS,
     HEADING_BELOW,
     RADIUS_M,
+    Activity,
+    Contacts,
     Count,
     History,
     Loaded,
     Question,
+    Report,
+    ReportRow,
     Row,
     Search,
     System,
+    Trips,
     VanRow,
+    Visits,
     size_of,
 )
 
@@ -42,6 +48,10 @@ def rows(body: bytes) -> list[Row]:
 def van_row(event: dict[str, Any]) -> VanRow:
     attrs = event["attrs"]
     return *row(event), attrs["speed"], attrs["heading"], attrs["odometer"], attrs["driver"], attrs["status"]
+
+
+def number(value: str | float | None) -> float:
+    return datetime.fromisoformat(value).timestamp() if isinstance(value, str) else value or 0
 
 
 def page_of(day: int | None) -> dict[str, object]:
@@ -71,6 +81,7 @@ class Hexwake(System, History):
 
     def serve(self) -> None:
         port = free_port()
+        self.url = f"http://127.0.0.1:{port}"
         # It gets no events, and without seals it stays as it was loaded.
         options = ["--listen", f"127.0.0.1:{port}", "--client-timeout", "1h", "--seal-every", "1h"]
         self.server = Server([BINARY, "dev", "--data", "data", *options], self.work / "log")
@@ -133,3 +144,20 @@ class Hexwake(System, History):
         params = page_of(count.day) | {"res": count.resolution, "count": "objects" if count.distinct else "events"}
         body = self.get(f"/v1/cells?{urlencode(params)}")
         return lambda: {int(cell["cell"], 16): cell["count"] for cell in json.loads(body)["cells"]}
+
+    def report(self, report: Report) -> Callable[[], list[ReportRow]]:
+        match report:
+            case Trips(id=van):
+                route, columns = "trips", "start end distance_m"
+                params = page_of(None) | {"kind": "van", "id": van}
+            case Activity():
+                route, columns = "activity", "ts distance_m moving_s stopped_s trips stops"
+                params = page_of(None) | {"timeout": "5m"}
+            case Visits(circle=(lat, lon, radius_m)):
+                route, columns = "visits", "enter exit"
+                params = page_of(None) | {"lat": lat, "lon": lon, "radius": radius_m}
+            case Contacts(id=van, day=day, within_m=within_m):
+                route, columns = f"objects/van/{quote(van, safe='')}/contacts", "start end min_distance_m"
+                params = page_of(day) | {"within": within_m}
+        body, name = self.get(f"/v1/{route}?{urlencode(params)}"), route.split("/")[-1]
+        return lambda: [(row["id"], [number(row[it]) for it in columns.split()]) for row in json.loads(body)[name]]

@@ -8,10 +8,66 @@ from contextlib import closing
 from multiprocessing import get_context
 from pathlib import Path
 
+import movement_sql as sql
 from clickhouse_vans import ClickHouseVans, on_day
 from postgis import PostGis
 from server import cpu_s
-from workload import DAY_MS, Count, History, Loaded, Search, VanRow
+from workload import (
+    DAY_MS,
+    Activity,
+    Contacts,
+    Count,
+    History,
+    Loaded,
+    Report,
+    ReportRow,
+    Search,
+    Trips,
+    VanRow,
+    Visits,
+)
+
+PLACE = f"ST_Y(place) * {sql.DEGREE_M} AS y, ST_X(place) * {sql.DEGREE_M} AS x"
+# Where one stop ends decides where the next may start, which needs a loop.
+PARTS = f"""
+    CREATE FUNCTION parts(t int8[], y float8[], x float8[])
+    RETURNS TABLE (is_stop bool, start_ms int8, end_ms int8, metres float8) IMMUTABLE PARALLEL SAFE AS $$
+    DECLARE n int := cardinality(t); i int := 1; j int; since int := 1; way float8 := 0; leg float8;
+    BEGIN
+        WHILE i <= n LOOP
+            j := i;
+            leg := coalesce({sql.apart_m("y[i]", "x[i]", "y[i + 1]", "x[i + 1]")}, 1e9);
+            IF leg <= {sql.STOP_RADIUS_M} THEN
+                j := i + 1;
+                WHILE {sql.apart_m("y[i]", "x[i]", "y[j + 1]", "x[j + 1]")} <= {sql.STOP_RADIUS_M} LOOP j := j + 1; END LOOP;
+            END IF;
+            IF t[j] - t[i] >= {sql.STOP_AFTER_MS} THEN
+                IF since < i THEN is_stop := false; start_ms := t[since]; end_ms := t[i]; metres := way; RETURN NEXT; END IF;
+                is_stop := true; start_ms := t[i]; end_ms := t[j]; metres := 0; RETURN NEXT;
+                i := j; since := j; way := 0;
+                leg := {sql.apart_m("y[i]", "x[i]", "y[i + 1]", "x[i + 1]")};
+            END IF;
+            IF t[i + 1] - t[i] <= {sql.MAX_GAP_MS} THEN
+                way := way + leg;
+            ELSE
+                IF since < i THEN is_stop := false; start_ms := t[since]; end_ms := t[i]; metres := way; RETURN NEXT; END IF;
+                since := i + 1; way := 0;
+            END IF;
+            i := i + 1;
+        END LOOP;
+    END $$ LANGUAGE plpgsql"""
+
+
+def parts(vans: str) -> str:
+    """The stops and trips of the vans that a query lists."""
+    track = f"SELECT ts, {PLACE} FROM vans WHERE id = listed.id ORDER BY ts"
+    arrays = f"SELECT array_agg(ts) AS t, array_agg(y) AS y, array_agg(x) AS x FROM ({track}) AS track"
+    return f"SELECT id, found.* FROM ({vans}) AS listed, LATERAL ({arrays}) AS arrays, parts(t, y, x) AS found"
+
+
+def in_box(lat: float, lon: float, radius_m: int) -> str:
+    north = radius_m / 111_000
+    return f"place && ST_Expand(ST_Point({lon}, {lat}), {north / math.cos(math.radians(lat))}, {north})"
 
 
 def write_csv(work: Path, events: Path, csv: Path) -> None:
@@ -41,6 +97,8 @@ class PostGisVans(PostGis, History):
             "CREATE INDEX ON vans USING gist (place)",
             "CREATE INDEX ON vans (id)",
             "CREATE INDEX ON vans (speed)",
+            "CREATE TABLE fleet WITH (parallel_workers = 2) AS SELECT DISTINCT id FROM vans",
+            PARTS,
             "VACUUM (FREEZE, ANALYZE) vans",
             "CHECKPOINT",
         ]:
@@ -58,20 +116,33 @@ class PostGisVans(PostGis, History):
             tests.append(f"speed > {search.speed_over}")
         if search.circle:
             lat, lon, radius_m = search.circle
-            centre, north = f"ST_Point({lon}, {lat})", radius_m / 111_000
-            tests += [
-                f"place && ST_Expand({centre}, {north / math.cos(math.radians(lat))}, {north})",
-                f"ST_DWithin(place::geography, {centre}::geography, {radius_m}, false)",
-            ]
-        sql = f"""SELECT id, ts, ST_Y(place), ST_X(place), speed, heading, odometer, driver, status FROM vans
+            centre = f"ST_Point({lon}, {lat})::geography"
+            tests += [in_box(lat, lon, radius_m), f"ST_DWithin(place::geography, {centre}, {radius_m}, false)"]
+        text = f"""SELECT id, ts, ST_Y(place), ST_X(place), speed, heading, odometer, driver, status FROM vans
                   WHERE {" AND ".join(tests)} ORDER BY ts, id"""
-        answer = self.connection.execute(sql.encode(), binary=True, prepare=False)
+        answer = self.connection.execute(text.encode(), binary=True, prepare=False)
         return lambda: [(*row[:2], round(row[2] * 1e7), round(row[3] * 1e7), *row[4:]) for row in answer]
 
     def count(self, count: Count) -> Callable[[], dict[int, int]]:
         cell = f"cell{count.resolution}"
         # This is faster than count(DISTINCT id), which sorts.
         rows = f"SELECT {f'DISTINCT id, {cell}' if count.distinct else cell} FROM vans WHERE {on_day(count.day)}"
-        sql = f"SELECT {cell}, count(*) FROM ({rows}) AS rows GROUP BY {cell}"
-        answer = self.connection.execute(sql.encode(), binary=True, prepare=False)
+        text = f"SELECT {cell}, count(*) FROM ({rows}) AS rows GROUP BY {cell}"
+        answer = self.connection.execute(text.encode(), binary=True, prepare=False)
         return lambda: {cell: total for cell, total in answer}
+
+    def report(self, report: Report) -> Callable[[], list[ReportRow]]:
+        match report:
+            case Trips(id=van):
+                text = sql.trips(parts(f"SELECT '{van}' AS id"))
+            case Activity():
+                text = sql.activity(parts("SELECT id FROM fleet"))
+            case Visits(circle=(lat, lon, radius_m)):
+                apart = sql.apart_m("y", "x", f"({lat * sql.DEGREE_M})", f"({lon * sql.DEGREE_M})")
+                near = f"SELECT id, ts, {PLACE} FROM vans WHERE {in_box(lat, lon, radius_m + sql.MAX_LEG_M)}"
+                text = sql.visits(f"SELECT id, ts, ({apart} <= {radius_m})::int AS is_in FROM ({near}) AS boxed")
+            case Contacts(day=day):
+                points = f"SELECT id, ts, {PLACE}, ts / {sql.REPORT_MS} AS slot FROM vans WHERE {on_day(day)}"
+                text = sql.contacts(points, report)
+        answer = self.connection.execute(text.encode(), binary=True, prepare=False)
+        return lambda: [(van, list(map(float, numbers))) for van, *numbers in answer]

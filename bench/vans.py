@@ -1,5 +1,6 @@
 """The main workload: days of vans that report each 20 seconds, with attributes. The last day is not over."""
 
+import math
 import random
 import statistics
 import subprocess
@@ -11,11 +12,12 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from clickhouse_vans import ClickHouseVans
 from hexwake import BINARY, Hexwake
 from postgis_vans import PostGisVans
-from workload import CITIES, DAY_MS, Count, Figures, History, Search
+from workload import CITIES, DAY_MS, Activity, Contacts, Count, Figures, History, Report, Search, Trips, Visits
 
 PEERS: dict[str, Callable[[Path], History]] = {"clickhouse": ClickHouseVans, "postgis": PostGisVans}
 REPORTS_A_DAY = 1800
@@ -23,13 +25,27 @@ REPORTS_A_DAY = 1800
 REPORTS_LEFT = 3
 TURNS = 15
 
-Question = Search | Count
+Question = Search | Count | Report
 # Asks a question, and returns the function that parses the answer.
-Asker = Callable[[Question], Callable[[], object]]
+Asker = Callable[[Question], Callable[[], Any]]
 
 
 def ask(system: History, question: Question) -> Callable[[], object]:
-    return system.search(question) if isinstance(question, Search) else system.count(question)
+    if isinstance(question, Search):
+        return system.search(question)
+    return system.count(question) if isinstance(question, Count) else system.report(question)
+
+
+def agree(question: Question, ours: Any, theirs: Any) -> bool:
+    if isinstance(question, Search | Count):
+        return bool(ours == theirs)
+    # The SQL's Earth is flat, which moves a path by millimetres. Vans that stand can take a while to drift that far.
+    slack = [0.5, 0.5, 0.02] if isinstance(question, Contacts) else [0.02] * 6
+    return [van for van, _ in ours] == [van for van, _ in theirs] and all(
+        math.isclose(a, b, rel_tol=0, abs_tol=most)
+        for (_, numbers), (_, others) in zip(ours, theirs, strict=True)
+        for a, b, most in zip(numbers, others, slack, strict=False)
+    )
 
 
 def reads(vans: int, day: int) -> dict[str, list[Question]]:
@@ -43,6 +59,10 @@ def reads(vans: int, day: int) -> dict[str, list[Question]]:
         "heat map, resolution 8": [Count()] * 6,
         "distinct objects, resolution 7": [Count(resolution=7, distinct=True)] * 6,
         "speed > 66": [Search(speed_over=66)] * 6,
+        "one van's trips": [Trips(f"sim/{rng.randrange(vans):08}") for _ in turns],
+        "the fleet's daily activity": [Activity()] * 4,
+        "visits to a 100 m circle": [Visits((*place, 100)) for place in places],
+        "one van's contacts in a day": [Contacts(f"sim/{rng.randrange(vans):08}", day, 100) for _ in turns],
     }
 
 
@@ -57,7 +77,7 @@ def median_ms(askers: dict[str, Asker], questions: list[Question], must_agree: b
             answer = asker(question)
             times_ms[name].append((time.perf_counter() - started) * 1000)
             answers[name] = answer()
-            if must_agree and answers[name] != answers["Hexwake"]:
+            if must_agree and not agree(question, answers["Hexwake"], answers[name]):
                 sys.exit(f"{name} and Hexwake disagree on {question}")
         has_found |= all(answers.values())
     if not has_found:
@@ -74,7 +94,11 @@ def write_events(path: Path, vans: int, first_day: int, reports: int) -> Path:
 
 def compare_reads(systems: list[History], one_day: History, vans: int, days: range) -> tuple[Figures, Figures]:
     def on(system: History, day: int) -> Asker:
-        return lambda question: ask(system, replace(question, day=day))
+        def ask_of_day(question: Question) -> Callable[[], object]:
+            assert isinstance(question, Search | Count | Contacts)
+            return ask(system, replace(question, day=day))
+
+        return ask_of_day
 
     beside_peers, beside_itself = {}, {}
     for label, questions in reads(vans, days[0]).items():
@@ -83,12 +107,14 @@ def compare_reads(systems: list[History], one_day: History, vans: int, days: ran
             if isinstance(system, ClickHouseVans) and isinstance(questions[0], Count):
                 askers["ClickHouse with projections"] = system.count_by_projection
         beside_peers[f"{label}, ms"] = median_ms(askers, questions, must_agree=True)
+        if not isinstance(questions[0], Search | Count | Contacts):
+            continue
         askers = {
             "Hexwake": on(systems[0], days[0]),
             "on the unfinished day": on(systems[0], days[-1]),
             "in a store of that day alone": on(one_day, days[0]),
         }
-        label = label.removesuffix(", one day")
+        label = label.removesuffix(", one day").removesuffix(" in a day")
         beside_itself[f"{label}, one day, ms"] = median_ms(askers, questions * 3, must_agree=False)
     return beside_peers, beside_itself
 

@@ -114,6 +114,33 @@ class Count:
     distinct: bool = False
 
 
+@dataclass(frozen=True)
+class Trips:
+    id: str
+
+
+@dataclass(frozen=True)
+class Activity:
+    """Of all vans, for each day."""
+
+
+@dataclass(frozen=True)
+class Visits:
+    circle: tuple[float, float, int]
+
+
+@dataclass(frozen=True)
+class Contacts:
+    id: str
+    day: int
+    within_m: int
+
+
+Report = Trips | Activity | Visits | Contacts
+# An id, and the report's own columns in seconds, metres and counts. A visit that has not ended has an exit of 0.
+ReportRow = tuple[str, list[float]]
+
+
 class History(ABC):
     """A system that holds the vans. Its reads are timed as those of a `System` are."""
 
@@ -130,3 +157,6 @@ class History(ABC):
 
     @abstractmethod
     def count(self, count: Count) -> Callable[[], dict[int, int]]: ...
+
+    @abstractmethod
+    def report(self, report: Report) -> Callable[[], list[ReportRow]]: ...
