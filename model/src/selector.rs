@@ -1,5 +1,6 @@
 //! The test of one event against a filter, and an index of many filters. Fences and live streams both use them.
 
+use std::hint::black_box;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -131,7 +132,18 @@ impl<T: AsRef<Selector>> Index<T> {
         self.by_id.get(id).into_iter().flatten().for_each(|item| take(item));
     }
 
-    /// The same for any place in a box. An item may come several times.
+    /// Brings what events at these places will need into the processor's cache. Each step is a loop of its own, so
+    /// that no read waits for the one before it.
+    pub fn prefetch(&self, points: impl Iterator<Item = Point> + Clone) {
+        let near = self.by_place.all_at(points);
+        let shape = |item: &T| item.as_ref().shape.as_ref().map(Shape::bounds);
+        near.iter().for_each(|(item, _)| _ = black_box(shape(item)));
+        for (item, point) in near {
+            T::as_ref(item).shape.iter().for_each(|shape| shape.prefetch(point));
+        }
+    }
+
+    /// The same as [`Self::each_at`] for any place in a box. An item may come several times.
     pub fn each_meeting<'a>(&'a self, id: &str, bounds: Rect, mut take: impl FnMut(&'a T)) {
         self.by_place.each_meeting(bounds, |item| take(item));
         self.by_id.get(id).into_iter().flatten().for_each(|item| take(item));

@@ -12,8 +12,10 @@ use crate::fault::{Cause, Failure, Fault};
 use crate::metrics;
 use crate::shared::Shared;
 
-/// A transaction costs Kafka far more than an alert, so under load the alerts of this long share one.
-const TRANSACTION_INTERVAL: Duration = Duration::from_millis(50);
+/// A transaction costs Kafka far more than an alert. So the more alerts one had, the longer the next one gathers them.
+const INTERVAL_PER_ALERT: Duration = Duration::from_millis(2);
+const MIN_INTERVAL: Duration = Duration::from_millis(20);
+const MAX_INTERVAL: Duration = Duration::from_millis(250);
 const TRANSACTION_BYTES: usize = 4 << 20;
 const IDLE_WAIT: Duration = Duration::from_millis(100);
 /// If a node has been shut out because its tablet has moved, it hears so within this time.
@@ -54,6 +56,10 @@ impl Publisher {
         while shared.is_running() && Arc::strong_count(&self.outbox) > 1 {
             let has_entries = self.outbox.wait(IDLE_WAIT);
             let started = Instant::now();
+            let interval =
+                INTERVAL_PER_ALERT.saturating_mul(self.outbox.alerts() as u32).clamp(MIN_INTERVAL, MAX_INTERVAL);
+            // A backlog that one transaction cannot take does not wait.
+            let is_behind = self.outbox.bytes() > TRANSACTION_BYTES && alerts.is_leading(self.shard);
             let Some(position) = self.outbox.position() else { continue };
             let outcome = if alerts.is_leading(self.shard) {
                 let unconfirmed = || (started, "Kafka has not confirmed them".into());
@@ -70,8 +76,8 @@ impl Publisher {
                 Err(Failure::Fault(fault)) => return Err(fault),
                 Err(Failure::Transient(why)) => self.note_failure(why),
             }
-            if has_entries {
-                std::thread::sleep(TRANSACTION_INTERVAL.saturating_sub(started.elapsed()));
+            if has_entries && !is_behind {
+                std::thread::sleep(interval.saturating_sub(started.elapsed()));
             }
         }
         alerts.attempts.lock().remove(&self.shard);

@@ -82,6 +82,23 @@ impl<T: Clone> Grid<T> {
         }
     }
 
+    /// Each item with each of the points that its box holds. It looks up all squares first, so that those reads overlap.
+    pub fn all_at(&self, points: impl Iterator<Item = Point> + Clone) -> Vec<(&T, Point)> {
+        let mut squares = Vec::with_capacity(points.size_hint().0 * self.levels.len());
+        for (shift, level) in &self.levels {
+            let square = |point: Point| Some((&level.get(&(point.lat_e7 >> shift, point.lon_e7 >> shift))?[..], point));
+            squares.extend(points.clone().filter_map(square));
+        }
+        for (listed, _) in &squares {
+            std::hint::black_box([listed.first(), listed.last()].map(|end| end.map(|(piece, _)| piece.south)));
+        }
+        let mut found = Vec::with_capacity(squares.len());
+        for (listed, point) in squares {
+            found.extend(listed.iter().filter(|(piece, _)| piece.contains(point)).map(|(_, item)| (item, point)));
+        }
+        found
+    }
+
     /// Shows `take` each item whose box meets this one, and may do so several times.
     pub fn each_meeting<'a>(&'a self, bounds: Rect, mut take: impl FnMut(&'a T)) {
         self.any_meeting(bounds, |item| {

@@ -95,6 +95,14 @@ impl Polygon {
         self.band_of(rect.south)..=self.band_of(rect.north)
     }
 
+    #[inline]
+    pub(super) fn prefetch(&self, point: Point) {
+        let band = &self.bands[self.band_of(point.lat_e7)];
+        std::hint::black_box(
+            [band.first(), band.get(band.len() / 2), band.last()].map(|edge| edge.map(|edge| edge.part)),
+        );
+    }
+
     /// Counts crossings east of the point, part by part, so that overlapping parts make a union.
     pub fn contains(&self, point: Point) -> bool {
         let band = &self.bands[self.band_of(point.lat_e7)];

@@ -91,6 +91,14 @@ impl Shape {
             }
     }
 
+    /// Brings what a test of this point needs into the processor's cache.
+    #[inline]
+    pub(crate) fn prefetch(&self, point: Point) {
+        if let Outline::Polygon(polygon) = &self.outline {
+            polygon.prefetch(point);
+        }
+    }
+
     /// True only if all that lies between two corners is in the shape. Only a box can tell cheaply.
     #[inline]
     pub fn surely_contains(&self, low: Point, high: Point) -> bool {

@@ -23,6 +23,10 @@ use crate::objects::MAX_AHEAD_MS;
 use crate::seal::MetaRow;
 use crate::{Origin, Result, Tablet};
 
+/// Judging an event is mostly waiting for memory, one read after another. So the reads of this many are first made side by
+/// side, which the processor can overlap.
+const PREFETCHED_EVENTS: usize = 64;
+
 /// What storing an event has shown.
 #[derive(Debug, Clone, Copy)]
 pub struct Arrival {
@@ -148,10 +152,12 @@ impl Judge {
             alerts: Vec::new(),
             verdicts: &mut self.verdicts,
         };
-        for ((event, hash, origin), Arrival { newest, is_repeat }) in events {
-            if !is_repeat && !was_judged(hash, origin) {
-                outcome.take(&mut self.visitors, event, hash, newest);
-            }
+        let new = events.filter(|((_, hash, origin), arrival)| !arrival.is_repeat && !was_judged(*hash, *origin));
+        let new = Vec::from_iter(new.map(|((event, hash, _), arrival)| (event, hash, arrival.newest)));
+        for group in new.chunks(PREFETCHED_EVENTS) {
+            group.iter().for_each(|(_, hash, _)| self.visitors.prefetch(*hash));
+            catalog.index.prefetch(group.iter().map(|(event, ..)| event.point));
+            group.iter().for_each(|(event, hash, newest)| outcome.take(&mut self.visitors, *event, *hash, *newest));
         }
         let Outcome { judgement, alerts, .. } = outcome;
         if !judgement.objects.is_empty() || !alerts.is_empty() {

@@ -53,6 +53,13 @@ impl Visitors {
         self.table.find_mut(table_hash(hash), |other| other.hash == hash && other.id == id && other.kind == kind)
     }
 
+    /// Brings an object's visits into the processor's cache.
+    #[inline]
+    pub fn prefetch(&self, hash: u64) {
+        let first = self.table.find(table_hash(hash), |_| true);
+        std::hint::black_box(first.map(|visitor| (visitor.hash, visitor.id.len(), visitor.visits.len(), visitor.last)));
+    }
+
     pub fn note_changed(&mut self, hash: u64) {
         self.dirty.insert(hash);
     }
