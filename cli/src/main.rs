@@ -3,6 +3,7 @@
 mod access;
 mod backup;
 mod bench;
+mod bench_decode;
 mod cluster;
 mod export;
 mod fence;
@@ -11,6 +12,7 @@ mod import;
 mod load;
 mod options;
 mod output;
+mod preview;
 mod report;
 mod retention;
 mod servers;
@@ -46,8 +48,10 @@ enum Command {
     Ingest(servers::Ingest),
     /// Serve the HTTP API
     Query(servers::Query),
-    /// Store the positions in files: CSV, TSV, JSON, JSON Lines, GeoJSON, GPX, Parquet or GTFS-Realtime
-    Import(import::Import),
+    /// Store the positions in files: CSV, TSV, JSON, JSON Lines, GeoJSON, GPX, Parquet, xlsx or GTFS-Realtime
+    Import(Box<import::Import>),
+    /// Show what a topic's last records would store, or propose a mapping for them
+    Preview(preview::Preview),
     /// Ask where things are or were
     #[command(subcommand)]
     Find(find::Find),
@@ -80,6 +84,9 @@ enum Command {
     /// Store JSON Lines from the input, without Kafka. For the benchmarks
     #[command(hide = true)]
     BenchLoad(bench::Load),
+    /// Time the decoding of one event in each format. For the benchmarks
+    #[command(hide = true)]
+    BenchDecode,
 }
 
 /// Returns whether the command succeeded.
@@ -94,6 +101,7 @@ async fn run() -> anyhow::Result<bool> {
         Command::Ingest(ingest) => ingest.run(&settings).await?,
         Command::Query(query) => query.run(&settings).await?,
         Command::Import(import) => import.run(&settings).await?,
+        Command::Preview(preview) => tokio::task::block_in_place(|| preview.run(&settings))?,
         Command::Find(find) => find.run().await?,
         Command::Fence(fence) => fence.run().await?,
         Command::Watch(watch) => watch.run().await?,
@@ -106,6 +114,7 @@ async fn run() -> anyhow::Result<bool> {
         Command::BenchReads(bench) => bench.run(&settings).await?,
         Command::BenchEvents(events) => events.run()?,
         Command::BenchLoad(load) => load.run()?,
+        Command::BenchDecode => bench_decode::run()?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Settings::default().apply(Cli::command()), "hexwake", &mut script);

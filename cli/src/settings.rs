@@ -11,9 +11,10 @@ use crate::retention::KindSettings;
 use crate::topics::TopicSettings;
 
 const SERVER_OPTIONS: [&str; 3] = ["url", "token", "ca"];
-/// The ids of two options whose names already mean something else to another command. No variable sets them.
+/// The ids of the options whose names already mean something else to another command. No variable sets them.
 pub const READ_TIMEZONE: &str = "read_timezone";
 pub const ACTIVITY_STEP: &str = "activity_step";
+pub const IMPORT_WHERE: &str = "import_where";
 
 #[derive(Default)]
 pub struct Settings {
@@ -131,7 +132,7 @@ fn with_defaults(command: Command, tables: &[&Table], is_of_fences: bool) -> Com
         // How many of the tables, from the top of the file down, hold that other meaning.
         let skipped = match option.get_id().as_str() {
             READ_TIMEZONE => 1,
-            ACTIVITY_STEP => tables.len() - 1,
+            ACTIVITY_STEP | IMPORT_WHERE => tables.len() - 1,
             _ => 0,
         };
         let value = tables

@@ -1,10 +1,16 @@
 //! The `[[topics]]` of the config file: how each topic's records are read.
 
-use anyhow::{Context, bail, ensure};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, bail, ensure};
 use hexwake_ingest::Topic;
 use hexwake_model::check_kind;
-use hexwake_model::decode::{Format, IdSource, KindSource, Mapping, TimeSource};
+use hexwake_model::condition::Condition;
+use hexwake_model::decode::{Attributes, Format, IdSource, KindSource, Mapping, TimeSource};
 use hexwake_model::time::TimeFormat;
+use hexwake_schemas::{Access, Message, Registry, Schemas};
 use serde::Deserialize;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
@@ -12,6 +18,7 @@ use serde::Deserialize;
 enum FormatName {
     #[default]
     Json,
+    Avro,
     Protobuf,
     GtfsRealtime,
 }
@@ -23,10 +30,10 @@ enum Paths {
     Many(Vec<String>),
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct TopicSettings {
-    name: String,
+    pub name: String,
     format: FormatName,
     /// Empty for none.
     dead_letter_topic: Option<String>,
@@ -41,6 +48,39 @@ pub struct TopicSettings {
     time_from_record: bool,
     time_format: Option<String>,
     timezone: Option<String>,
+    each: Option<String>,
+    r#where: Option<String>,
+    position: Option<String>,
+    scale: Option<f64>,
+    keep: Option<Paths>,
+    drop: Option<Paths>,
+    rename: BTreeMap<String, String>,
+    registry: Option<String>,
+    registry_token: Option<String>,
+    registry_ca: Option<PathBuf>,
+    registry_certificate: Option<PathBuf>,
+    registry_key: Option<PathBuf>,
+    descriptor: Option<PathBuf>,
+    message: Option<String>,
+}
+
+impl From<Paths> for Vec<String> {
+    fn from(paths: Paths) -> Self {
+        match paths {
+            Paths::One(path) => vec![path],
+            Paths::Many(paths) => paths,
+        }
+    }
+}
+
+/// A mapping's `where`.
+pub fn condition(text: Option<&str>) -> anyhow::Result<Option<Arc<Condition>>> {
+    let parsed = text.map(Condition::parse).transpose();
+    Ok(parsed.map_err(|why| anyhow!("where is not valid: {why}"))?.map(Arc::new))
+}
+
+fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
+    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
 fn is_legal(name: &str) -> bool {
@@ -48,7 +88,38 @@ fn is_legal(name: &str) -> bool {
 }
 
 impl TopicSettings {
-    fn topic(self) -> anyhow::Result<Topic> {
+    /// A topic with no mapping.
+    pub fn plain(name: &str, registry: Option<String>) -> Self {
+        Self { name: name.into(), registry, ..Self::default() }
+    }
+
+    fn schemas(&self) -> anyhow::Result<Schemas> {
+        let identity = match (&self.registry_certificate, &self.registry_key) {
+            (Some(certificate), Some(key)) => Some((read(certificate)?, read(key)?)),
+            (None, None) => None,
+            _ => bail!("registry_certificate and registry_key go together"),
+        };
+        let authority = self.registry_ca.as_deref().map(read).transpose()?;
+        let has_access = identity.is_some() || authority.is_some() || self.registry_token.is_some();
+        Ok(match (&self.registry, &self.descriptor, &self.message) {
+            (Some(url), None, None) => {
+                let access = Access { token: self.registry_token.clone(), authority, identity };
+                Schemas::Registry(Registry::new(url, access).map_err(anyhow::Error::msg)?.into())
+            }
+            (Some(_), ..) => bail!("registry excludes descriptor and message: keep one or the other"),
+            _ if has_access || self.format == FormatName::Avro => bail!("give the schema registry's URL as `registry`"),
+            (None, Some(path), Some(name)) => {
+                let message = Message::new(&read(path)?, name);
+                Schemas::Protobuf(
+                    message.map_err(|why| anyhow!("cannot use the descriptor {}: {why}", path.display()))?,
+                )
+            }
+            (None, None, None) => Schemas::None,
+            _ => bail!("descriptor and message go together"),
+        })
+    }
+
+    pub fn topic(self) -> anyhow::Result<Topic> {
         let dead_letters = Some(self.dead_letter_topic.clone().unwrap_or(format!("{}.dead", self.name)))
             .filter(|name| !name.is_empty());
         ensure!(
@@ -59,21 +130,34 @@ impl TopicSettings {
 
         let (name, format, dead_letter_topic) = (self.name.clone(), self.format, self.dead_letter_topic.clone());
         let unmapped = |kind| self == Self { name: name.clone(), format, dead_letter_topic, kind, ..Self::default() };
+        let schemas = self.schemas()?;
         let format = match (format, self.kind.clone()) {
-            (FormatName::Json, _) => Format::Events(self.mapping()?),
+            (FormatName::Json | FormatName::Avro, _) => Format::Events(self.mapping()?),
+            (FormatName::Protobuf, _) if !matches!(schemas, Schemas::None) => Format::Events(self.mapping()?),
             (FormatName::Protobuf, _) if unmapped.clone()(None) => Format::default(),
-            (FormatName::Protobuf, _) => bail!("a Protobuf batch names all its fields itself: leave out the mapping"),
+            (FormatName::Protobuf, _) => bail!(
+                "a Protobuf batch names all its fields itself: leave out the mapping, or for messages of your own, give registry, or descriptor and message"
+            ),
             (FormatName::GtfsRealtime, Some(kind)) if unmapped(Some(kind.clone())) => Format::GtfsRealtime { kind },
             (FormatName::GtfsRealtime, _) => {
                 bail!("gtfs-realtime takes a kind, as in kind = \"bus\", and no other mapping")
             }
         };
-        Ok(Topic { name, format, dead_letters })
+        Ok(Topic { name, format, schemas, dead_letters })
     }
 
     fn mapping(self) -> anyhow::Result<Mapping> {
         let separator = self.id_separator.unwrap_or("/".into());
-        Ok(Mapping {
+        let mapping = Mapping {
+            each: self.each,
+            condition: condition(self.r#where.as_deref())?,
+            position: self.position,
+            scale: self.scale,
+            attributes: Attributes {
+                keep: self.keep.map(Vec::from),
+                drop: self.drop.map(Vec::from).unwrap_or_default(),
+                rename: self.rename.into_iter().collect(),
+            },
             kind: match (self.kind, self.kind_path) {
                 (None, None) => KindSource::Usual,
                 (Some(kind), None) => KindSource::Fixed(kind),
@@ -99,7 +183,9 @@ impl TopicSettings {
                 (None, None) => TimeFormat::default(),
                 (pattern, zone) => TimeFormat::new(pattern, zone.as_deref()).map_err(anyhow::Error::msg)?,
             },
-        })
+        };
+        mapping.check().map_err(anyhow::Error::msg)?;
+        Ok(mapping)
     }
 }
 
@@ -108,7 +194,7 @@ pub fn topics(plain: &[String], described: &[TopicSettings]) -> anyhow::Result<V
     let mut all = described.to_vec();
     for name in plain {
         if all.iter().all(|topic| topic.name != *name) {
-            all.push(TopicSettings { name: name.clone(), ..TopicSettings::default() });
+            all.push(TopicSettings::plain(name, None));
         }
     }
     let topics = all.iter().map(|topic| topic.clone().topic().with_context(|| format!("topic {:?}", topic.name)));

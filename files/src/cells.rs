@@ -72,12 +72,10 @@ pub fn typed(text: Cow<'_, str>, decimal_comma: bool) -> Value<'_> {
         .map_or(Value::Text(text), |word| Value::Json(word.into()))
 }
 
-/// The longitude and latitude of `POINT (lon lat)`.
-pub fn well_known_point(text: &str) -> Option<(&str, &str)> {
-    let (name, rest) = text.trim().strip_suffix(')')?.split_once('(')?;
-    let mut numbers = rest.split_whitespace();
-    name.trim_start_matches("SRID=4326;")
-        .trim_end_matches([' ', 'Z'])
-        .eq_ignore_ascii_case("point")
-        .then(|| numbers.next().zip(numbers.next()))?
+/// Such as `1,030.25`, which stays text.
+pub fn has_thousands(text: &str, decimal_comma: bool) -> bool {
+    let text = text.trim_start_matches(['-', '−']);
+    let (whole, fraction) = text.split_once(if decimal_comma { ',' } else { '.' }).unwrap_or((text, ""));
+    fraction.bytes().all(|byte| byte.is_ascii_digit())
+        && ungrouped(&whole.replace([' ', '\''], "\u{a0}"), decimal_comma).is_some()
 }

@@ -31,6 +31,16 @@ fn read_all(format: &TimeFormat, samples: &[String]) -> Vec<Option<i64>> {
     samples.iter().map(|sample| format.parse(sample).ok()).collect()
 }
 
+/// The options that would read dates of six digits, each followed by `clock`. Empty if none would.
+fn short_dates(samples: &[String], clock: &str) -> String {
+    let patterns = ["%y%m%d", "%d%m%y", "%m%d%y"].map(|date| format!("{date}{clock}"));
+    let fits = |pattern: &&String| {
+        let format = TimeFormat::new(Some(pattern.to_string()), None).expect("it names no zone");
+        samples.iter().all(|sample| sample.find(' ').unwrap_or(sample.len()) == 6 && format.parse(sample).is_ok())
+    };
+    Vec::from_iter(patterns.iter().filter(fits).map(|pattern| format!("--time-format '{pattern}'"))).join(" or ")
+}
+
 /// `plain` has the zone to use, and no patterns.
 pub fn detect(samples: &[String], plain: TimeFormat) -> Result<TimeFormat> {
     let Some(first) = samples.first() else { return Ok(plain) };
@@ -46,6 +56,10 @@ pub fn detect(samples: &[String], plain: TimeFormat) -> Result<TimeFormat> {
             samples.iter().filter(|sample| fits(*digits, format, sample)).count() * 2 > samples.len()
         }) {
             return Ok(format);
+        }
+        let as_dates = short_dates(samples, "");
+        if !as_dates.is_empty() {
+            return unclear(format!("the time {example} looks like a date with a year of two digits: say {as_dates}"));
         }
         if read.iter().flatten().all(|ts_ms| *ts_ms < EARLIEST_LIKELY_MS) {
             let mend = "if it is Unix seconds, say --time-format %s; if it is a spreadsheet's day number, save the column as dates";
@@ -79,6 +93,14 @@ pub fn detect(samples: &[String], plain: TimeFormat) -> Result<TimeFormat> {
     }
     let most = readings.iter().map(|(_, _, times)| count(times)).max().unwrap_or(0);
     if most == 0 {
+        let compact = by(vec!["%Y%m%d %H%M%S%.f".into(), "%Y%m%d %H:%M:%S%.f".into(), "%Y-%m-%d %H%M%S%.f".into()]);
+        if samples.iter().all(|sample| sample.find(' ') >= Some(8) && compact.parse(sample).is_ok()) {
+            return Ok(compact);
+        }
+        let choices = [" %H%M%S", " %H%M%S%.f", " %H:%M:%S"].map(|clock| short_dates(samples, clock));
+        if let Some(choices) = choices.iter().find(|choices| !choices.is_empty()) {
+            return unclear(format!("the date in {} has a year of two digits: say {choices}", quoted(first)));
+        }
         return unclear(format!(
             "the time {} is in no usual format: give its strftime pattern with --time-format",
             quoted(first)

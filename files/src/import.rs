@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::time::Duration;
 
-use hexwake_model::decode::{Decoder, Fields, Format, Horizon, RecordContext};
+use hexwake_model::condition::Condition;
+use hexwake_model::decode::{Attributes, Decoder, Fields, Format, Horizon, Item, Mapping, Unpacked, Unpacker, Value};
 use hexwake_model::time::now_ms;
-use hexwake_model::{Cause, EventRef, Invalid};
+use hexwake_model::{Cause, EventRef, Invalid, Point, quoted};
 
 use crate::read::{self, Input, InputFormat, Rows};
-use crate::reading::Reading;
-use crate::{Error, Result};
+use crate::reading::{Reading, find_each};
+use crate::{Error, Result, cells};
 
 /// How many rows are looked at before any is decoded. The more, the likelier a day over 12 among the dates.
 const SAMPLE_ROWS: usize = 2000;
@@ -31,8 +33,25 @@ pub struct Options {
     pub time: Option<String>,
     pub time_format: Option<String>,
     pub timezone: Option<String>,
+    pub id_from_file_name: bool,
+    /// Of a workbook.
+    pub sheet: Option<String>,
+    /// These are as in a [`Mapping`].
+    pub each: Option<String>,
+    pub condition: Option<Arc<Condition>>,
+    pub position: Option<String>,
+    pub scale: Option<f64>,
+    pub attributes: Attributes,
     /// `None` admits any time.
     pub max_future: Option<Duration>,
+}
+
+impl Options {
+    /// The keys that it shares with a topic's mapping.
+    fn mapping(&self) -> Mapping {
+        let Self { each, condition, position, scale, attributes, lat, lon, .. } = self.clone();
+        Mapping { each, condition, position, scale, attributes, lat, lon, ..Mapping::default() }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -41,6 +60,14 @@ pub struct Report {
     pub skipped: BTreeMap<Cause, Skipped>,
     /// What places are counted in: "line", "row" and so on.
     pub unit: &'static str,
+    /// The rows that the condition has left out.
+    pub unwanted: u64,
+    /// The vehicles of a feed that have no position.
+    pub without_position: u64,
+    /// What was stored, but perhaps not as the user expects.
+    pub warnings: Vec<String>,
+    /// How the rows were read, once that is known.
+    pub mapping: Option<Mapping>,
 }
 
 /// The rows skipped for one cause.
@@ -66,57 +93,131 @@ impl Report {
 type Summary<'a> = &'a [(&'static str, String)];
 
 struct Importer<'a> {
-    options: &'a Options,
+    options: Options,
     understood: &'a mut dyn FnMut(Summary<'_>),
     take: &'a mut dyn FnMut(EventRef<'_>) -> ControlFlow<()>,
+    /// Those that the input's place gives to all its rows.
+    columns: Vec<(String, String)>,
     format: String,
     untyped: bool,
-    sample: Vec<(u64, Fields<'static>)>,
+    unpacker: Unpacker,
+    /// In one JSON document, events are counted and not lines.
+    items: u64,
+    sample: Vec<(u64, Item<'static>)>,
     sample_bytes: usize,
     reading: Option<(Reading, Decoder)>,
+    at_zero: u64,
     report: Report,
 }
 
 impl Importer<'_> {
     fn settle(&mut self) -> Result<()> {
         let (places, rows): (Vec<_>, Vec<_>) = std::mem::take(&mut self.sample).into_iter().unzip();
-        let reading = Reading::new(&rows, self.untyped, self.options)?;
-        (self.understood)(&[vec![("format", self.format.clone())], reading.summary.clone()].concat());
+        let reading = Reading::new(&rows, self.untyped, &self.options)?;
+        let each = self.options.each.as_ref().map(|each| ("events", format!("at {}", quoted(each))));
+        let summary = [("format", self.format.clone())].into_iter().chain(each).chain(reading.summary.clone());
+        (self.understood)(&Vec::from_iter(summary));
         let decoder = Decoder::new(Format::Events(reading.mapping.clone()));
         self.reading = Some((reading, decoder));
-        places.into_iter().zip(rows).try_for_each(|(place, row)| self.row(place, Ok(row)))
+        places.into_iter().zip(rows).try_for_each(|(place, row)| self.item(place, row))
+    }
+
+    fn item(&mut self, place: u64, row: Item<'_>) -> Result<()> {
+        let Some((reading, decoder)) = &mut self.reading else {
+            self.sample_bytes += row.own.bytes() + row.outer.bytes();
+            self.sample.push((place, row.into_owned()));
+            let is_enough = self.sample.len() >= SAMPLE_ROWS || self.sample_bytes >= SAMPLE_BYTES;
+            return if is_enough { self.settle() } else { Ok(()) };
+        };
+        let horizon = self.options.max_future.map(|max_future| Horizon { now_ms: now_ms(), max_future });
+        let take = |event: EventRef<'_>| {
+            self.at_zero += u64::from(event.point == Point::default());
+            (self.take)(event)
+        };
+        let taken = reading.prepare(row).and_then(|row| {
+            decoder.item(row, |event| {
+                event.and_then(|event| horizon.map_or(Ok(event), |horizon| horizon.admit(event))).map(take)
+            })
+        });
+        match taken {
+            Ok(ControlFlow::Continue(())) => self.report.events += 1,
+            Ok(ControlFlow::Break(())) => return Err(Error::Stopped),
+            Err(invalid) => self.report.skip(place, invalid),
+        }
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<Report> {
+        if !self.sample.is_empty() {
+            self.settle()?;
+        }
+        let Some((reading, _)) = self.reading else { return Ok(self.report) };
+        if self.at_zero > 0 {
+            let condition = reading.not_at_zero().replace('\'', r"'\''");
+            self.report.warnings.push(format!(
+                "{} events are at exactly 0, 0, which receivers send when they have no fix: --where '{condition}' leaves them out",
+                self.at_zero
+            ));
+        }
+        let is_kept = |column: &String| {
+            let Attributes { keep, drop, .. } = &self.options.attributes;
+            !drop.contains(column) && keep.as_ref().is_none_or(|keep| keep.contains(column))
+        };
+        for (column, (cells, first)) in reading.grouped_numbers.iter().filter(|(column, _)| is_kept(column)) {
+            self.report.warnings.push(format!(
+                "{cells} cells of column {}, such as {}, stay text, so `where` will not take them as numbers: save them \
+                 without separators of thousands",
+                quoted(column),
+                quoted(first)
+            ));
+        }
+        Ok(Report { mapping: Some(Mapping { each: self.options.each, ..reading.mapping }), ..self.report })
     }
 }
 
 impl Rows for Importer<'_> {
     fn start(&mut self, format: String, unit: &'static str, untyped: bool) {
         (self.format, self.report.unit, self.untyped) = (format, unit, untyped);
+        self.unpacker.is_untyped = untyped;
     }
 
     fn row(&mut self, place: u64, row: std::result::Result<Fields<'_>, Invalid>) -> Result<()> {
-        match (row, &mut self.reading) {
-            (Err(invalid), _) => self.report.skip(place, invalid),
-            (Ok(row), None) => {
-                self.sample_bytes += row.0.iter().map(|(name, value)| name.len() + value.bytes()).sum::<usize>();
-                self.sample.push((place, row.into_owned()));
-                if self.sample.len() >= SAMPLE_ROWS || self.sample_bytes >= SAMPLE_BYTES {
-                    self.settle()?;
-                }
-            }
-            (Ok(row), Some((reading, decoder))) => {
-                let horizon = self.options.max_future.map(|max_future| Horizon { now_ms: now_ms(), max_future });
-                let take = &mut self.take;
-                let taken = decoder.fields(reading.prepare(row), RecordContext::default(), |event| {
-                    event.and_then(|event| horizon.map_or(Ok(event), |horizon| horizon.admit(event))).map(take)
-                });
-                match taken {
-                    Ok(ControlFlow::Continue(())) => self.report.events += 1,
-                    Ok(ControlFlow::Break(())) => return Err(Error::Stopped),
-                    Err(invalid) => self.report.skip(place, invalid),
-                }
-            }
+        let may_enclose = self.format.starts_with("JSON") && self.options.each.is_none() && self.reading.is_none();
+        if let (Ok(document), true) = (&row, may_enclose && self.sample.is_empty())
+            && let Some(each) = find_each(document, self.report.unit == "line", &self.options)?
+        {
+            self.options.each = Some(each);
+            self.unpacker = Unpacker::new(&self.options.mapping(), false);
         }
-        Ok(())
+        let (mut unpacker, mut outcome) = (std::mem::take(&mut self.unpacker), Ok(()));
+        let row = row.map(|mut row| {
+            let lacking = self.columns.iter().filter(|(name, _)| row.get(name).is_none());
+            let lacking = Vec::from_iter(
+                lacking.map(|(name, text)| (name.clone().into(), cells::typed(text.clone().into(), false))),
+            );
+            row.0.extend(lacking);
+            row
+        });
+        let mut take = |unpacked: Unpacked<'_>| {
+            self.items += 1;
+            let place = if self.report.unit == "item" { self.items } else { place };
+            match unpacked {
+                _ if outcome.is_err() => {}
+                Ok(Some(item)) => outcome = self.item(place, item),
+                Ok(None) => self.report.unwanted += 1,
+                Err(invalid) => self.report.skip(place, invalid),
+            }
+        };
+        match row {
+            Ok(row) => unpacker.unpack(Value::Object(row), &mut take),
+            Err(invalid) => take(Err(invalid)),
+        }
+        self.unpacker = unpacker;
+        outcome
+    }
+
+    fn skip_without_position(&mut self, rows: u64) {
+        self.report.without_position += rows;
     }
 }
 
@@ -124,17 +225,34 @@ impl Rows for Importer<'_> {
 ///
 /// A file that is ambiguous fails before any event is given.
 pub fn import(
-    input: Input,
+    mut input: Input,
     options: &Options,
     understood: &mut dyn FnMut(Summary<'_>),
     take: &mut dyn FnMut(EventRef<'_>) -> ControlFlow<()>,
 ) -> Result<Report> {
-    let (format, sample, report) = (String::new(), Vec::new(), Report::default());
-    let mut importer =
-        Importer { options, understood, take, format, untyped: false, sample, sample_bytes: 0, reading: None, report };
-    read::read(input, options, &mut importer)?;
-    if !importer.sample.is_empty() {
-        importer.settle()?;
+    let mapping = options.mapping();
+    mapping.check().map_err(Error::Unclear)?;
+    let mut own = options.clone();
+    if options.id_from_file_name {
+        own.id_value = Some(
+            input.stem.clone().ok_or(Error::Unclear("it has no name to take the id from: use --id-value".into()))?,
+        );
     }
-    Ok(importer.report)
+    let mut importer = Importer {
+        options: own,
+        understood,
+        take,
+        columns: std::mem::take(&mut input.columns),
+        format: String::new(),
+        untyped: false,
+        unpacker: Unpacker::new(&mapping, false),
+        items: 0,
+        sample: Vec::new(),
+        sample_bytes: 0,
+        reading: None,
+        at_zero: 0,
+        report: Report::default(),
+    };
+    read::read(input, options, &mut importer)?;
+    importer.finish()
 }

@@ -4,6 +4,7 @@
 //! its time is spelled; from there on a row is decoded as a Kafka record would be.
 
 mod cells;
+mod containers;
 mod dates;
 mod geoparquet;
 mod import;
@@ -12,6 +13,7 @@ mod read;
 mod reading;
 mod write;
 
+pub use containers::{Found, each_input};
 pub use import::{Options, Report, Skipped, import};
 pub use read::{Input, InputFormat};
 pub use write::{OutputFormat, Writer};
@@ -29,6 +31,10 @@ pub enum Error {
     Csv(#[from] csv::Error),
     #[error(transparent)]
     Parquet(#[from] parquet::errors::ParquetError),
+    #[error("the archive cannot be read: {0}")]
+    Zip(#[from] zip::result::ZipError),
+    #[error("the workbook cannot be read: {0}")]
+    Workbook(#[from] calamine::XlsxError),
     /// The caller wanted no more events.
     #[error("stopped")]
     Stopped,

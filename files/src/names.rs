@@ -8,9 +8,9 @@ pub struct Role {
     pub what: &'static str,
     pub option: &'static str,
     /// Whole names, without case or punctuation. A name in one list beats all names in later ones.
-    names: &'static [&'static [&'static str]],
+    pub names: &'static [&'static [&'static str]],
     /// Words that suggest the role within a longer name. They rank just after the first list.
-    words: &'static [&'static str],
+    pub words: &'static [&'static str],
 }
 
 pub const LAT: Role =
@@ -33,6 +33,7 @@ pub const TIME: Role = Role {
             "timeutc", "timestamputc", "datetimeutc", "recordedat", "recordedattime",
         ],
         &["t", "dt", "when"],
+        &["lastreported", "lastseen", "lastupdate", "lastupdated", "now"],
     ],
     words: &["ts", "time", "timestamp", "datetime", "date", "utc", "epoch", "at", "tst", "tmstmp"],
 };
@@ -63,7 +64,7 @@ pub fn plain(name: &str) -> String {
 }
 
 /// Splits at punctuation, and where a capital follows a small letter.
-fn words(name: &str) -> Vec<String> {
+pub fn words(name: &str) -> Vec<String> {
     let mut spaced = String::new();
     for c in name.chars() {
         if c.is_uppercase() && spaced.ends_with(char::is_lowercase) {
@@ -74,12 +75,27 @@ fn words(name: &str) -> Vec<String> {
     spaced.split(|c: char| !c.is_alphanumeric()).map(str::to_lowercase).collect()
 }
 
+/// The word in `GPSTime`, or in `GPSTIME` and `gpstime`.
+fn after_acronym(name: &str) -> Option<&str> {
+    let capitals = name.bytes().take_while(u8::is_ascii_uppercase).count();
+    let is_known = name.get(..3).is_some_and(|start| ["gps", "ais", "utc"].contains(&&*start.to_lowercase()));
+    let rest = name.get(if is_known { 3 } else { capitals.checked_sub(1).filter(|length| *length > 1)? }..)?;
+    rest.split(|c: char| !c.is_alphabetic()).next()
+}
+
 impl Role {
     /// Lower for a better fit.
     fn rank(&self, column: &str) -> Option<usize> {
         let name = plain(column);
         let listed = self.names.iter().position(|names| names.contains(&name.as_str())).map(|list| 2 * list);
-        listed.or_else(|| words(column).iter().any(|word| self.words.contains(&word.as_str())).then_some(1))
+        listed.or_else(|| words(column).iter().any(|word| self.words.contains(&word.as_str())).then_some(1)).or_else(
+            || {
+                let is_last_word = |word: &&str| {
+                    word.len() > 2 && after_acronym(column).is_some_and(|last| last.eq_ignore_ascii_case(word))
+                };
+                self.words.iter().any(is_last_word).then_some(2 * self.names.len())
+            },
+        )
     }
 
     pub fn fits(&self, column: &str, given: Option<&str>) -> bool {

@@ -4,6 +4,7 @@ use std::time::Duration;
 use hexwake_kafka::{Connection, Inspector, LogId};
 use hexwake_model::decode::Format;
 use hexwake_net::Secret;
+use hexwake_schemas::Schemas;
 
 use crate::rules::{OnMissing, Policy, TopicInfo};
 
@@ -65,10 +66,16 @@ impl Config {
 pub struct Topic {
     pub name: String,
     pub format: Format,
+    pub schemas: Schemas,
     pub dead_letters: Option<String>,
 }
 
 impl Topic {
+    /// Whether an event in the plain form would be stored as it is meant.
+    pub fn takes_plain_events(&self) -> bool {
+        !matches!(self.schemas, Schemas::Protobuf(_)) && self.format.takes_plain_events()
+    }
+
     /// The name of the topic that keeps its erasures.
     pub fn erasures(&self) -> String {
         format!("{}.erasures", self.name)

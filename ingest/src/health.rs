@@ -31,6 +31,8 @@ pub enum Task {
     JoinNodes,
     JoinForwarders,
     ReadInput,
+    /// Getting the schema of a record.
+    Schema,
     Forward,
     ReadFeed,
     /// Opening or restoring this tablet.

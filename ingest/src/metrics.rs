@@ -10,6 +10,7 @@ pub const RECORDS: &str = "hexwake_ingest_records_total";
 pub const EVENTS: &str = "hexwake_ingest_events_total";
 pub const REPEATS: &str = "hexwake_ingest_repeats_total";
 pub const REJECTED: &str = "hexwake_ingest_rejected_total";
+pub const SKIPPED: &str = "hexwake_ingest_skipped_total";
 pub const DEAD_LETTERS: &str = "hexwake_ingest_dead_letters_total";
 pub const LOST_RECORDS: &str = "hexwake_ingest_lost_records_total";
 pub const CONSUMER_LAG: &str = "hexwake_ingest_consumer_lag_records";
@@ -52,6 +53,7 @@ pub fn describe() {
     describe_counter!(EVENTS, "Events stored, by shard.");
     describe_counter!(REPEATS, "Events that were stored already, by shard.");
     describe_counter!(REJECTED, "Invalid events, by cause.");
+    describe_counter!(SKIPPED, "Events and records that are left out and are no errors, by reason.");
     describe_counter!(DEAD_LETTERS, "Records sent to a dead-letter topic, by outcome.");
     describe_counter!(LOST_RECORDS, "Offsets that left the log unread and were skipped.");
     describe_gauge!(CONSUMER_LAG, "Offsets in Kafka that some tablet has yet to apply.");
@@ -91,6 +93,9 @@ pub fn describe() {
 
     // A series that starts at zero can show its first rise.
     Cause::ALL.iter().for_each(|cause| counter!(REJECTED, "cause" => cause.name()).increment(0));
+    for reason in ["where", "no_position", "tombstone"] {
+        counter!(SKIPPED, "reason" => reason).increment(0);
+    }
     fault::Cause::ALL.iter().for_each(|cause| gauge!(FAULT, "cause" => cause.name()).set(0));
     [LOST_RECORDS, ERASURES, REMOVED, CHECKPOINT_BYTES, ALERTS_PUBLISHED, ALERT_FAILURES, STREAMS_CUT]
         .into_iter()

@@ -58,7 +58,7 @@ fn busy() -> Status {
 
 impl Service {
     pub fn new(node: String, shared: Arc<Shared>, admin: Admin) -> Self {
-        let mapped = shared.config.topics.iter().filter(|topic| !topic.format.takes_plain_events());
+        let mapped = shared.config.topics.iter().filter(|topic| !topic.takes_plain_events());
         let mapped_topics = mapped.map(|topic| topic.name.clone()).collect();
         Self { node, shared, admin, pool: Pool::new(), mapped_topics, opened: Instant::now() }
     }

@@ -21,6 +21,8 @@ enum State {
     OutOfRange,
     /// Until a record, or the partition's end, shows that the user may read it after all.
     Denied,
+    /// The caller could not take its next record yet, and nothing is fetched until it says so.
+    Held,
 }
 
 struct Assigned {
@@ -139,6 +141,16 @@ impl Source {
 
     #[inline]
     pub fn poll(&mut self, wait: Duration) -> Result<Next<'_>, Fault> {
+        self.poll_if(wait, |_, _| true)
+    }
+
+    /// If `can_take` refuses a record of a topic, its partition is held there until [`Self::release`].
+    #[inline]
+    pub fn poll_if(
+        &mut self,
+        wait: Duration,
+        can_take: impl FnOnce(usize, &Record<'_>) -> bool,
+    ) -> Result<Next<'_>, Fault> {
         let Some(polled) = self.reader.poll(wait) else { return Ok(Next::Idle) };
         let (Polled::Record(about)
         | Polled::End(about)
@@ -156,7 +168,13 @@ impl Source {
         let Topic { name, partitions } = &mut self.topics[topic];
         let Some(Some(Assigned { cursor, state })) = partitions.get_mut(index as usize) else { return Ok(Next::Other) };
         match polled {
+            _ if *state == State::Held => {}
             Polled::Record(record) => {
+                if !can_take(topic, &record) {
+                    *state = State::Held;
+                    self.reader.stop_reading_partition(name, index).map_err(|error| unreadable(name, index, error))?;
+                    return Ok(Next::Other);
+                }
                 *state = State::Reading;
                 let checked = cursor.on_record(LastRecord { offset: record.offset(), checksum: record.checksum() });
                 if checked.map_err(|truncated| truncation(self.task, truncated, name, index))? {
@@ -191,6 +209,16 @@ impl Source {
         Ok(Next::Other)
     }
 
+    /// Reads on from the record at which a partition is held, if it still is.
+    pub fn release(&mut self, topic: usize, index: i32) -> Result<(), Fault> {
+        let Topic { name, partitions } = &mut self.topics[topic];
+        let Some(Assigned { cursor, state: state @ State::Held }) = &mut partitions[index as usize] else {
+            return Ok(());
+        };
+        *state = State::Reading;
+        self.reader.read_from(name, index, cursor.fetching()).map_err(|error| unreadable(name, index, error))
+    }
+
     /// Goes on with the partitions whose reading has stopped, or shows why it cannot. Call it between polls.
     pub fn recover(&mut self) -> Result<Vec<Expired>, Fault> {
         let mut expired = Vec::new();
@@ -215,8 +243,10 @@ impl Source {
         let any = |wanted| partitions.iter().flatten().any(|assigned| assigned.state == wanted);
         let is_denied = any(State::Denied);
         let info = any(State::OutOfRange).then(|| self.config.describe(&self.inspector, name)).transpose()?;
-        for Assigned { cursor, state } in
-            partitions.iter_mut().flatten().filter(|assigned| assigned.state != State::Reading)
+        for Assigned { cursor, state } in partitions
+            .iter_mut()
+            .flatten()
+            .filter(|assigned| matches!(assigned.state, State::OutOfRange | State::Denied))
         {
             let partition = cursor.partition();
             if let Some(info) = info.as_ref().filter(|_| *state == State::OutOfRange) {

@@ -72,6 +72,9 @@ impl TimeFormat {
         if let Ok(instant) = text.parse() {
             return Ok(floor_ms(instant));
         }
+        if let Some(usual) = respelled(text) {
+            return self.parse_iso(&usual);
+        }
         let named_utc = text.strip_suffix("UTC").or(text.strip_suffix("GMT")).map(str::trim_end);
         match (named_utc.unwrap_or(text).parse::<jiff::civil::DateTime>(), named_utc) {
             (Ok(civil), Some(_)) => in_zone(civil, &TimeZone::UTC),
@@ -102,6 +105,18 @@ impl TimeFormat {
             self.zone.as_ref().ok_or("names no zone: write it as in 2020-03-28T13:23:32Z, or with an offset")?,
         )
     }
+}
+
+/// Go's `2024-03-15 10:20:30 +0100 CET m=+0.1` and GDAL's `2024/03/15 10:20:30+01`, as RFC 3339 has them.
+fn respelled(text: &str) -> Option<String> {
+    if let [_, _, _, _, b'/', _, _, b'/', _, _, b' ', ..] = text.as_bytes() {
+        return Some(text.replace('/', "-"));
+    }
+    let mut words = text.split(' ');
+    let (date, clock, offset) = (words.next()?, words.next()?, words.next()?);
+    let is_go =
+        offset.len() == 5 && offset.starts_with(['+', '-']) && words.nth(1).is_none_or(|more| more.starts_with("m="));
+    is_go.then(|| format!("{date}T{clock}{offset}"))
 }
 
 fn in_zone(civil: jiff::civil::DateTime, zone: &TimeZone) -> Result<i64, String> {
@@ -176,6 +191,8 @@ mod tests {
             "2020-03-28T13:23:32.123Z",
             "2020-03-28T22:23:32.1239+09:00",
             "2020-03-28 13:23:32.123 UTC",
+            "2020-03-28 14:23:32.123000456 +0100 CET m=+0.000012",
+            "2020/03/28 18:53:32.123+0530",
             "1585401812.123",
             "1.585401812123e9",
             "1585401812123",

@@ -6,10 +6,12 @@ mod replay;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::Args;
-use hexwake_files::{Input, InputFormat, Report};
+use hexwake_files::{Found, Input, InputFormat, Options, Report, each_input};
+use hexwake_model::decode::Attributes;
 use hexwake_model::render::Style;
 use hexwake_model::{EventRef, printable};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -17,13 +19,14 @@ use indicatif::{ProgressBar, ProgressStyle};
 use self::deliver::{Batches, Destination};
 use crate::options::{Credentials, DEFAULT_TOPIC, DEFAULT_URL, Horizon, Properties};
 use crate::output::write_table;
-use crate::settings::Settings;
+use crate::settings::{IMPORT_WHERE, Settings};
+use crate::topics::condition;
 
 const PREVIEW_EVENTS: usize = 5;
 
 #[derive(Args)]
 pub struct Import {
-    /// Gzipped or not; `-` is standard input
+    /// A file, gzipped or not, a folder or a ZIP archive; `-` is standard input
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     /// Where the HTTP API is [default: http://127.0.0.1:7700, unless --brokers is given]
@@ -66,6 +69,9 @@ struct Reading {
     /// The id of every event, for a file of one object
     #[arg(long, value_name = "ID", conflicts_with = "id", allow_hyphen_values = true)]
     id_value: Option<String>,
+    /// The id of every event is its file's name, without the extension
+    #[arg(long, conflicts_with_all = ["id", "id_value"])]
+    id_from_file_name: bool,
     /// The column of the time, or those of the date and of the time of day
     #[arg(long, value_name = "COLUMN[,COLUMN]")]
     time: Option<String>,
@@ -75,6 +81,30 @@ struct Reading {
     /// The column of the longitude
     #[arg(long, value_name = "COLUMN")]
     lon: Option<String>,
+    /// The column of a whole point: GeoJSON, WKT, WKB, or a latitude and a longitude
+    #[arg(long, value_name = "COLUMN")]
+    position: Option<String>,
+    /// Multiplies latitude and longitude, as 1e-7 does
+    #[arg(long, value_name = "FACTOR")]
+    scale: Option<f64>,
+    /// The path to the events within a JSON document. `*` stands for every element or key
+    #[arg(long, value_name = "PATH")]
+    each: Option<String>,
+    /// Only the rows that pass this, as in "_type = 'location'"
+    #[arg(id = IMPORT_WHERE, long = "where", value_name = "CONDITION", allow_hyphen_values = true)]
+    condition: Option<String>,
+    /// Only these columns become attributes. An empty list gives none
+    #[arg(long, value_name = "A,B,C", value_delimiter = ',')]
+    keep: Option<Vec<String>>,
+    /// These columns do not become attributes
+    #[arg(long, value_name = "A,B,C", value_delimiter = ',')]
+    drop: Vec<String>,
+    /// Gives attributes other names
+    #[arg(long, value_name = "OLD=NEW", value_delimiter = ',', value_parser = renaming)]
+    rename: Vec<(String, String)>,
+    /// The sheet of a workbook that has several
+    #[arg(long, value_name = "NAME")]
+    sheet: Option<String>,
     /// A strftime pattern, such as '%d/%m/%Y %H:%M'
     #[arg(long, value_name = "PATTERN")]
     time_format: Option<String>,
@@ -92,27 +122,43 @@ struct Reading {
     encoding: Option<String>,
 }
 
+fn renaming(text: &str) -> Result<(String, String), &'static str> {
+    let names = text.split_once('=').filter(|(old, new)| !old.is_empty() && !new.is_empty());
+    names.map(|(old, new)| (old.into(), new.into())).ok_or("use OLD=NEW")
+}
+
+impl Reading {
+    fn options(self, max_future: Option<Duration>) -> anyhow::Result<Options> {
+        let keep = self.keep.map(|paths| paths.into_iter().filter(|path| !path.is_empty()).collect());
+        Ok(Options {
+            format: self.input_format,
+            encoding: self.encoding,
+            columns: self.columns,
+            kind: self.kind,
+            id: self.id,
+            id_value: self.id_value,
+            id_from_file_name: self.id_from_file_name,
+            lat: self.lat,
+            lon: self.lon,
+            time: self.time,
+            time_format: self.time_format,
+            timezone: self.timezone,
+            sheet: self.sheet,
+            each: self.each,
+            condition: condition(self.condition.as_deref())?,
+            position: self.position,
+            scale: self.scale,
+            attributes: Attributes { keep, drop: self.drop, rename: self.rename },
+            max_future,
+        })
+    }
+}
+
 impl Import {
     pub async fn run(self, settings: &Settings) -> anyhow::Result<()> {
         let speed = self.speed.unwrap_or(1.0);
         ensure!((0.001..=1e9).contains(&speed), "--speed {speed} is out of range: use 0.001 or more");
-        let Reading { kind, id, id_value, time, lat, lon, time_format, timezone, columns, input_format, encoding } =
-            self.reading;
-        let max_future = (!self.replay).then_some(self.horizon.max_future);
-        let options = hexwake_files::Options {
-            format: input_format,
-            encoding,
-            columns,
-            kind,
-            id,
-            id_value,
-            lat,
-            lon,
-            time,
-            time_format,
-            timezone,
-            max_future,
-        };
+        let options = self.reading.options((!self.replay).then_some(self.horizon.max_future))?;
         if self.dry_run {
             return self.files.iter().try_for_each(|path| preview(path, &options));
         }
@@ -145,7 +191,7 @@ impl Import {
     }
 }
 
-fn preview(path: &Path, options: &hexwake_files::Options) -> anyhow::Result<()> {
+fn preview(path: &Path, options: &Options) -> anyhow::Result<()> {
     let (mut lines, mut text) = (Vec::new(), Vec::new());
     let outcome = read(path, options, &mut |line| text.push(line), &mut |event| {
         if lines.len() < PREVIEW_EVENTS {
@@ -159,26 +205,38 @@ fn preview(path: &Path, options: &hexwake_files::Options) -> anyhow::Result<()> 
     outcome
 }
 
-/// Reads one file, telling `say` how it was understood and what was skipped. It fails if no row is valid.
+/// Reads the file at `path`, or each one within it.
 fn read(
     path: &Path,
-    options: &hexwake_files::Options,
+    options: &Options,
     say: &mut dyn FnMut(String),
     take: &mut dyn FnMut(EventRef<'_>) -> ControlFlow<()>,
 ) -> anyhow::Result<()> {
-    let (name, input) = match path.to_str() {
-        Some("-") => ("standard input".into(), Input::stream(std::io::stdin())),
-        _ => {
-            (path.display().to_string(), Input::file(path).with_context(|| format!("cannot read {}", path.display()))?)
+    each_input(path, options, &mut |found| match found {
+        Found::File { name, input, is_member } => read_file(&printable(&name), input, is_member, options, say, take),
+        Found::PassedOver(name) => {
+            say(format!("{}\n  passed over, for its extension", printable(&name)));
+            Ok(())
         }
-    };
+    })
+}
+
+/// Tells `say` how the file was understood and what was skipped. It fails if no row is valid.
+fn read_file(
+    name: &str,
+    input: Input,
+    may_be_empty: bool,
+    options: &Options,
+    say: &mut dyn FnMut(String),
+    take: &mut dyn FnMut(EventRef<'_>) -> ControlFlow<()>,
+) -> anyhow::Result<()> {
     let template =
         if input.size.is_some() { "{bar:32} {bytes} of {total_bytes}, {eta} left" } else { "{spinner} {bytes}" };
     let bar = ProgressBar::new(input.size.unwrap_or(0))
         .with_style(ProgressStyle::with_template(template)?)
         .with_finish(indicatif::ProgressFinish::AndClear);
     let progress = input.progress.clone();
-    say(name.clone());
+    say(name.to_owned());
     let mut understood = |summary: &[(&str, String)]| {
         bar.suspend(|| summary.iter().for_each(|(part, source)| say(format!("  {part:<11}{source}"))))
     };
@@ -188,8 +246,15 @@ fn read(
     });
     drop(bar);
 
-    let Report { events, skipped, unit } = report.with_context(|| name.clone())?;
-    say(format!("  {events} events, {} skipped", skipped.values().map(|skipped| skipped.rows).sum::<u64>()));
+    let Report { events, skipped, unit, unwanted, without_position, warnings, .. } =
+        report.with_context(|| name.to_owned())?;
+    let invalid: u64 = skipped.values().map(|skipped| skipped.rows).sum();
+    say(format!("  {events} events, {} skipped", invalid + unwanted + without_position));
+    for (rows, why) in [(unwanted, "by --where"), (without_position, "that have no position")] {
+        if rows > 0 {
+            say(format!("  skipped {rows} {why}"));
+        }
+    }
     let first_cause =
         skipped.values().next().map_or("it has no rows".into(), |skipped| printable(&skipped.first_detail));
     for (cause, skipped) in skipped {
@@ -202,6 +267,8 @@ fn read(
             printable(&skipped.first_detail)
         ));
     }
-    ensure!(events > 0, "{name} has no valid event: {first_cause}");
+    warnings.iter().for_each(|warning| say(format!("  warning: {}", printable(warning))));
+    let is_rightly_empty = invalid == 0 && (may_be_empty || unwanted + without_position > 0);
+    ensure!(events > 0 || is_rightly_empty, "{name} has no valid event: {first_cause}");
     Ok(())
 }

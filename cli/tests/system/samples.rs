@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use serde_json::json;
+use rdkafka::producer::FutureRecord;
+use serde_json::{Value, json};
 
 use crate::harness::*;
 use crate::kafka::{Broker, Pipeline};
@@ -94,4 +95,42 @@ fn the_liverpool_buses_give_the_known_answers_before_and_after_a_kill() {
         pipeline.restart_ingest("");
         pipeline.api.wait_until_ready();
     }
+}
+
+#[test]
+#[ignore = "needs the sample files"]
+fn each_small_case_gives_its_right_result() {
+    let cases: Vec<Value> = serde_json::from_slice(&std::fs::read(sample("cases/expected.json")).unwrap()).unwrap();
+    let config = tempfile::NamedTempFile::new().unwrap();
+    let table = |(number, case): (usize, &Value)| {
+        Some(format!("[[topics]]\nname = \"k{number}\"\nkind = \"k{number}\"\n{}\n", case["mapping"].as_str()?))
+    };
+    std::fs::write(&config, String::from_iter(cases.iter().enumerate().filter_map(table))).unwrap();
+    let dev = Dev::start(&format!("--topic positions --config {}", config.path().display()));
+    let producer = plain_producer(&dev.brokers(), &[]);
+    for (number, case) in cases.iter().enumerate() {
+        let (file, kind) = (sample(&format!("cases/{}", case["file"].as_str().unwrap())), format!("k{number}"));
+        if let Some(options) = case["options"].as_array() {
+            let options = options.iter().map(|option| option.as_str().unwrap());
+            let finished = run(dev.command(&format!("import --kind {kind}")).arg(&file).args(options));
+            if let Some(words) = case["or_refused_naming"].as_str().filter(|_| finished.code != 0) {
+                finished.fails_with(words);
+                continue;
+            }
+            finished.ok();
+        } else {
+            for line in std::fs::read_to_string(&file).unwrap().lines() {
+                let (key, value) = line.split_once('|').unwrap_or(("", line));
+                send(&producer, FutureRecord::to(&kind).key(key).payload(value.as_bytes()));
+            }
+        }
+        let events = dev.api.get(&format!("/v1/events?kind={kind}&consistency=strong")).events();
+        assert_eq!(events.len(), case["count"], "{case}");
+        assert!(
+            case["first"].as_object().unwrap().iter().all(|(key, value)| events[0][key] == *value),
+            "{}: {case}",
+            events[0]
+        );
+    }
+    assert_eq!((cases.len(), dev.api.get("/v1/status").json()["rejected"].take()), (30, json!(0)));
 }

@@ -30,6 +30,11 @@ pub fn read(text: impl BufRead, rows: &mut dyn Rows) -> Result<()> {
         match xml.read_event_into(&mut buffer).map_err(malformed)? {
             Event::Start(element) => {
                 let name = local_name(&element);
+                if open.is_empty() && name == "kml" {
+                    return unclear(
+                        "this is KML, not GPX: convert it, as `gpsbabel -i kml -f FILE -o gpx -F track.gpx` does",
+                    );
+                }
                 if open.is_empty() && name != "gpx" {
                     return unclear(format!(
                         "this is XML, but not GPX: it starts with {}",

@@ -1,28 +1,43 @@
-//! JSON Lines, an array of objects, a GeoJSON FeatureCollection, or an object around one such array.
+//! JSON Lines, an array of objects, a GeoJSON FeatureCollection, or any other document. The importer finds the events in each.
 
 use std::fmt;
-use std::io::{BufRead, Read};
+use std::io::{self, BufRead, BufReader, Read};
 
-use hexwake_model::decode::{Fields, MAX_RECORD_BYTES, Value, each_object, flatten_feature};
+use hexwake_model::decode::{Fields, MAX_RECORD_BYTES, Value, check_collection, each_object};
 use hexwake_model::{Cause, Invalid};
-use serde::de::{DeserializeSeed, Deserializer, Error as _, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::{Rows, not_utf8};
 use crate::names::LAT;
-use crate::{Error, Result, unclear};
+use crate::{Error, Options, Result, unclear};
 
 /// Sequences of GeoJSON start each text with this.
 const RECORD_SEPARATOR: u8 = 0x1e;
 
-pub fn read(head: &[u8], text: impl BufRead, rows: &mut dyn Rows) -> Result<()> {
+/// NUL is nowhere valid in JSON, and pads the files of devices that lost their power.
+struct WithoutNul<R>(R);
+
+impl<R: Read> Read for WithoutNul<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.0.read(buffer)?;
+        buffer[..count].iter_mut().for_each(|byte| *byte = if *byte == 0 { b' ' } else { *byte });
+        Ok(count)
+    }
+}
+
+pub fn read(head: &[u8], text: impl Read, options: &Options, rows: &mut dyn Rows) -> Result<()> {
     let mut lines = head.split(|byte| *byte == b'\n').map(trim).filter(|line| !line.is_empty());
     let whole = |line: &[u8]| line.starts_with(b"{") && serde_json::from_slice::<IgnoredAny>(line).is_ok();
     // The first line may be a broken one, but not the opening of a document.
     let is_lines = lines.next().zip(lines.next()).is_some_and(|(first, second)| {
         whole(first) || (whole(second) && !first.starts_with(b"[") && !first.ends_with(b"["))
     });
-    if is_lines { read_lines(text, rows) } else { read_document(text, rows) }
+    if super::is_not_text(head) {
+        return super::not_text();
+    }
+    let text = BufReader::new(WithoutNul(text));
+    if is_lines { read_lines(text, rows) } else { read_document(text, options, rows) }
 }
 
 fn trim(line: &[u8]) -> &[u8] {
@@ -45,15 +60,15 @@ fn read_lines(mut text: impl BufRead, rows: &mut dyn Rows) -> Result<()> {
         } else if !trim(&line).is_empty() {
             let mut objects = Vec::new();
             each_object(trim(&line), &mut |object| objects.push(object));
-            objects.into_iter().try_for_each(|object| rows.row(number, object.and_then(flatten_feature)))?;
+            objects.into_iter().try_for_each(|object| rows.row(number, object))?;
         }
     }
     Ok(())
 }
 
-fn read_document(text: impl BufRead, rows: &mut dyn Rows) -> Result<()> {
+fn read_document(text: impl BufRead, options: &Options, rows: &mut dyn Rows) -> Result<()> {
     rows.start("JSON".into(), "item", false);
-    let mut items = Items { rows, count: 0, failure: None };
+    let mut items = Items { rows, each: options.each.as_deref(), count: 0, failure: None };
     let mut json = serde_json::Deserializer::from_reader(text);
     // Documents may follow one another, as from `jq`.
     let mut outcome = Ok(());
@@ -72,6 +87,7 @@ fn read_document(text: impl BufRead, rows: &mut dyn Rows) -> Result<()> {
 /// Hands on the items of a document as they are parsed.
 struct Items<'a> {
     rows: &'a mut dyn Rows,
+    each: Option<&'a str>,
     count: u64,
     /// Serde's errors cannot carry ours.
     failure: Option<Error>,
@@ -83,10 +99,16 @@ impl Items<'_> {
         item: std::result::Result<Fields<'_>, Invalid>,
     ) -> std::result::Result<(), E> {
         self.count += 1;
-        self.rows.row(self.count, item.and_then(flatten_feature)).map_err(|failure| {
-            self.failure = Some(failure);
-            E::custom("stopped")
-        })
+        self.rows.row(self.count, item).map_err(|failure| self.stop(failure))
+    }
+
+    fn stop<E: serde::de::Error>(&mut self, failure: Error) -> E {
+        self.failure = Some(failure);
+        E::custom("stopped")
+    }
+
+    fn check_crs<E: serde::de::Error>(&mut self, collection: &Fields<'_>) -> std::result::Result<(), E> {
+        check_collection(collection).map_err(|invalid| self.stop(Error::Unclear(invalid.detail)))
     }
 }
 
@@ -107,6 +129,11 @@ impl<'de> Visitor<'de> for &mut Items<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> std::result::Result<(), A::Error> {
         while let Some(item) = items.next_element::<Box<RawValue>>()? {
+            if self.each.is_some_and(|each| each.starts_with('*')) {
+                // The star takes the one member of this as it would take an element of the array.
+                self.emit(Ok(Fields(vec![("0".into(), Value::Json(item.get().into()))])))?;
+                continue;
+            }
             self.emit(
                 serde_json::from_str(item.get())
                     .map_err(|error| Cause::Syntax.because(format!("the item is not an event: {error}"))),
@@ -118,7 +145,9 @@ impl<'de> Visitor<'de> for &mut Items<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> std::result::Result<(), A::Error> {
         let (mut fields, mut streamed) = (Fields::default(), false);
         while let Some(name) = members.next_key::<String>()? {
-            if name == "features" && !has_position(&fields) {
+            // A collection may be larger than memory.
+            if name == "features" && self.each.is_none() && !has_position(&fields) {
+                self.check_crs(&fields)?;
                 members.next_value_seed(&mut *self)?;
                 streamed = true;
             } else {
@@ -128,22 +157,10 @@ impl<'de> Visitor<'de> for &mut Items<'_> {
                 );
             }
         }
-        let lists: Vec<_> = fields.0.iter().filter_map(|(_, value)| list_of_objects(value)).collect();
-        match lists[..] {
-            _ if streamed => Ok(()),
-            [list] if !has_position(&fields) => {
-                self.deserialize(&mut serde_json::Deserializer::from_str(list)).map_err(A::Error::custom)
-            }
-            _ => self.emit(Ok(fields)),
-        }
+        if streamed { self.check_crs(&fields) } else { self.emit(Ok(fields)) }
     }
 }
 
 fn has_position(fields: &Fields<'_>) -> bool {
     fields.0.iter().any(|(name, _)| LAT.fits(name, None) || name == "geometry")
-}
-
-fn list_of_objects<'a>(value: &'a Value<'_>) -> Option<&'a str> {
-    let Value::Json(json) = value else { return None };
-    json.strip_prefix('[')?.trim_start().starts_with('{').then_some(json)
 }

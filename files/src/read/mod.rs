@@ -4,6 +4,7 @@ mod gpx;
 mod json;
 mod parquet;
 mod table;
+pub mod workbook;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
@@ -52,6 +53,10 @@ pub struct Input {
     /// Parquet is read from its end, which takes a file.
     file: Option<File>,
     named: Option<InputFormat>,
+    /// Its name without folders and extensions.
+    pub(crate) stem: Option<String>,
+    /// Names and values that all its rows have.
+    pub(crate) columns: Vec<(String, String)>,
     pub size: Option<u64>,
     /// How many of its bytes have been read.
     pub progress: Arc<AtomicU64>,
@@ -59,16 +64,44 @@ pub struct Input {
 
 impl Input {
     pub fn file(path: &Path) -> io::Result<Self> {
-        let file = File::open(path)?;
+        Self::of_file(File::open(path)?, path)
+    }
+
+    pub(crate) fn of_file(file: File, path: &Path) -> io::Result<Self> {
         let size = Some(file.metadata()?).filter(|file| file.is_file()).map(|file| file.len());
-        let name = path.to_string_lossy().to_lowercase();
-        let named = name.trim_end_matches(".gz").rsplit_once('.').and_then(|(_, extension)| extension.parse().ok());
-        Ok(Self { file: size.map(|_| File::open(path)).transpose()?, named, size, ..Self::stream(file) })
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let name = name.strip_suffix(".gz").or(name.strip_suffix(".GZ")).unwrap_or(&name);
+        let (stem, extension) = name.rsplit_once('.').unwrap_or((name, ""));
+        let whole = size.map(|_| file.try_clone()).transpose()?;
+        Ok(Self { file: whole, named: extension.parse().ok(), stem: Some(stem.into()), size, ..Self::stream(file) })
     }
 
     pub fn stream(bytes: impl Read + Send + 'static) -> Self {
-        Self { bytes: Box::new(bytes), file: None, named: None, size: None, progress: Arc::default() }
+        let (bytes, progress) = (Box::new(bytes), Arc::default());
+        Self { bytes, file: None, named: None, stem: None, columns: Vec::new(), size: None, progress }
     }
+
+    /// The whole of it, if it is a ZIP archive.
+    pub(crate) fn archive(&mut self) -> io::Result<Option<File>> {
+        let mut magic = Vec::new();
+        self.bytes.by_ref().take(4).read_to_end(&mut magic)?;
+        let is_archive = magic == b"PK\x03\x04";
+        self.bytes = Box::new(Cursor::new(magic).chain(std::mem::replace(&mut self.bytes, Box::new(io::empty()))));
+        is_archive.then(|| self.file.take().map_or_else(|| spool(&mut self.bytes), Ok)).transpose()
+    }
+
+    /// Other content under the same name.
+    pub(crate) fn replaced_by(self, file: File, format: Option<InputFormat>) -> Self {
+        let size = file.metadata().ok().map(|file| file.len());
+        Self { bytes: Box::new(file), file: None, named: format, size, ..self }
+    }
+}
+
+fn spool(bytes: &mut impl Read) -> io::Result<File> {
+    let mut copy = tempfile::tempfile()?;
+    io::copy(bytes, &mut copy)?;
+    copy.rewind()?;
+    Ok(copy)
 }
 
 /// Takes what a reader finds.
@@ -77,6 +110,8 @@ pub trait Rows {
     fn start(&mut self, format: String, unit: &'static str, untyped: bool);
 
     fn row(&mut self, place: u64, row: std::result::Result<Fields<'_>, Invalid>) -> Result<()>;
+
+    fn skip_without_position(&mut self, rows: u64);
 }
 
 struct Counted<R>(R, Arc<AtomicU64>);
@@ -113,7 +148,12 @@ pub fn read(mut input: Input, options: &Options, rows: &mut dyn Rows) -> Result<
         // A feed starts with its header, which starts with its version.
         [0x0a, _, 0x0a, 1..=8, b'0'..=b'9', ..] => Some(InputFormat::GtfsRealtime),
         [b'P', b'K', 3, 4, ..] => {
-            return unclear("this is a ZIP archive or an Excel workbook: unpack it, or save it as CSV");
+            return unclear("this is a ZIP archive or an Excel workbook, which is packed once more: unpack it");
+        }
+        [0xd0, 0xcf, 0x11, 0xe0, ..] => {
+            return unclear(
+                "this is an old or an encrypted Excel workbook: save it as xlsx without a password, or as CSV",
+            );
         }
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0xfd, b'7', b'z', ..] | [b'B', b'Z', b'h', b'1'..=b'9', ..] => {
             return unclear("this is compressed, and not with gzip: unpack it, or pipe it to `hexwake import -`");
@@ -122,11 +162,7 @@ pub fn read(mut input: Input, options: &Options, rows: &mut dyn Rows) -> Result<
     });
     match format {
         Some(InputFormat::Parquet) => {
-            let spool = || {
-                tempfile::tempfile()
-                    .and_then(|mut copy| io::copy(&mut bytes, &mut copy).and_then(|_| copy.rewind()).map(|()| copy))
-            };
-            return parquet::read(input.file.map_or_else(spool, Ok)?, &input.progress, rows);
+            return parquet::read(input.file.map_or_else(|| spool(&mut bytes), Ok)?, &input.progress, options, rows);
         }
         Some(InputFormat::GtfsRealtime) => return read_feed(bytes, rows),
         _ => {}
@@ -149,13 +185,29 @@ pub fn read(mut input: Input, options: &Options, rows: &mut dyn Rows) -> Result<
     let (head, text) = peek(text, HEAD_BYTES)?;
     match (format, head.trim_ascii_start()) {
         (_, []) => unclear("the file is empty"),
-        (Some(InputFormat::Json), _) | (None, [b'{' | b'[', ..]) => json::read(&head, text, rows),
+        (Some(InputFormat::Json), _) | (None, [b'{' | b'[', ..]) => json::read(&head, text, options, rows),
         (Some(InputFormat::Gpx), _) | (None, [b'<', ..]) => gpx::read(text, rows),
-        _ if head.iter().filter(|byte| **byte == 0).count() * 20 > head.len() => unclear(
-            "this is not text, or is UTF-16 without a byte-order mark: save it as UTF-8, or say --encoding utf-16le",
+        _ if is_nmea(&head) => unclear(
+            "this is NMEA: convert it, as `gpsbabel -i nmea -f FILE -o gpx -F track.gpx` does, or for AIS `gpsdecode`",
         ),
+        _ if is_not_text(&head) => not_text(),
         _ => table::read(&head, text, options, rows),
     }
+}
+
+fn not_text() -> Result<()> {
+    unclear("this is not text, or is UTF-16 without a byte-order mark: save it as UTF-8, or say --encoding utf-16le")
+}
+
+fn is_nmea(head: &[u8]) -> bool {
+    let is_sentence = |line: &[u8]| matches!(line.trim_ascii(), [b'$' | b'!', a, b, _, _, _, b',', .., b'*', _, _] if a.is_ascii_uppercase() && b.is_ascii_uppercase());
+    head.split(|byte| *byte == b'\n').take(5).any(is_sentence)
+}
+
+/// Loggers pad cells and files with runs of NUL bytes. UTF-16 has them one by one.
+fn is_not_text(head: &[u8]) -> bool {
+    let is_odd = |bytes: &&[u8]| matches!(bytes, [1..=255, 0, 1..=255] | [_, 1..9 | 14..27, _]);
+    head.windows(3).filter(is_odd).count() * 20 > head.len()
 }
 
 fn read_feed(bytes: impl Read, rows: &mut dyn Rows) -> Result<()> {
@@ -165,11 +217,12 @@ fn read_feed(bytes: impl Read, rows: &mut dyn Rows) -> Result<()> {
     }
     rows.start("GTFS-Realtime".into(), "vehicle", false);
     let (mut place, mut outcome) = (0, Ok(()));
-    each_vehicle(&feed, |vehicle| {
+    let without_position = each_vehicle(&feed, |vehicle| {
         place += 1;
         if outcome.is_ok() {
             outcome = rows.row(place, vehicle);
         }
     });
+    rows.skip_without_position(without_position);
     outcome
 }

@@ -4,17 +4,20 @@ use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use hexwake_model::decode::{Fields, Value};
+use hexwake_model::decode::{Fields, Value, position, uuid};
+use hexwake_model::quoted;
 use parquet::basic::{ConvertedType, LogicalType, TimeUnit};
+use parquet::file::metadata::FileMetaData;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use parquet::schema::types::Type;
 use serde_json::value::RawValue;
 
 use super::Rows;
-use crate::{Result, unclear};
+use crate::names::{LAT, plain};
+use crate::{Options, Result, unclear};
 
-pub fn read(file: File, progress: &AtomicU64, rows: &mut dyn Rows) -> Result<()> {
+pub fn read(file: File, progress: &AtomicU64, options: &Options, rows: &mut dyn Rows) -> Result<()> {
     rows.start("Parquet".into(), "row", false);
     let size = file.metadata()?.len();
     let reader = guarded(|| SerializedFileReader::new(file))??;
@@ -25,14 +28,7 @@ pub fn read(file: File, progress: &AtomicU64, rows: &mut dyn Rows) -> Result<()>
     {
         return unclear(format!("column {:?} holds intervals, which cannot be read: cast it to text", column.name()));
     }
-    let geo = metadata
-        .key_value_metadata()
-        .into_iter()
-        .flatten()
-        .find(|entry| entry.key == "geo")
-        .and_then(|entry| entry.value.as_deref());
-    let geo: serde_json::Value = geo.and_then(|geo| serde_json::from_str(geo).ok()).unwrap_or_default();
-    let geometry = geo["primary_column"].as_str().unwrap_or("geometry");
+    let geometry = geometry_to_use(metadata, options)?;
 
     let mut records = guarded(|| reader.get_row_iter(None))??;
     for number in 1.. {
@@ -40,12 +36,15 @@ pub fn read(file: File, progress: &AtomicU64, rows: &mut dyn Rows) -> Result<()>
         let (row, mut fields, mut point) = (row?, Fields::default(), None);
         for ((name, field), column) in row.get_column_iter().zip(metadata.schema().get_fields()) {
             match field {
-                Field::Bytes(bytes) if name == geometry => point = well_known_point(bytes.data()),
                 Field::Null => {}
+                Field::Bytes(bytes) if Some(name) == geometry.as_ref() => point = position::from_binary(bytes.data()),
+                Field::Group(_) if Some(name) == geometry.as_ref() => {
+                    point = position::geometry(&value(field, Some(column)))
+                }
                 field => fields.push(name, value(field, Some(column))),
             }
         }
-        if let Some((lon, lat)) = point {
+        if let Some(Ok((lat, lon))) = point {
             for (name, degrees) in [("lat", lat), ("lon", lon)] {
                 fields.take(name);
                 fields.push(name, Value::number(degrees));
@@ -55,7 +54,10 @@ pub fn read(file: File, progress: &AtomicU64, rows: &mut dyn Rows) -> Result<()>
             (u128::from(size) * u128::from(number) / metadata.num_rows().max(1) as u128) as u64,
             Ordering::Relaxed,
         );
-        rows.row(number, Ok(fields))?;
+        // A line or an area does no harm in a row that has its own latitude.
+        let refused =
+            point.and_then(|point| point.err()).filter(|_| !fields.0.iter().any(|(name, _)| LAT.fits(name, None)));
+        rows.row(number, refused.map_or(Ok(fields), Err))?;
     }
     Ok(())
 }
@@ -65,14 +67,46 @@ fn guarded<T>(read: impl FnOnce() -> T) -> Result<T> {
     catch_unwind(AssertUnwindSafe(read)).or_else(|_| unclear("the Parquet file is damaged"))
 }
 
-fn well_known_point(bytes: &[u8]) -> Option<(f64, f64)> {
-    let (little_endian, code) = (*bytes.first()? == 1, bytes.get(1..5)?.try_into().ok()?);
-    let code = if little_endian { u32::from_le_bytes(code) } else { u32::from_be_bytes(code) };
-    let number = |at: usize| {
-        bytes.get(at..at + 8)?.try_into().ok().map(if little_endian { f64::from_le_bytes } else { f64::from_be_bytes })
+/// The column whose points become `lat` and `lon`. There is none if the user names other columns.
+fn geometry_to_use(metadata: &FileMetaData, options: &Options) -> Result<Option<String>> {
+    let geo = metadata.key_value_metadata().into_iter().flatten().find(|entry| entry.key == "geo");
+    let geo: serde_json::Value =
+        geo.and_then(|geo| serde_json::from_str(geo.value.as_deref()?).ok()).unwrap_or_default();
+    let columns = metadata.schema().get_fields();
+    let typed = |column: &Type| match column.get_basic_info().logical_type_ref()? {
+        LogicalType::Geometry(geometry) => Some(geometry.crs.clone()),
+        LogicalType::Geography(geography) => Some(geography.crs.clone()),
+        _ => None,
     };
-    // The thousands say whether a height or a measure follows.
-    number(5).zip(number(13)).filter(|_| code < 4000 && code % 1000 == 1)
+    let first_typed = columns.iter().find(|column| typed(column).is_some()).map(|column| column.name());
+    let primary = geo["primary_column"].as_str().or(first_typed).unwrap_or("geometry");
+
+    let is_column = |name: &&str| columns.iter().any(|column| plain(column.name()) == plain(name));
+    let given = options.position.as_deref().or(options.lat.as_deref());
+    let named = given.and_then(|path| Some(path).filter(is_column).or(path.split('.').next().filter(is_column)));
+    let name = named.unwrap_or(primary);
+    let of_type = columns.iter().find(|column| column.name() == name).and_then(|column| typed(column)?);
+    let crs = match (&geo["columns"][name]["crs"], of_type) {
+        (serde_json::Value::Null, Some(text)) => serde_json::from_str(&text).unwrap_or(text.into()),
+        (crs, _) => crs.clone(),
+    };
+    let refused = crs_name(&crs).and_then(|name| position::check_crs(&name).err());
+    match refused {
+        Some(invalid) => unclear(format!("in column {}, {invalid}, with --lat and --lon", quoted(name))),
+        None => Ok(named.is_none().then(|| primary.into())),
+    }
+}
+
+/// From PROJJSON or a text. It ends in the code, if there is one.
+fn crs_name(crs: &serde_json::Value) -> Option<String> {
+    let (name, authority, code) = (crs["name"].as_str(), crs["id"]["authority"].as_str(), &crs["id"]["code"]);
+    match (crs.as_str(), authority) {
+        (Some(text), _) => Some(text.into()),
+        (None, Some(authority)) => {
+            Some(format!("{}, {authority}:{}", name.unwrap_or("a system"), code.to_string().trim_matches('"')))
+        }
+        (None, None) => name.filter(|name| !matches!(*name, "WGS 84" | "WGS 84 (CRS84)")).map(String::from),
+    }
 }
 
 fn value<'a>(field: &'a Field, column: Option<&Type>) -> Value<'a> {
@@ -96,6 +130,9 @@ fn value<'a>(field: &'a Field, column: Option<&Type>) -> Value<'a> {
             Value::Json(text.trim().into())
         }
         Field::Str(text) => Value::Text(text.into()),
+        Field::Bytes(bytes) if logical == Some(&LogicalType::Uuid) && bytes.len() == 16 => {
+            Value::Text(uuid(bytes.data().try_into().expect("it has 16 bytes")).into())
+        }
         Field::Bytes(bytes) => Value::Text(bytes.as_utf8().map_or_else(
             |_| bytes.data().iter().map(|byte| format!("{byte:02x}")).collect::<String>().into(),
             Into::into,
@@ -106,9 +143,13 @@ fn value<'a>(field: &'a Field, column: Option<&Type>) -> Value<'a> {
         Field::Float(number) => Value::number(number),
         Field::Float16(number) => Value::number(number.to_f32()),
         Field::Double(number) => Value::number(number),
-        Field::Group(row) => Value::Object(Fields(
-            row.get_column_iter().map(|(name, field)| (name.into(), value(field, None))).collect(),
-        )),
+        Field::Group(row) => {
+            let members = column.filter(|column| column.is_group()).map_or(&[][..], Type::get_fields);
+            let of = |name: &str| members.iter().find(|member| member.name() == name).map(|member| &**member);
+            Value::Object(Fields(
+                row.get_column_iter().map(|(name, field)| (name.into(), value(field, of(name)))).collect(),
+            ))
+        }
         Field::ListInternal(list) => {
             Value::Array(list.elements().iter().map(|field| (value(field, None), false)).collect())
         }

@@ -49,9 +49,13 @@ impl Dialect {
     }
 }
 
+fn unpadded(cell: &str) -> &str {
+    cell.trim_matches(|c: char| c.is_whitespace() || c == '\0')
+}
+
 /// A quote opens a cell only as its first byte, so after `, ` the reader leaves the quotes in.
 fn tidy(cell: &str) -> &str {
-    let trimmed = cell.trim();
+    let trimmed = unpadded(cell);
     trimmed
         .strip_prefix('"')
         .and_then(|rest| rest.strip_suffix('"'))
@@ -74,7 +78,12 @@ fn judge(dialect: Dialect, head: &[u8], options: &Options) -> ((usize, usize), u
     if !options.columns.is_empty() {
         return ((rows_as_wide(options.columns.len()), 0), 0);
     }
-    let roles = [(&LAT, &options.lat), (&LON, &options.lon), (&TIME, &options.time), (&ID, &options.id)];
+    let roles = [
+        (&LAT, if options.position.is_some() { &options.position } else { &options.lat }),
+        (&LON, &options.lon),
+        (&TIME, &options.time),
+        (&ID, &options.id),
+    ];
     let score = |row: &[String]| {
         let column = |(role, given): &(&crate::names::Role, &Option<String>)| {
             row.iter().position(|cell| role.fits(cell, given.as_deref()))
@@ -188,14 +197,14 @@ struct Table {
 
 impl Table {
     fn new(header: &[&str]) -> Result<Self> {
-        let width = header.iter().rposition(|cell| !cell.trim().is_empty()).map_or(0, |last| last + 1);
+        let width = header.iter().rposition(|cell| !unpadded(cell).is_empty()).map_or(0, |last| last + 1);
         let names = column_names(&header[..width])?;
         let own = Style::default().csv_header().iter().all(|own| names.iter().any(|name| name == own));
         Ok(Self { names, own, has_short_rows: false, held: None })
     }
 
     fn row(&mut self, line: u64, cells: &[&str], dialect: Dialect, rows: &mut dyn Rows) -> Result<()> {
-        let filled = cells.iter().rposition(|cell| !cell.trim().is_empty()).map_or(0, |last| last + 1);
+        let filled = cells.iter().rposition(|cell| !unpadded(cell).is_empty()).map_or(0, |last| last + 1);
         // The header comes again where files were joined.
         if filled == 0
             || cells[..filled].iter().map(|cell| tidy(cell).trim_start_matches(['\u{feff}', '#', ' '])).eq(&self.names)

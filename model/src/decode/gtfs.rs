@@ -98,13 +98,18 @@ struct Vehicle {
 }
 
 /// Reports each vehicle as `id`, `lat`, `lon`, `ts` and attributes. A feed of no entities reports nothing.
-pub fn each_vehicle(record: &[u8], report: impl FnMut(Result<Fields<'static>, Invalid>)) {
-    each_vehicle_within(record, &ErrorBudget::default(), report);
+///
+/// Returns how many vehicles had no position, which the format allows.
+pub fn each_vehicle(record: &[u8], report: impl FnMut(Result<Fields<'static>, Invalid>)) -> u64 {
+    let mut unplaced = 0;
+    each_vehicle_within(record, &ErrorBudget::default(), &mut unplaced, report);
+    unplaced
 }
 
 pub(super) fn each_vehicle_within(
     mut record: &[u8],
     budget: &ErrorBudget,
+    unplaced: &mut u64,
     mut report: impl FnMut(Result<Fields<'static>, Invalid>),
 ) {
     let broken =
@@ -129,6 +134,7 @@ pub(super) fn each_vehicle_within(
         let hopeless = entity.len() < MIN_ENTITY_BYTES;
         match Entity::decode(entity) {
             Ok(Entity { is_deleted: true, .. }) => {}
+            Ok(Entity { vehicle: Some(VehiclePosition { position: None, .. }), .. }) => *unplaced += 1,
             Ok(Entity { id, vehicle: Some(position), .. }) => {
                 report(budget.decode(hopeless, || Ok(fields(id, position, feed_time))));
             }

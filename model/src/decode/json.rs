@@ -47,7 +47,7 @@ pub(super) fn each_object_within<'a>(
     budget: &ErrorBudget,
     report: &mut impl FnMut(Result<Fields<'a>, Invalid>),
 ) {
-    let record = record.strip_prefix("\u{feff}".as_bytes()).unwrap_or(record).trim_ascii();
+    let record = trimmed(record);
     if record.is_empty() {
         return report(Err(Cause::Empty.because("there is nothing to read: send an event as JSON")));
     }
@@ -91,30 +91,34 @@ pub(super) fn each_object_within<'a>(
     }
 }
 
-/// Makes a GeoJSON Point Feature into its properties with `lat` and `lon`. Leaves other objects alone.
-pub fn flatten_feature(mut feature: Fields<'_>) -> Result<Fields<'_>, Invalid> {
-    if feature.get("type").and_then(Value::scalar).is_none_or(|name| name != "Feature") || feature.get("lat").is_some()
-    {
-        return Ok(feature);
+/// Makes a GeoJSON Feature into its properties, with `lat` and `lon` if it is a Point, and fails if it is not.
+pub(super) fn flatten_feature(fields: &mut Fields<'_>) -> Result<(), Invalid> {
+    let mut feature = std::mem::take(fields);
+    if let Some(Value::Object(properties)) = feature.take("properties").as_mut().map(Value::open).transpose()? {
+        *fields = std::mem::take(properties);
     }
     let geometry = feature.take_path("geometry.type").and_then(|name| name.scalar()).unwrap_or("null".into());
+    if fields.get("id").is_none() {
+        fields.0.extend(feature.take("id").map(|value| ("id".into(), value)));
+    }
     if geometry != "Point" {
         return Err(
             Cause::Position.because(format!("the feature's geometry is {}: an event needs a Point", quoted(&geometry)))
         );
     }
-    let mut fields = match feature.take("properties").as_mut().map(Value::open).transpose()? {
-        Some(Value::Object(properties)) => std::mem::take(properties),
-        _ => Fields::default(),
-    };
     for (name, path) in [("lon", "geometry.coordinates.0"), ("lat", "geometry.coordinates.1")] {
         fields.take(name);
         fields.0.extend(feature.take_path(path).map(|value| (name.into(), value)));
     }
-    for (name, path) in [("altitude", "geometry.coordinates.2"), ("id", "id")] {
-        if fields.get(name).is_none() {
-            fields.0.extend(feature.take_path(path).map(|value| (name.into(), value)));
-        }
+    if fields.get("altitude").is_none() {
+        fields.0.extend(feature.take_path("geometry.coordinates.2").map(|value| ("altitude".into(), value)));
     }
-    Ok(fields)
+    Ok(())
+}
+
+/// Without a byte order mark, and the spaces and NUL bytes that pad it.
+pub(super) fn trimmed(record: &[u8]) -> &[u8] {
+    let record = record.strip_prefix("\u{feff}".as_bytes()).unwrap_or(record).trim_ascii_start();
+    let end = record.iter().rposition(|byte| *byte != 0 && !byte.is_ascii_whitespace());
+    &record[..end.map_or(0, |last| last + 1)]
 }

@@ -1,8 +1,10 @@
 //! Where a source keeps an event's kind, id, time and position.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
-use super::{Fields, Value};
+use super::{Fields, Item, Value, position};
+use crate::condition::Condition;
 use crate::time::{TimeFormat, checked_ms};
 use crate::{Cause, Invalid, Point, check_id, check_kind, quoted};
 
@@ -15,6 +17,58 @@ pub struct Mapping {
     pub lon: Option<String>,
     pub time: TimeSource,
     pub time_format: TimeFormat,
+    /// The path to the events within a record. `*` stands for every element or key.
+    pub each: Option<String>,
+    /// The events that fail it are skipped.
+    pub condition: Option<Arc<Condition>>,
+    /// The path of a whole point, in place of `lat` and `lon`.
+    pub position: Option<String>,
+    /// It multiplies the latitude and the longitude.
+    pub scale: Option<f64>,
+    pub attributes: Attributes,
+}
+
+/// Which fields become attributes. By default, all of an event's own that nothing else uses.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Attributes {
+    /// Only these, and those that are renamed.
+    pub keep: Option<Vec<String>>,
+    pub drop: Vec<String>,
+    /// Each path with its new name.
+    pub rename: Vec<(String, String)>,
+}
+
+impl Attributes {
+    pub fn paths(&self) -> impl Iterator<Item = &String> {
+        self.keep.iter().flatten().chain(&self.drop).chain(self.rename.iter().map(|(path, _)| path))
+    }
+
+    /// Those that are asked for by name. They are copies, so that the id or the time can be one of them too.
+    pub(super) fn named<'a>(&'a self, item: &Item<'a>) -> Fields<'a> {
+        let mut named = Fields::default();
+        let is_renamed = |path: &&String| self.rename.iter().any(|(old, new)| old == *path || new == *path);
+        for path in self.keep.iter().flatten().filter(|path| !is_renamed(path)) {
+            let Some(value) = item.at(path) else { continue };
+            match item.own_path(path) {
+                name if item.own.get(name).or(item.outer.get(name)).is_some() => named.push(name, value),
+                nested => named.put_path(nested, value),
+            }
+        }
+        named.0.extend(self.rename.iter().filter_map(|(path, name)| Some((name.into(), item.at(path)?))));
+        named
+    }
+
+    /// `rest` is what the mapping has left of the event.
+    pub(super) fn all<'a>(&self, mut named: Fields<'a>, mut rest: Item<'a>) -> Fields<'a> {
+        if self.keep.is_some() {
+            // It may drop a part of what is kept.
+            self.drop.iter().for_each(|path| drop(named.take_path(rest.own_path(path))));
+            return named;
+        }
+        self.paths().for_each(|path| drop(rest.take(path)));
+        rest.own.0.append(&mut named.0);
+        rest.own
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -71,20 +125,34 @@ const LAT: Role = Role { cause: Cause::Position, names: &["lat", "latitude"] };
 const LON: Role = Role { cause: Cause::Position, names: &["lon", "lng", "long", "longitude"] };
 const TIME: Role = Role { cause: Cause::Time, names: &["ts", "timestamp", "time"] };
 
+/// Debezium sends a decimal as the base64 of its bytes, and keeps its scale in a schema.
+const DECIMAL_ADVICE: &str = "If Debezium sent it, set decimal.handling.mode to double or string there";
+
 impl Role {
-    fn take<'a>(&self, fields: &mut Fields<'a>, path: Option<&str>) -> Result<Cow<'a, str>, Invalid> {
+    fn take<'a>(&self, item: &mut Item<'a>, path: Option<&str>) -> Result<Cow<'a, str>, Invalid> {
         let name = path.unwrap_or(self.names[0]);
         let value = match path {
-            Some(path) => fields.take_path(path),
-            None => fields.take(name).map_or_else(|| self.take_by_other_name(fields), |value| Ok(Some(value)))?,
+            Some(path) => item.take(path),
+            None => match item.own.take(name) {
+                None => self.take_by_other_name(&mut item.own)?.or_else(|| self.find_outside(&item.outer)),
+                own => own,
+            },
         };
         let refuse = |why: &str| Err(self.cause.because(format!("field {} {why}", quoted(name))));
         match value.as_ref().filter(|value| !value.is_null()).map(Value::scalar) {
-            Some(Some(_)) if fields.get(name).is_some() => refuse("is given twice: keep one"),
+            Some(Some(_)) if item.own.get(name).is_some() => refuse("is given twice: keep one"),
             Some(Some(text)) if !text.is_empty() => Ok(text),
+            Some(None) if Fields(vec![("".into(), value.expect("it is there"))]).at(".scale").is_some() => {
+                refuse(&format!("is a decimal in parts. {DECIMAL_ADVICE}"))
+            }
             Some(None) => refuse("must be a string or a number"),
             _ => refuse(&format!("is missing or empty: an event needs its {}", self.names[0])),
         }
+    }
+
+    fn find_outside<'a>(&self, outer: &Fields<'a>) -> Option<Value<'a>> {
+        let usual = outer.0.iter().find(|(own, _)| self.names.iter().any(|name| own.eq_ignore_ascii_case(name)));
+        usual.map(|(_, value)| value.clone())
     }
 
     fn take_by_other_name<'a>(&self, fields: &mut Fields<'a>) -> Result<Option<Value<'a>>, Invalid> {
@@ -101,29 +169,69 @@ impl Role {
         }
     }
 
-    fn take_degrees(&self, fields: &mut Fields<'_>, path: Option<&str>) -> Result<f64, Invalid> {
-        let text = self.take(fields, path)?;
+    fn take_degrees(&self, item: &mut Item<'_>, path: Option<&str>) -> Result<f64, Invalid> {
+        let text = self.take(item, path)?;
         text.trim().parse().map_err(|_| {
-            self.cause.because(format!("{} {} is not a number: use decimal degrees", self.names[0], quoted(&text)))
+            let is_base64 =
+                text.len() % 4 == 0 && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte));
+            let more = if is_base64 { format!(". {DECIMAL_ADVICE}") } else { String::new() };
+            self.cause.because(format!(
+                "{} {} is not a number: use decimal degrees{more}",
+                self.names[0],
+                quoted(&text)
+            ))
         })
     }
 }
 
 impl Mapping {
     /// Whether it reads the plain form as the plain form.
-    pub(super) fn is_plain(&self) -> bool {
+    pub fn is_plain(&self) -> bool {
         let usual = matches!(self, Self { kind: KindSource::Usual, id: IdSource::Usual, time: TimeSource::Usual, .. });
-        usual && self.lat.is_none() && self.lon.is_none() && self.time_format.patterns.is_empty()
+        let unset =
+            matches!(self, Self { lat: None, lon: None, position: None, scale: None, each: None, condition: None, .. });
+        usual && unset && self.time_format.patterns.is_empty() && self.attributes == Attributes::default()
+    }
+
+    /// Why its keys do not go together, if they do not.
+    pub fn check(&self) -> Result<(), String> {
+        if self.position.is_some() && (self.lat.is_some() || self.lon.is_some()) {
+            return Err("position excludes lat and lon: keep one or the other".into());
+        }
+        if self.scale.is_some_and(|scale| !scale.is_normal()) {
+            return Err("scale must be a number other than 0, as in 1e-7".into());
+        }
+        if self.each.as_ref().is_some_and(|each| each.split('.').count() > 32 || each.split('.').any(str::is_empty)) {
+            return Err("each must be a path of up to 32 names, as in data.*.points".into());
+        }
+        let Attributes { keep, drop, rename } = &self.attributes;
+        let mut kept = keep.iter().flatten().chain(rename.iter().map(|(path, _)| path));
+        kept.find(|path| drop.contains(path))
+            .map_or(Ok(()), |path| Err(format!("{} is both kept and dropped", quoted(path))))
+    }
+
+    /// Every path and usual name that it may look up.
+    pub(super) fn paths(&self) -> impl Iterator<Item = &str> {
+        let kind = if let KindSource::Path(path) = &self.kind { Some(path) } else { None };
+        let time = if let TimeSource::Path(path) = &self.time { Some(path) } else { None };
+        let id = if let IdSource::Joined { paths, .. } = &self.id { &paths[..] } else { &[] };
+        let given = [kind, time, self.lat.as_ref(), self.lon.as_ref(), self.position.as_ref()].into_iter().flatten();
+        let usual = [KIND, ID, LAT, LON, TIME].into_iter().flat_map(|role| role.names.iter().copied());
+        given.chain(id).chain(self.attributes.paths()).map(String::as_str).chain(usual.map(|name| -> &str { name }))
     }
 
     /// Takes the mapped fields out, which leaves the attributes.
-    pub(super) fn take_core<'a, 'f: 'a>(
+    pub(super) fn take_core<'a>(
         &'a self,
-        fields: &mut Fields<'f>,
+        fields: &mut Item<'a>,
         record: RecordContext<'a>,
     ) -> Result<Core<'a>, Invalid> {
-        let point =
-            Point::new(LAT.take_degrees(fields, self.lat.as_deref())?, LON.take_degrees(fields, self.lon.as_deref())?)?;
+        let (lat, lon) = match &self.position {
+            Some(path) => position::read(path, fields.take(path))?,
+            None => (LAT.take_degrees(fields, self.lat.as_deref())?, LON.take_degrees(fields, self.lon.as_deref())?),
+        };
+        let scale = self.scale.unwrap_or(1.0);
+        let point = Point::new(lat * scale, lon * scale)?;
         let kind = match &self.kind {
             KindSource::Usual => KIND.take(fields, None)?,
             KindSource::Path(path) => KIND.take(fields, Some(path))?,

@@ -47,13 +47,23 @@ impl<'a> Value<'a> {
     pub fn bytes(&self) -> usize {
         match self {
             Self::Json(text) | Self::Text(text) => text.len(),
-            Self::Object(fields) => fields.0.iter().map(|(name, value)| name.len() + value.bytes()).sum(),
+            Self::Object(fields) => fields.bytes(),
             Self::Array(items) => items.iter().map(|(item, _)| item.bytes()).sum(),
         }
     }
 
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Json(json) if json == "null")
+    }
+
+    /// The first byte of its JSON.
+    pub(super) fn opening(&self) -> u8 {
+        match self {
+            Self::Json(json) => json.bytes().next().unwrap_or(b'n'),
+            Self::Text(_) => b'"',
+            Self::Object(_) => b'{',
+            Self::Array(_) => b'[',
+        }
     }
 
     /// The content of a string, or the digits of a number. `None` for any other value.
@@ -146,6 +156,12 @@ impl<'a> Value<'a> {
     }
 }
 
+/// With its hyphens, as text formats have it, so that an object has one id whichever way it comes.
+pub fn uuid(bytes: [u8; 16]) -> String {
+    let hex = format!("{:032x}", u128::from_be_bytes(bytes));
+    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+}
+
 fn write_string(text: &str, out: &mut String) {
     if text.bytes().any(|byte| byte < b' ' || byte == b'"' || byte == b'\\') {
         out.push_str(&serde_json::to_string(text).expect("a string serialises"));
@@ -179,6 +195,33 @@ impl<'a> Fields<'a> {
             }
             Some(value)
         })
+    }
+
+    /// A copy of what [`Self::take_path`] would take.
+    pub fn at(&self, path: &str) -> Option<Value<'a>> {
+        self.get(path).cloned().or_else(|| {
+            let within = |(key, value): &(Cow<'a, str>, Value<'a>)| {
+                let rest = path.strip_prefix(key.as_ref())?.strip_prefix('.')?;
+                Some(value.clone().take(rest)?.0)
+            };
+            self.0.iter().find_map(within)
+        })
+    }
+
+    /// Adds a value where `path` leads, with the objects on the way.
+    pub(super) fn put_path(&mut self, path: &'a str, value: Value<'a>) {
+        let Some((name, rest)) = path.split_once('.') else { return self.push(path, value) };
+        let mut inner = match self.take(name) {
+            Some(Value::Object(inner)) => inner,
+            _ => Self::default(),
+        };
+        inner.put_path(rest, value);
+        self.push(name, Value::Object(inner));
+    }
+
+    /// Roughly their size as JSON.
+    pub fn bytes(&self) -> usize {
+        self.0.iter().map(|(name, value)| name.len() + value.bytes()).sum()
     }
 
     pub fn into_owned(self) -> Fields<'static> {

@@ -11,6 +11,7 @@ mod erasures;
 mod faults;
 mod producers;
 mod recovery;
+mod schemas;
 mod stack;
 mod truncation;
 mod upgrade;

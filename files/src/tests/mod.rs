@@ -1,3 +1,6 @@
+mod containers;
+mod leftovers;
+
 use std::io::{Cursor, Write};
 use std::ops::ControlFlow;
 
@@ -147,7 +150,13 @@ fn what_is_unclear_names_the_option_that_settles_it() {
         (b"PK\x03\x04".into(), "Excel", None),
         (b" \n".into(), "empty", None),
         (b"[{\"id\":1},".into(), "not valid JSON", None),
-        (b"<kml></kml>".into(), "not GPX", None),
+        (b"<kml></kml>".into(), "KML, not GPX: convert it, as `gpsbabel", None),
+        (b"$GPGGA,102030,3327.0060,S,07039.6060,W,1*39\r\n".into(), "NMEA: convert it", None),
+        (
+            CLEAN.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            "UTF-16",
+            Some(Options { encoding: some("utf-16le"), ..bus() }),
+        ),
     ] {
         let refusal = read(&file, &bus()).map(|(events, _)| events).unwrap_err();
         assert!(refusal.contains(words), "{refusal}");

@@ -1,3 +1,5 @@
+mod shapes;
+
 use prost::Message;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
@@ -102,6 +104,7 @@ fn a_mapping_reaches_into_nested_json_and_leaves_the_rest_as_attributes() {
         lon: Some("gps.at.0".into()),
         time: TimeSource::Path("sent.local".into()),
         time_format: TimeFormat::new(Some("%d.%m.%Y %H:%M:%S".into()), Some("Asia/Tokyo")).unwrap(),
+        ..Mapping::default()
     };
     let record =
         br#"{"v":{"fleet":"a","no":7},"gps":{"at":[139.25,35.5],"hdop":2},"sent.local":"28.03.2020 22:23:32"}"#;
@@ -176,8 +179,8 @@ fn decode_feed(record: &[u8]) -> Vec<Result<Event, Invalid>> {
 #[test]
 fn a_gtfs_feed_gives_its_vehicles_and_other_formats_are_refused() {
     let events = decode_feed(&feed());
-    assert_eq!(events[0], taxi(r#"{"route_id":"14","speed":8.1}"#));
-    assert_eq!(events[1].as_ref().unwrap_err().cause, Cause::Position);
+    assert_eq!(events, [taxi(r#"{"route_id":"14","speed":8.1}"#)]);
+    assert_eq!(each_vehicle(&feed(), drop), 1);
     assert!(decode_feed(PLAIN.as_bytes())[0].as_ref().unwrap_err().detail.contains("GTFS-Realtime"));
     assert!(refusal(feed()).detail.contains("binary data"));
 }
@@ -271,7 +274,7 @@ fn past_a_thousand_invalid_elements_the_hopeless_are_only_counted_and_the_valid_
     let mut batch = b"\x12\x00".repeat(5000);
     protobuf::append(EventRef { kind: "k", id: "1", ts_ms: 3, point: crate::Point::default(), attrs: "" }, &mut batch);
     let vehicle = b"\x12\x11\x0a\x01t\x22\x0c\x12\x0a\x0d\0\0\x80\x3f\x15\0\0\0\x40";
-    let feed = [&b"\x0a\x02\x18\x07"[..], &b"\x12\x02\x22\x00".repeat(5000), vehicle].concat();
+    let feed = [&b"\x0a\x02\x18\x07"[..], &b"\x12\x04\x22\x02\x12\x00".repeat(5000), vehicle].concat();
     let mut cases = vec![(Format::default(), batch), (Format::GtfsRealtime { kind: "bus".into() }, feed)];
     for element in ["1", "{}"] {
         cases.push((Format::default(), format!("[{}{valid}]", format!("{element},").repeat(5000)).into_bytes()));

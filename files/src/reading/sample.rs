@@ -1,0 +1,139 @@
+//! The first rows of a file, and their columns.
+
+use hexwake_model::decode::{Fields, Item, Value, position};
+
+use crate::names::{LAT, Role, list, plain};
+use crate::{Options, Result, unclear};
+
+const MAX_PATH_DEPTH: usize = 4;
+const MAX_COLUMNS: usize = 2000;
+
+/// The dotted paths of a row's values, into objects and short arrays.
+fn add_paths(prefix: &str, fields: &mut Fields<'_>, depth: usize, paths: &mut Vec<String>) {
+    for (name, value) in fields.0.iter_mut().filter(|(name, _)| depth > 0 || name != "attrs") {
+        let mut found = vec![format!("{prefix}{name}")];
+        match value.open() {
+            Ok(Value::Object(inner)) if depth < MAX_PATH_DEPTH => {
+                add_paths(&format!("{}.", found.remove(0)), inner, depth + 1, paths)
+            }
+            Ok(Value::Array(items)) => {
+                found = (0..items.len().min(3)).map(|index| format!("{prefix}{name}.{index}")).collect()
+            }
+            _ => {}
+        }
+        found.retain(|path| !paths.contains(path) && paths.len() < MAX_COLUMNS);
+        paths.append(&mut found);
+    }
+}
+
+fn paths_of<'a, 'f: 'a>(rows: impl Iterator<Item = &'a Fields<'f>>) -> Vec<String> {
+    let mut paths = Vec::new();
+    rows.for_each(|row| add_paths("", &mut row.clone(), 0, &mut paths));
+    paths
+}
+
+pub struct Sample<'a> {
+    pub rows: &'a [Item<'static>],
+    /// The events' own.
+    pub columns: Vec<String>,
+    /// Those of what encloses the events.
+    outer: Vec<String>,
+    /// The user has said that these mean nothing.
+    dropped: &'a [String],
+}
+
+impl<'a> Sample<'a> {
+    pub fn new(rows: &'a [Item<'static>], options: &'a Options) -> Self {
+        let columns = paths_of(rows.iter().map(|row| &row.own));
+        let outer = paths_of(rows.iter().map(|row| &row.outer));
+        Self { rows, columns, outer, dropped: &options.attributes.drop }
+    }
+
+    pub fn text(row: &Item<'_>, column: &str) -> Option<String> {
+        Some(row.at(column)?.scalar()?.trim().to_owned()).filter(|text| !text.is_empty())
+    }
+
+    /// Without the empty ones.
+    pub fn values(&self, column: &str) -> Vec<String> {
+        self.rows.iter().filter_map(|row| Self::text(row, column)).collect()
+    }
+
+    /// Whether it has values, and all pass.
+    pub fn all(&self, column: &str, test: impl Fn(&str) -> bool) -> bool {
+        let mut values = self.rows.iter().filter_map(|row| Self::text(row, column)).peekable();
+        values.peek().is_some() && values.all(|text| test(&text))
+    }
+
+    pub fn has(&self, path: &str) -> bool {
+        self.rows.iter().any(|row| row.at(path).is_some())
+    }
+
+    pub fn named(&self, name: &str) -> Option<String> {
+        self.columns.iter().chain(&self.outer).find(|column| plain(column) == name).cloned()
+    }
+
+    /// The columns that are neither `used` nor dropped.
+    pub fn left_over<'s>(&'s self, used: &'s [&str]) -> impl Iterator<Item = &'s String> {
+        self.columns.iter().filter(|column| !used.contains(&column.as_str()) && !self.dropped.contains(column))
+    }
+
+    /// An event's own columns come before those around it.
+    pub fn choose(&self, role: &Role, given: Option<&str>) -> Result<Option<String>> {
+        match given {
+            Some(path) if self.has(path) => Ok(Some(path.into())),
+            Some(_) => role.choose(&[&self.columns[..], &self.outer].concat(), given),
+            None => {
+                role.choose(&self.columns, None)?.map_or_else(|| role.choose(&self.outer, None), |own| Ok(Some(own)))
+            }
+        }
+    }
+
+    pub fn require(&self, role: &Role, given: Option<&str>) -> Result<String> {
+        self.choose(role, given)?.map_or_else(|| role.require(&self.columns, None), Ok)
+    }
+}
+
+fn has_position(fields: &Fields<'_>, options: &Options) -> bool {
+    match options.position.as_deref().or(options.lat.as_deref()) {
+        Some(given) => fields.at(given).is_some() || fields.0.iter().any(|(name, _)| LAT.fits(name, Some(given))),
+        None => {
+            paths_of([fields].into_iter()).iter().any(|path| LAT.fits(path, None))
+                || fields.0.iter().any(|(name, value)| name == "geometry" || position::geometry(value).is_some())
+        }
+    }
+}
+
+/// The paths of the arrays of objects, each with whether its first has a position. `*` leads into one without.
+fn add_lists(prefix: &str, fields: &Fields<'_>, options: &Options, lists: &mut Vec<(String, bool)>) {
+    for (name, value) in fields.0.iter().filter(|_| prefix.split('.').count() <= MAX_PATH_DEPTH) {
+        let path = format!("{prefix}{name}");
+        match value.clone().open() {
+            Ok(Value::Object(inner)) => add_lists(&format!("{path}."), inner, options, lists),
+            Ok(Value::Array(items)) => {
+                let Some(Ok(Value::Object(first))) = items.first_mut().map(|(first, _)| first.open()) else { continue };
+                let has_position = has_position(first, options);
+                lists.push((path.clone(), has_position));
+                if !has_position {
+                    add_lists(&format!("{path}.*."), first, options, lists);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Where the events are in a document that is no event itself. `is_a_line` says that others follow it.
+pub fn find_each(document: &Fields<'_>, is_a_line: bool, options: &Options) -> Result<Option<String>> {
+    let mut lists = Vec::new();
+    if !has_position(document, options) {
+        add_lists("", document, options, &mut lists);
+    }
+    // If none seems to have positions, the one list there is still has the columns to choose from.
+    let is_only = lists.len() == 1 && !is_a_line;
+    let mut lists =
+        Vec::from_iter(lists.into_iter().filter(|(_, has_position)| *has_position || is_only).map(|(path, _)| path));
+    if lists.len() > 1 {
+        return unclear(format!("the events could be in any of {}: choose with --each PATH", list(&lists)));
+    }
+    Ok(lists.pop())
+}

@@ -1,0 +1,254 @@
+//! Which columns hold the time, how it is spelled, and in which zone.
+
+use std::collections::HashMap;
+
+use hexwake_model::decode::{Fields, Value};
+use hexwake_model::time::{TimeFormat, parse_zone, rfc3339};
+use hexwake_model::{Cause, Invalid, quoted};
+
+use super::sample::Sample;
+use crate::names::{TIME, plain, words};
+use crate::{Error, Options, Result, cells, dates, unclear};
+
+const DAY_MS: i64 = 86_400_000;
+const CLOCK_WORDS: [&str; 9] = ["time", "hour", "hr", "hms", "clock", "utc", "gmt", "hora", "heure"];
+const ZONE_NAMES: [&str; 8] =
+    ["timezone", "tz", "zone", "utcoffset", "gmtoffset", "tzoffset", "timezoneoffset", "offset"];
+/// Several zones share most of these, so they are asked about and never guessed.
+#[rustfmt::skip]
+const ABBREVIATIONS: [&str; 27] = [
+    "CET", "CEST", "EET", "EEST", "WET", "BST", "MSK", "EST", "EDT", "CST", "CDT", "MST", "MDT", "PST", "PDT", "AKST",
+    "HST", "BRT", "IST", "JST", "KST", "SGT", "HKT", "AEST", "AEDT", "NZST", "SAST",
+];
+const MAX_ZONES: usize = 1000;
+
+pub struct Time {
+    pub column: String,
+    /// A column of dates, to go before the times of day.
+    pub date: Option<String>,
+    /// Whether the times of day are numbers, which may have lost their first zeros.
+    is_compact: bool,
+    format: TimeFormat,
+    /// A column that says each row's zone.
+    zone: Option<String>,
+    by_zone: HashMap<String, TimeFormat>,
+    pub summary: String,
+}
+
+/// A time of day and no more, but for AM, PM or a zone.
+fn is_clock(text: &str) -> bool {
+    let has_hour = text.split_once(':').is_some_and(|(hour, _)| hour.len() <= 2 && hour.parse::<u8>().is_ok());
+    has_hour
+        && !text.split_whitespace().skip(1).any(|word| word.starts_with(|c: char| c.is_ascii_digit()) || word.len() > 6)
+}
+
+/// As in `102030`.
+fn is_compact_clock(text: &str) -> bool {
+    let whole = text.split('.').next().filter(|whole| whole.len() <= 6).and_then(|whole| whole.parse::<u32>().ok());
+    whole.is_some_and(|whole| whole < 240_000 && whole / 100 % 100 < 60 && whole % 100 < 60)
+}
+
+fn has_word(column: &str, wanted: &[&str]) -> bool {
+    words(column).iter().any(|word| wanted.contains(&word.as_str()))
+}
+
+/// A name such as `Europe/Berlin`, or an offset such as `UTC-3` or `+09:00`, as [`parse_zone`] takes it.
+fn zone_of(text: &str) -> Option<String> {
+    let text = text.trim().replace('−', "-");
+    let offset = text.strip_prefix("UTC").or(text.strip_prefix("GMT")).map(str::trim_start);
+    let zone = match (offset, offset.unwrap_or(&text).split_at_checked(1)) {
+        (Some(""), _) | (None, Some(("Z", ""))) => "UTC".into(),
+        (_, Some((sign @ ("+" | "-"), digits))) => match digits.trim().split_once(':') {
+            Some((hours, minutes)) => format!("{sign}{hours:0>2}:{minutes}"),
+            None if offset.is_some() && digits.trim().len() <= 2 => format!("{sign}{:0>2}:00", digits.trim()),
+            // A bare number could count hours, minutes or seconds.
+            None => Some(format!("{sign}{digits}"))
+                .filter(|_| digits.len() == 4 && (offset.is_some() || digits.starts_with('0')))?,
+        },
+        _ => Some(text.clone()).filter(|name| name.contains('/'))?,
+    };
+    parse_zone(&zone).is_ok().then_some(zone)
+}
+
+fn zone_in_header(header: &str) -> Result<Option<String>> {
+    let from_utc = header.find("UTC").or(header.find("GMT")).map(|at| header[at..].trim_end_matches([')', ']']));
+    let parts = from_utc.into_iter().chain(header.split([' ', '(', ')', '[', ']', ',']).filter(|part| part.len() > 3));
+    let stated = parts.filter_map(zone_of).next();
+    let is_vague = has_word(header, &["local"])
+        || header.split(|c: char| !c.is_alphabetic()).any(|word| ABBREVIATIONS.contains(&word));
+    if stated.is_none() && is_vague {
+        return unclear(format!(
+            "the header {} says that the times are not in UTC: name their zone, as in --timezone Europe/Berlin",
+            quoted(header)
+        ));
+    }
+    Ok(stated.or(has_word(header, &["utc", "gmt"]).then(|| "UTC".into())))
+}
+
+fn zone_column(sample: &Sample<'_>) -> Result<Option<String>> {
+    for column in sample.left_over(&[]) {
+        let name = plain(column);
+        let is_named = ZONE_NAMES.iter().any(|known| name == *known || known.len() > 6 && name.contains(known));
+        if sample.all(column, |text| zone_of(text).is_some() && (is_named || text.contains('/'))) {
+            return Ok(Some(column.clone()));
+        }
+        if is_named && !matches!(&*name, "zone" | "offset") && sample.values(column).iter().any(|text| text != "0") {
+            return unclear(format!(
+                "column {} seems to give the zone, but not as a name or as +HH:MM: say it with --timezone, which may be UTC",
+                quoted(column)
+            ));
+        }
+    }
+    Ok(None)
+}
+
+impl Time {
+    /// `own` says that the file is in Hexwake's plain form.
+    pub fn new(sample: &Sample<'_>, own: bool, options: &Options) -> Result<Self> {
+        let given = options.time.as_deref().or(own.then_some("ts"));
+        if let Some((date, time)) = given.filter(|given| !sample.has(given)).and_then(|given| given.split_once(',')) {
+            return Self::of(
+                sample,
+                sample.require(&TIME, Some(time))?,
+                Some(sample.require(&TIME, Some(date))?),
+                own,
+                options,
+            );
+        }
+        let column = sample.require(&TIME, given)?;
+        let mut dates = sample.left_over(&[]).filter(|other| **other != column && has_word(other, &["date"]));
+        let date = sample
+            .named("date")
+            .filter(|date| *date != column)
+            .or(dates.next().filter(|_| dates.next().is_none()).cloned());
+        let counts_seconds = options.time_format.as_ref().is_some_and(|pattern| !pattern.contains("%H"));
+        if sample.values(&column).first().is_some_and(|first| is_clock(first)) && date.is_none() {
+            return unclear(format!(
+                "column {} has times without dates: name both columns, as in --time DATE,TIME",
+                quoted(&column)
+            ));
+        }
+        let is_of_day = sample.values(&column).first().is_some_and(|first| is_clock(first))
+            || !own && !counts_seconds && sample.all(&column, is_compact_clock);
+        let time = Self::of(sample, column, date.filter(|_| is_of_day), own, options)?;
+        if given.is_none() && time.date.is_none() { time.unless_only_days(sample, options) } else { Ok(time) }
+    }
+
+    fn of(sample: &Sample<'_>, column: String, date: Option<String>, own: bool, options: &Options) -> Result<Self> {
+        let is_compact =
+            date.is_some() && sample.all(&column, is_compact_clock) && !sample.all(&column, |text| text.len() <= 4);
+        let format =
+            TimeFormat::new(options.time_format.clone(), options.timezone.as_deref()).map_err(Error::Unclear)?;
+        let mut time =
+            Self { column, date, is_compact, format, zone: None, by_zone: HashMap::new(), summary: String::new() };
+        let texts = time.texts(sample);
+        // In the plain form a number is Unix time, however small.
+        if time.format.patterns.is_empty() && !(own && texts.iter().all(|text| time.format.parse(text).is_ok())) {
+            time.format = dates::detect(&texts, time.format)?;
+        }
+        let elsewhere = TimeFormat { zone: parse_zone("+09:00").ok(), ..time.format.clone() };
+        let lacks_zone = texts.iter().take(20).any(|text| time.format.parse(text).ok() != elsewhere.parse(text).ok());
+        let mut zone = options.timezone.clone();
+        if zone.is_none() && lacks_zone {
+            let headers =
+                [Some(&time.column), time.date.as_ref()].into_iter().flatten().map(|header| zone_in_header(header));
+            match headers.filter_map(Result::transpose).next() {
+                Some(Ok(stated)) => zone = Some(stated),
+                Some(Err(vague)) => time.zone = Some(zone_column(sample)?.ok_or(vague)?),
+                None => time.zone = zone_column(sample)?,
+            }
+            time.format.zone = Some(parse_zone(zone.as_deref().unwrap_or("UTC")).map_err(Error::Unclear)?);
+        }
+        let columns = match &time.date {
+            Some(date) => format!("columns {} and {}", quoted(date), quoted(&time.column)),
+            None => format!("column {}", quoted(&time.column)),
+        };
+        let pattern = dates::pattern_for(&time.format, texts.first().map_or("", String::as_str));
+        let zone = time.zone.as_ref().map(|column| format!("that of column {}", quoted(column))).or(zone);
+        time.summary = format!("{columns}, as {pattern}; without a zone, {}", zone.as_deref().unwrap_or("UTC"));
+        Ok(time)
+    }
+
+    /// If every time is a midnight, another column may have the time of day.
+    fn unless_only_days(self, sample: &Sample<'_>, options: &Options) -> Result<Self> {
+        let in_utc = TimeFormat { zone: parse_zone("UTC").ok(), ..self.format.clone() };
+        let days = Vec::from_iter(self.texts(sample).iter().filter_map(|text| in_utc.parse(text).ok()));
+        if days.is_empty() || days.iter().any(|ts_ms| ts_ms % DAY_MS != 0) {
+            return Ok(self);
+        }
+        let used = [&*self.column];
+        let is_same_day =
+            |text: &str| in_utc.parse(text).is_ok_and(|ts_ms| days.iter().any(|day| (day - ts_ms).abs() < 2 * DAY_MS));
+        let finer = |other: &&String| {
+            let has_times_of_day = !sample.all(other, |text| in_utc.parse(text).is_ok_and(|ts_ms| ts_ms % DAY_MS == 0));
+            let has_clocks =
+                sample.all(other, |text| text.contains(':') && text.starts_with(|c: char| c.is_ascii_digit()));
+            has_times_of_day && (has_clocks || sample.all(other, is_same_day))
+                || has_word(other, &CLOCK_WORDS) && sample.all(other, is_compact_clock)
+        };
+        match &Vec::from_iter(sample.left_over(&used).filter(finer))[..] {
+            [] => Ok(self),
+            [clock]
+                if options.time_format.is_none() && has_word(clock, &CLOCK_WORDS) && sample.all(clock, is_clock) =>
+            {
+                Self::of(sample, (*clock).clone(), Some(self.column), false, options)
+            }
+            [other, ..] => {
+                let is_whole = !sample.all(other, |text| is_clock(text) || is_compact_clock(text));
+                let both = if is_whole { (*other).clone() } else { format!("{},{other}", self.column) };
+                unclear(format!(
+                    "column {0} has only days, and column {1} may have the time: say --time {2}, or for midnights --time {0}",
+                    quoted(&self.column),
+                    quoted(other),
+                    quoted(&both)
+                ))
+            }
+        }
+    }
+
+    fn texts(&self, sample: &Sample<'_>) -> Vec<String> {
+        let spell = |row| {
+            let date = self.date.as_ref().and_then(|date| Sample::text(row, date));
+            Some(self.spell(date.as_deref(), &Sample::text(row, &self.column)?))
+        };
+        sample.rows.iter().filter_map(spell).collect()
+    }
+
+    fn spell(&self, date: Option<&str>, text: &str) -> String {
+        let mut text = if cells::has_decimal_comma(text) { text.replace(',', ".") } else { text.into() };
+        if self.is_compact {
+            text.insert_str(0, &"0".repeat(6_usize.saturating_sub(text.find('.').unwrap_or(text.len()))));
+        }
+        let date = date.map(|date| date.trim_end_matches(" 00:00:00").trim_end_matches("T00:00:00"));
+        // Some systems put a narrow space before AM and PM.
+        date.into_iter().chain(text.split_whitespace()).collect::<Vec<_>>().join(" ")
+    }
+
+    /// What reads the times that [`Self::prepare`] leaves.
+    pub fn format(&self) -> TimeFormat {
+        if self.zone.is_some() { TimeFormat::default() } else { self.format.clone() }
+    }
+
+    /// Leaves the whole time in its column.
+    pub fn prepare(&mut self, row: &mut Fields<'_>) -> std::result::Result<(), Invalid> {
+        let date = self.date.as_ref().and_then(|date| row.take(date)?.scalar());
+        let Some(text) = row.get(&self.column).and_then(Value::scalar) else { return Ok(()) };
+        let mut text = self.spell(date.as_deref(), &text);
+        if let Some(column) = &self.zone {
+            let name = row.at(column).and_then(|name| name.scalar()).unwrap_or_default();
+            if self.by_zone.len() > MAX_ZONES {
+                self.by_zone.clear();
+            }
+            // Without a zone, only a time that has its own offset is taken.
+            let in_zone =
+                || TimeFormat { zone: zone_of(&name).and_then(|zone| parse_zone(&zone).ok()), ..self.format.clone() };
+            let format = self.by_zone.entry(name.to_string()).or_insert_with(in_zone);
+            let named = |invalid: Invalid| Cause::Time.because(format!("{invalid} (its zone is {})", quoted(&name)));
+            text = rfc3339(format.parse(&text).map_err(named)?).to_string();
+        }
+        if let Some((_, value)) = row.0.iter_mut().find(|(name, _)| *name == self.column) {
+            *value = Value::Text(text.into());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,181 @@
+//! Asks a schema registry, by Confluent's REST API.
+
+use std::error::Error;
+use std::fmt;
+use std::io::Read;
+use std::time::Duration;
+
+use reqwest::blocking::Client;
+use reqwest::{Certificate, Identity, StatusCode, Url};
+use serde::Deserialize;
+
+use crate::{Avro, Schema, protobuf};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// Of a schema with all that it refers to.
+const MAX_BYTES: u64 = 1 << 20;
+const MAX_REFERENCES: usize = 100;
+
+/// All are in PEM, but the token.
+#[derive(Clone, Default)]
+pub struct Access {
+    pub token: Option<String>,
+    /// If set, only the certificates that it has signed are trusted.
+    pub authority: Option<Vec<u8>>,
+    /// A client's certificate, and its key.
+    pub identity: Option<(Vec<u8>, Vec<u8>)>,
+}
+
+pub struct Registry {
+    /// With the user and the password, if any.
+    url: Url,
+    token: Option<String>,
+    authority: Option<Vec<Certificate>>,
+    identity: Option<Identity>,
+}
+
+/// It shows no secret.
+impl fmt::Debug for Registry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.url.origin().ascii_serialization(), self.url.path().trim_end_matches('/'))
+    }
+}
+
+pub(crate) enum Failure {
+    /// The registry may answer later, so the records wait.
+    Unreachable(String),
+    /// It has no such schema, so they are rejected. It may get one.
+    Unknown(String),
+    /// They are rejected, and always will be.
+    Unusable(String),
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Answer {
+    schema: String,
+    /// Absent for Avro.
+    schema_type: Option<String>,
+    references: Option<Vec<Reference>>,
+}
+
+#[derive(Deserialize, Clone, PartialEq)]
+struct Reference {
+    name: String,
+    subject: String,
+    version: i64,
+}
+
+/// The requests for one schema.
+struct Fetch<'a> {
+    registry: &'a Registry,
+    client: Client,
+    bytes_left: u64,
+    started: Vec<Reference>,
+    /// By name. Each comes after those that it refers to.
+    referred: Vec<(String, String)>,
+}
+
+fn causes(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let all = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
+    Vec::from_iter(all.map(ToString::to_string)).join(": ")
+}
+
+impl Registry {
+    pub fn new(url: &str, access: Access) -> Result<Self, String> {
+        // The text is not shown, since it may hold a password.
+        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let authority =
+            |pem: Vec<u8>| Certificate::from_pem_bundle(&pem).ok().filter(|certificates| !certificates.is_empty());
+        let identity = |(certificate, key): (Vec<u8>, Vec<u8>)| Identity::from_pkcs8_pem(&certificate, &key);
+        Ok(Self {
+            url: url.ok_or("registry is not a URL: use one such as https://USER:PASSWORD@HOST:8081")?,
+            token: access.token,
+            authority: access
+                .authority
+                .map(|pem| authority(pem).ok_or("registry_ca holds no certificate in PEM"))
+                .transpose()?,
+            identity: access.identity.map(identity).transpose().map_err(|error| {
+                format!(
+                    "registry_certificate and registry_key must be a certificate and its PKCS #8 key, in PEM: {}",
+                    causes(error)
+                )
+            })?,
+        })
+    }
+
+    /// It blocks, and must not be called from within an async runtime.
+    pub(crate) fn fetch(&self, id: u32) -> Result<Schema, Failure> {
+        let mut client = Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none());
+        client =
+            self.authority.clone().into_iter().fold(client, |client, certificates| client.tls_certs_only(certificates));
+        client = self.identity.clone().into_iter().fold(client, |client, identity| client.identity(identity));
+        let client = client.build().map_err(|error| Failure::Unreachable(causes(error)))?;
+        let mut fetch =
+            Fetch { registry: self, client, bytes_left: MAX_BYTES, started: Vec::new(), referred: Vec::new() };
+        let answer = fetch.get(&["schemas", "ids", &id.to_string()])?;
+        if answer.schema_type.as_deref() == Some("JSON") {
+            return Ok(Schema::Json);
+        }
+        fetch.follow(answer.references.unwrap_or_default())?;
+        match answer.schema_type.as_deref() {
+            None | Some("AVRO") => {
+                Avro::parse(fetch.referred.iter().map(|(_, text)| &**text).chain([&*answer.schema])).map(Schema::Avro)
+            }
+            Some("PROTOBUF") => protobuf::File::parse(answer.schema, fetch.referred).map(Schema::Protobuf),
+            Some(other) => Err(format!("its type is {other:?}")),
+        }
+        .map_err(Failure::Unusable)
+    }
+}
+
+impl Fetch<'_> {
+    fn follow(&mut self, references: Vec<Reference>) -> Result<(), Failure> {
+        for reference in references {
+            if self.started.contains(&reference) {
+                continue;
+            }
+            if self.started.len() == MAX_REFERENCES {
+                return Err(Failure::Unusable(format!("it refers to over {MAX_REFERENCES} others")));
+            }
+            self.started.push(reference.clone());
+            let version = if reference.version < 0 { "latest".into() } else { reference.version.to_string() };
+            let answer = self.get(&["subjects", &reference.subject, "versions", &version])?;
+            self.follow(answer.references.unwrap_or_default())?;
+            self.referred.push((reference.name, answer.schema));
+        }
+        Ok(())
+    }
+
+    fn get(&mut self, path: &[&str]) -> Result<Answer, Failure> {
+        let mut url = self.registry.url.clone();
+        url.path_segments_mut().expect("it is an HTTP URL").pop_if_empty().extend(path);
+        let request =
+            self.registry.token.iter().fold(self.client.get(url), |request, token| request.bearer_auth(token));
+        let response = request.send().map_err(|error| Failure::Unreachable(causes(error)))?;
+        let (status, mut body) = (response.status(), Vec::new());
+        let read = response.take(self.bytes_left + 1).read_to_end(&mut body);
+        let read = read.map_err(|error| Failure::Unreachable(error.to_string()))? as u64;
+        let code =
+            serde_json::from_slice::<serde_json::Value>(&body).ok().and_then(|error| error["error_code"].as_u64());
+        match (status, code) {
+            (StatusCode::OK, _) if read > self.bytes_left && body.starts_with(b"{") => {
+                Err(Failure::Unusable(format!("it takes over {MAX_BYTES} bytes, with those that it refers to")))
+            }
+            (StatusCode::OK, _) => {
+                self.bytes_left = self.bytes_left.saturating_sub(read);
+                serde_json::from_slice(&body)
+                    .map_err(|_| Failure::Unreachable("its answer is no schema: check the URL".into()))
+            }
+            // Any other 404 comes from a wrong URL, which is no fault of the records.
+            (StatusCode::NOT_FOUND, Some(40401..=40403)) => {
+                Err(Failure::Unknown(format!("it has no {}", path.join("/"))))
+            }
+            (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => Err(Failure::Unreachable(format!(
+                "it answers {status}: check the user and the password in `registry`, or `registry_token`"
+            ))),
+            _ => Err(Failure::Unreachable(format!("it answers {status}"))),
+        }
+    }
+}
