@@ -68,19 +68,26 @@ impl Preview {
         let mut outcome = self.try_on(&topic, &records)?;
         let mut out = std::io::stdout();
         if described.is_none() && outcome.events == 0 {
-            let proposal = self.propose(&topic, &records).with_context(|| {
-                format!(
-                    "no mapping could be proposed, and without one: {}",
-                    outcome.errors.first().map_or("", |first| first)
-                )
+            let proposals = self.propose(&topic, &records).with_context(|| {
+                let cause = outcome.errors.first().map_or("", |first| first);
+                format!("no mapping could be proposed, and without one: {cause}")
             })?;
+            let mut best = "";
+            for proposal in &proposals {
+                let proposed = toml::from_str::<TopicSettings>(proposal)?.topic()?;
+                let tried = self.try_on(&Topic { schemas: topic.schemas.clone(), ..proposed }, &records)?;
+                if best.is_empty() || tried.events > outcome.events {
+                    (best, outcome) = (proposal, tried);
+                }
+                if outcome.invalid == 0 {
+                    break;
+                }
+            }
             let registry = if self.registry.is_some() { "registry = \"…\"\n" } else { "" };
             writeln!(
                 out,
-                "This mapping fits. Check it, and add it to the config file:\n\n[[topics]]\n{proposal}{registry}"
+                "This mapping comes closest. Check it, and add it to the config file:\n\n[[topics]]\n{best}{registry}"
             )?;
-            let proposed = toml::from_str::<TopicSettings>(&proposal)?.topic()?;
-            outcome = self.try_on(&Topic { schemas: topic.schemas, ..proposed }, &records)?;
         }
         let Outcome { shown, events, skipped, errors, invalid } = outcome;
         write_table(&shown.iter().map(|line| serde_json::from_str(line)).collect::<Result<Vec<_>, _>>()?, &mut out)?;
@@ -140,8 +147,9 @@ impl Preview {
         Ok(outcome)
     }
 
-    /// The keys of a `[[topics]]` table, from how `import` would read the records as a file.
-    fn propose(&self, topic: &Topic, records: &[Record]) -> anyhow::Result<String> {
+    /// The keys of a `[[topics]]` table, from how `import` would read the records as a file: once for each way to read
+    /// their times.
+    fn propose(&self, topic: &Topic, records: &[Record]) -> anyhow::Result<Vec<String>> {
         let (mut reader, mut lines) = (TopicReader::new(&topic.format, &topic.schemas), Vec::new());
         for record in records {
             wait_for_schemas(&mut reader, record)?;
@@ -174,7 +182,15 @@ impl Preview {
         if let TimeSource::Path(path) = mapping.time {
             keys.push(("time", path.into()));
         }
-        Ok(keys.into_iter().map(|(key, value)| format!("{key} = {value}\n")).collect())
+        let line = |key: &str, value: toml::Value| format!("{key} = {value}\n");
+        let keys = String::from_iter(keys.into_iter().map(|(key, value)| line(key, value)));
+        let zone = line(
+            "timezone",
+            mapping.time_format.zone.as_ref().and_then(|zone| zone.iana_name()).unwrap_or("UTC").into(),
+        );
+        let formats =
+            mapping.time_format.patterns.iter().map(|pattern| line("time_format", pattern.as_str().into()) + &zone);
+        Ok([String::new(), zone.clone()].into_iter().chain(formats).map(|time| keys.clone() + &time).collect())
     }
 }
 

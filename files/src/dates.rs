@@ -36,7 +36,8 @@ fn short_dates(samples: &[String], clock: &str) -> String {
     let patterns = ["%y%m%d", "%d%m%y", "%m%d%y"].map(|date| format!("{date}{clock}"));
     let fits = |pattern: &&String| {
         let format = TimeFormat::new(Some(pattern.to_string()), None).expect("it names no zone");
-        samples.iter().all(|sample| sample.find(' ').unwrap_or(sample.len()) == 6 && format.parse(sample).is_ok())
+        let fits = |sample: &&String| sample.find(' ').unwrap_or(sample.len()) == 6 && format.parse(sample).is_ok();
+        samples.iter().filter(fits).count() * 2 >= samples.len()
     };
     Vec::from_iter(patterns.iter().filter(fits).map(|pattern| format!("--time-format '{pattern}'"))).join(" or ")
 }
@@ -59,7 +60,8 @@ pub fn detect(samples: &[String], plain: TimeFormat) -> Result<TimeFormat> {
         }
         let as_dates = short_dates(samples, "");
         if !as_dates.is_empty() {
-            return unclear(format!("the time {example} looks like a date with a year of two digits: say {as_dates}"));
+            let or_else = "if it is a time of day, name its date too, as in --time DATE,TIME";
+            return unclear(format!("the time {example} has six digits: if it is a date, say {as_dates}; {or_else}"));
         }
         if read.iter().flatten().all(|ts_ms| *ts_ms < EARLIEST_LIKELY_MS) {
             let mend = "if it is Unix seconds, say --time-format %s; if it is a spreadsheet's day number, save the column as dates";

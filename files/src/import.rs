@@ -48,7 +48,7 @@ pub struct Options {
 
 impl Options {
     /// The keys that it shares with a topic's mapping.
-    fn mapping(&self) -> Mapping {
+    pub(crate) fn mapping(&self) -> Mapping {
         let Self { each, condition, position, scale, attributes, lat, lon, .. } = self.clone();
         Mapping { each, condition, position, scale, attributes, lat, lon, ..Mapping::default() }
     }
@@ -122,6 +122,15 @@ impl Importer<'_> {
         places.into_iter().zip(rows).try_for_each(|(place, row)| self.item(place, row))
     }
 
+    /// Until there is a first event, a document that is none may show where they are.
+    fn look_for_events(&mut self, document: &Fields<'_>, is_whole_file: bool) -> Result<()> {
+        if self.options.each.is_none() && self.reading.is_none() && self.sample.is_empty() {
+            self.options.each = find_each(document, is_whole_file, &self.options)?;
+            self.unpacker = Unpacker::new(&self.options.mapping(), false);
+        }
+        Ok(())
+    }
+
     fn item(&mut self, place: u64, row: Item<'_>) -> Result<()> {
         let Some((reading, decoder)) = &mut self.reading else {
             self.sample_bytes += row.own.bytes() + row.outer.bytes();
@@ -153,11 +162,14 @@ impl Importer<'_> {
         }
         let Some((reading, _)) = self.reading else { return Ok(self.report) };
         if self.at_zero > 0 {
-            let condition = reading.not_at_zero().replace('\'', r"'\''");
-            self.report.warnings.push(format!(
-                "{} events are at exactly 0, 0, which receivers send when they have no fix: --where '{condition}' leaves them out",
+            let option =
+                |condition: String| format!(": --where '{}' leaves them out", condition.replace('\'', r"'\''"));
+            let advice = reading.not_at_zero().map(option).unwrap_or_default();
+            let warning = format!(
+                "{} events are at exactly 0, 0, which receivers send when they have no fix{advice}",
                 self.at_zero
-            ));
+            );
+            self.report.warnings.push(warning);
         }
         let is_kept = |column: &String| {
             let Attributes { keep, drop, .. } = &self.options.attributes;
@@ -179,15 +191,12 @@ impl Rows for Importer<'_> {
     fn start(&mut self, format: String, unit: &'static str, untyped: bool) {
         (self.format, self.report.unit, self.untyped) = (format, unit, untyped);
         self.unpacker.is_untyped = untyped;
+        self.unpacker.has_decimal_commas = self.format.ends_with("semicolons");
     }
 
     fn row(&mut self, place: u64, row: std::result::Result<Fields<'_>, Invalid>) -> Result<()> {
-        let may_enclose = self.format.starts_with("JSON") && self.options.each.is_none() && self.reading.is_none();
-        if let (Ok(document), true) = (&row, may_enclose && self.sample.is_empty())
-            && let Some(each) = find_each(document, self.report.unit == "line", &self.options)?
-        {
-            self.options.each = Some(each);
-            self.unpacker = Unpacker::new(&self.options.mapping(), false);
+        if let (Ok(document), true) = (&row, self.format.starts_with("JSON")) {
+            self.look_for_events(document, false)?;
         }
         let (mut unpacker, mut outcome) = (std::mem::take(&mut self.unpacker), Ok(()));
         let row = row.map(|mut row| {
@@ -214,6 +223,11 @@ impl Rows for Importer<'_> {
         }
         self.unpacker = unpacker;
         outcome
+    }
+
+    fn document(&mut self, place: u64, document: Fields<'_>) -> Result<()> {
+        self.look_for_events(&document, true)?;
+        self.row(place, Ok(document))
     }
 
     fn skip_without_position(&mut self, rows: u64) {

@@ -18,7 +18,25 @@ const MAX_RECORD_BYTES: usize = 4 << 20;
 const MAX_NESTING: usize = 32;
 
 /// What a registry knows by itself, and so lists in no schema's references.
-const BUILT_IN: [(&str, &str); 4] = [
+const BUILT_IN: [(&str, &str); 8] = [
+    (
+        "google/type/timeofday.proto",
+        "package google.type; message TimeOfDay { int32 hours = 1; int32 minutes = 2; int32 seconds = 3; int32 nanos = 4; }",
+    ),
+    (
+        "google/type/money.proto",
+        "package google.type; message Money { string currency_code = 1; int64 units = 2; int32 nanos = 3; }",
+    ),
+    ("google/type/decimal.proto", "package google.type; message Decimal { string value = 1; }"),
+    (
+        "google/type/datetime.proto",
+        r#"package google.type; import "google/protobuf/duration.proto";
+        message TimeZone { string id = 1; string version = 2; }
+        message DateTime {
+            int32 year = 1; int32 month = 2; int32 day = 3; int32 hours = 4; int32 minutes = 5; int32 seconds = 6;
+            int32 nanos = 7; oneof time_offset { google.protobuf.Duration utc_offset = 8; TimeZone time_zone = 9; }
+        }"#,
+    ),
     ("google/type/latlng.proto", "package google.type; message LatLng { double latitude = 1; double longitude = 2; }"),
     ("google/type/date.proto", "package google.type; message Date { int32 year = 1; int32 month = 2; int32 day = 3; }"),
     (
@@ -151,7 +169,9 @@ fn message(message: &DynamicMessage, budget: &mut Budget, depth: usize) -> Resul
         budget.spend(field.name().len(), depth)?;
         // Proto3 does not send a zero, which for a number, a flag or an enum is a value like any other.
         let may_be_zero = !field.supports_presence() && !field.is_list() && !field.is_map();
-        if message.has_field(&field) || may_be_zero && !matches!(field.kind(), Kind::String | Kind::Bytes) {
+        // `each` may lead to a list of messages that has none.
+        let is_batch = field.is_list() && field.kind().as_message().is_some();
+        if message.has_field(&field) || is_batch || may_be_zero && !matches!(field.kind(), Kind::String | Kind::Bytes) {
             fields.push(field.name().to_owned(), value(&message.get_field(&field), &field.kind(), budget, depth + 1)?);
         }
     }

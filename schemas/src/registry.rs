@@ -151,6 +151,10 @@ impl Fetch<'_> {
     fn get(&mut self, path: &[&str]) -> Result<Answer, Failure> {
         let mut url = self.registry.url.clone();
         url.path_segments_mut().expect("it is an HTTP URL").pop_if_empty().extend(path);
+        if path[0] == "subjects" {
+            // Old records outlive the versions that they refer to.
+            url.set_query(Some("deleted=true"));
+        }
         let request =
             self.registry.token.iter().fold(self.client.get(url), |request, token| request.bearer_auth(token));
         let response = request.send().map_err(|error| Failure::Unreachable(causes(error)))?;

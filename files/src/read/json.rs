@@ -68,7 +68,13 @@ fn read_lines(mut text: impl BufRead, rows: &mut dyn Rows) -> Result<()> {
 
 fn read_document(text: impl BufRead, options: &Options, rows: &mut dyn Rows) -> Result<()> {
     rows.start("JSON".into(), "item", false);
-    let mut items = Items { rows, each: options.each.as_deref(), count: 0, failure: None };
+    let mut items = Items {
+        rows,
+        each: options.each.as_deref(),
+        uses_geometry: options.mapping().uses_geometry(),
+        count: 0,
+        failure: None,
+    };
     let mut json = serde_json::Deserializer::from_reader(text);
     // Documents may follow one another, as from `jq`.
     let mut outcome = Ok(());
@@ -88,6 +94,7 @@ fn read_document(text: impl BufRead, options: &Options, rows: &mut dyn Rows) -> 
 struct Items<'a> {
     rows: &'a mut dyn Rows,
     each: Option<&'a str>,
+    uses_geometry: bool,
     count: u64,
     /// Serde's errors cannot carry ours.
     failure: Option<Error>,
@@ -108,7 +115,8 @@ impl Items<'_> {
     }
 
     fn check_crs<E: serde::de::Error>(&mut self, collection: &Fields<'_>) -> std::result::Result<(), E> {
-        check_collection(collection).map_err(|invalid| self.stop(Error::Unclear(invalid.detail)))
+        let checked = if self.uses_geometry { check_collection(collection) } else { Ok(()) };
+        checked.map_err(|invalid| self.stop(Error::Unclear(invalid.detail)))
     }
 }
 
@@ -157,7 +165,11 @@ impl<'de> Visitor<'de> for &mut Items<'_> {
                 );
             }
         }
-        if streamed { self.check_crs(&fields) } else { self.emit(Ok(fields)) }
+        if streamed {
+            return self.check_crs(&fields);
+        }
+        self.count += 1;
+        self.rows.document(self.count, fields).map_err(|failure| self.stop(failure))
     }
 }
 

@@ -111,6 +111,9 @@ pub trait Rows {
 
     fn row(&mut self, place: u64, row: std::result::Result<Fields<'_>, Invalid>) -> Result<()>;
 
+    /// A JSON object that stands alone, and is no line and no element of an array.
+    fn document(&mut self, place: u64, document: Fields<'_>) -> Result<()>;
+
     fn skip_without_position(&mut self, rows: u64);
 }
 

@@ -6,9 +6,11 @@ use std::io::{BufReader, BufWriter, Seek};
 use calamine::{DataRef, Reader, Xlsx};
 use hexwake_model::quoted;
 
-use crate::names::list;
+use crate::names::{LAT, LON, list};
 use crate::{Options, Result, unclear};
 
+/// How many of a sheet's cells are looked at for its header.
+const HEAD_CELLS: usize = 500;
 const MAX_COLUMNS: u32 = 2000;
 const MAX_ROWS: u32 = 1 << 20;
 /// Cells can repeat one long text, so the archive's size does not bound the table's.
@@ -46,11 +48,20 @@ fn choose_sheet(book: &mut Xlsx<BufReader<&File>>, chosen: Option<&str>) -> Resu
         let missing = || unclear(format!("it has no sheet {}: its sheets are {}", quoted(name), list(&names)));
         return if names.iter().any(|own| own == name) { Ok(name.into()) } else { missing() };
     }
-    let mut has_cells = |name: &String| {
-        let Ok(mut cells) = book.worksheet_cells_reader(name) else { return false };
-        std::iter::from_fn(|| cells.next_cell().ok()?).any(|cell| *cell.get_value() != DataRef::Empty)
-    };
-    match &Vec::from_iter(names.into_iter().filter(|name| has_cells(name)))[..] {
+    let mut sheets = Vec::new();
+    for name in names {
+        // A chart has no cells to read.
+        let Ok(mut cells) = book.worksheet_cells_reader(&name) else { continue };
+        let texts = std::iter::from_fn(|| cells.next_cell().ok()?).map(|cell| text(cell.get_value()));
+        let first = Vec::from_iter(texts.filter(|text| !text.is_empty()).take(HEAD_CELLS));
+        let is_header = |pair: &[String]| LAT.fits(&pair[0], None) || LON.fits(&pair[0], None);
+        let has_degrees = first.windows(2).any(|pair| is_header(pair) && is_header(&pair[1..]));
+        sheets.extend((!first.is_empty()).then_some((name, has_degrees)));
+    }
+    // Notes and summaries have no latitude beside a longitude.
+    let any_has_degrees = sheets.iter().any(|(_, has_degrees)| *has_degrees);
+    sheets.retain(|(_, has_degrees)| *has_degrees == any_has_degrees);
+    match &Vec::from_iter(sheets.into_iter().map(|(name, _)| name))[..] {
         [] => unclear("the workbook is empty"),
         [only] => Ok(only.clone()),
         several => {

@@ -82,17 +82,51 @@ pub fn check_not_row_number(
     }
 }
 
-/// Whether most rows that share a value could follow each other on the way of one thing.
-fn makes_tracks(sample: &Sample<'_>, column: &str, fixes: &[Option<(i64, Point)>]) -> bool {
+/// From each fix to the next in time of those that have the same value in the column.
+fn legs(sample: &Sample<'_>, column: &str, fixes: &[Option<(i64, Point)>]) -> Vec<(i64, f64)> {
     let mut tracks = HashMap::<_, Vec<_>>::new();
     for (row, fix) in sample.rows.iter().zip(fixes) {
-        Sample::text(row, column)
-            .zip(*fix)
-            .into_iter()
-            .for_each(|(value, fix)| tracks.entry(value).or_default().push(fix));
+        if let Some((value, fix)) = Sample::text(row, column).zip(*fix) {
+            tracks.entry(value).or_default().push(fix);
+        }
     }
     tracks.values_mut().for_each(|track| track.sort_unstable());
-    let legs = Vec::from_iter(tracks.values().flat_map(|track| track.windows(2)));
-    let is_possible = |leg: &&&[(i64, Point)]| leg[0].1.distance_m(leg[1].1) < MAX_SPEED * (leg[1].0 - leg[0].0) as f64;
-    legs.len() * 3 >= fixes.len() && legs.iter().filter(is_possible).count() * 10 >= legs.len() * 9
+    let ends = tracks.values().flat_map(|track| track.windows(2));
+    ends.map(|ends| (ends[1].0 - ends[0].0, ends[0].1.distance_m(ends[1].1))).collect()
+}
+
+fn is_possible((duration_ms, length_m): &&(i64, f64)) -> bool {
+    *length_m <= MAX_SPEED * *duration_ms as f64
+}
+
+/// Whether the rows that share a value could be the way of one thing, and lie closer together than any two rows do.
+fn makes_tracks(sample: &Sample<'_>, column: &str, fixes: &[Option<(i64, Point)>]) -> bool {
+    let legs = legs(sample, column, fixes);
+    let points = Vec::from_iter(fixes.iter().flatten().map(|(_, point)| *point));
+    let others = points.iter().cycle().skip(points.len().isqrt());
+    let any_two_m = points.iter().zip(others).map(|(a, b)| a.distance_m(*b)).sum::<f64>() / points.len() as f64;
+    let leg_m = legs.iter().map(|(_, length_m)| length_m).sum::<f64>() / legs.len() as f64;
+    legs.len() * 3 >= fixes.len()
+        && legs.iter().filter(|leg| leg.0 > 0).filter(is_possible).count() * 10 >= legs.len() * 9
+        && leg_m < any_two_m / 2.0
+}
+
+/// A field around the events may be that of the whole document, as a request's id or the time of its answer is. If so,
+/// an object seems to be in several places at once.
+pub fn check_enclosing(
+    sample: &Sample<'_>,
+    id: &str,
+    (column, option): (&str, &str),
+    fixes: &[Option<(i64, Point)>],
+) -> Result<()> {
+    let legs = legs(sample, id, fixes);
+    if legs.iter().filter(is_possible).count() * 2 >= legs.len() {
+        return Ok(());
+    }
+    unclear(format!(
+        "only {0}, from around the events, has a usual name, and with it an object is in several places at once: choose \
+         among {1} with {option}, or say {option} {0}",
+        quoted(column),
+        list(&sample.columns)
+    ))
 }

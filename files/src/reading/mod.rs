@@ -10,7 +10,7 @@ mod time;
 
 use std::collections::BTreeMap;
 
-use hexwake_model::decode::{Decoder, Format, IdSource, Item, KindSource, Mapping, TimeSource, Value};
+use hexwake_model::decode::{Decoder, Format, IdSource, Item, KindSource, Mapping, TimeSource, Value, position};
 use hexwake_model::{Invalid, check_kind, quoted};
 use serde_json::value::RawValue;
 
@@ -36,6 +36,8 @@ pub struct Reading {
     decimal_comma: bool,
     /// The columns that the mapping uses, which stay text.
     used: Vec<String>,
+    /// How a column of whole points spells 0, 0.
+    zero_as_text: Option<String>,
 }
 
 fn kind_source(sample: &Sample<'_>, options: &Options) -> Result<(KindSource, String)> {
@@ -109,24 +111,44 @@ impl Reading {
             ("attributes", attributes_summary(&sample, &names, options)),
         ];
         let grouped_numbers = BTreeMap::new();
-        let mut reading =
-            Self { mapping, summary, grouped_numbers, place, time, untyped, own, decimal_comma, used: used.clone() };
-        if let (None, [column]) = (given_id, &id_columns[..]) {
+        let mut reading = Self {
+            mapping,
+            summary,
+            grouped_numbers,
+            place,
+            time,
+            untyped,
+            own,
+            decimal_comma,
+            used: used.clone(),
+            zero_as_text: None,
+        };
+        if let [column] = &id_columns[..] {
             let mut decoder = Decoder::new(Format::Events(reading.mapping.clone()));
             let fix = |row: &Item<'static>| {
                 decoder.item(reading.prepare(row.clone()).ok()?, |event| {
                     event.ok().map(|event| (event.ts_ms, event.point))
                 })
             };
-            id::check_not_row_number(&sample, &names, column, &Vec::from_iter(rows.iter().map(fix)))?;
+            let fixes = Vec::from_iter(rows.iter().map(fix));
+            if given_id.is_none() {
+                id::check_not_row_number(&sample, &names, column, &fixes)?;
+            }
+            let chosen = [(column, "--id", &given_id), (&reading.time.column, "--time", &options.time)];
+            let is_guessed_outside = |(column, _, given): &(&String, _, &Option<String>)| {
+                given.is_none() && !sample.columns.contains(column)
+            };
+            if let Some((outside, option, _)) = chosen.into_iter().find(is_guessed_outside) {
+                id::check_enclosing(&sample, column, (outside, option), &fixes)?;
+            }
             reading.grouped_numbers.clear();
         }
         Ok(reading)
     }
 
     /// A condition that leaves out the events at 0, 0.
-    pub fn not_at_zero(&self) -> String {
-        self.place.not_at_zero()
+    pub fn not_at_zero(&self) -> Option<String> {
+        self.place.not_at_zero(self.zero_as_text.as_deref())
     }
 
     /// Makes a row ready for the mapping.
@@ -143,7 +165,12 @@ impl Reading {
             row.own.0.retain(|(_, value)| !matches!(value, Value::Text(text) if text.is_empty()));
         }
         self.place.prepare(&mut row.own)?;
-        self.time.prepare(&mut row.own)?;
+        if let (Place::Point(column), None) = (&self.place, &self.zero_as_text) {
+            let value =
+                row.own.get(column).filter(|value| position::read(column, Some((*value).clone())) == Ok((0.0, 0.0)));
+            self.zero_as_text = value.and_then(Value::scalar).map(String::from);
+        }
+        self.time.prepare(&mut row)?;
         row.own.0.retain_mut(|(name, value)| {
             if let (KindSource::Fixed(kind), "kind") = (&self.mapping.kind, &**name)
                 && value.scalar().is_some_and(|text| text == *kind)

@@ -37,35 +37,60 @@ fn letter(text: &str, letters: [char; 2]) -> Option<char> {
     text.chars().next().filter(|first| letters.contains(first) && (text.len() == 1 || names.contains(&&*text)))
 }
 
+/// Whether some number in the column says by itself on which side it is.
+fn has_signs(sample: &Sample<'_>, column: &str, letters: [char; 2]) -> bool {
+    let has_sign =
+        |text: &String| cells::degrees(text, letters).parse().is_ok_and(|it: f64| it < 0.0 || text.contains(letters));
+    sample.values(column).iter().any(has_sign)
+}
+
+fn has_letters(sample: &Sample<'_>, column: &str, letters: [char; 2]) -> bool {
+    sample.mostly(column, |text| letter(text, letters).is_some())
+}
+
 impl Axis {
     fn new(sample: &Sample<'_>, column: String, role: &Role, letters: [char; 2]) -> Self {
-        let own = [&*column];
-        let names = [letters, [letters[1], letters[0]]].map(|pair| String::from_iter(pair).to_lowercase());
         let is_named = |other: &&String| {
             let name = plain(other);
-            role.fits(other, None)
-                || name.contains("hemi")
-                || names.iter().any(|letters| name.starts_with(letters) && name.len() < 12)
+            let starts = if letters[0] == 'N' {
+                ["ns", "sn", "north", "lat", "lat"]
+            } else {
+                ["ew", "we", "east", "lon", "lng"]
+            };
+            role.fits(other, None) || name.contains("hemi") || starts.iter().any(|start| name.starts_with(start))
         };
-        let is_hemisphere =
-            |other: &&String| is_named(other) && sample.all(other, |text| letter(text, letters).is_some());
-        let hemisphere = sample.left_over(&own).find(is_hemisphere).cloned();
+        let hemisphere =
+            sample.columns.iter().filter(is_named).find(|other| has_letters(sample, other, letters)).cloned();
         let said = Vec::from_iter(words(&column).iter().filter_map(|word| letter(word, letters)));
-        let is_reversed = said == [letters[1]]
-            && sample.all(&column, |text| !text.starts_with(['-', '−']) && !text.contains(letters));
+        let is_reversed = said == [letters[1]] && !has_signs(sample, &column, letters);
         Self { column, letters, hemisphere, is_reversed }
     }
 
-    /// A column that is not in use, and has only this axis's letters, the negative one among them.
-    fn doubt<'s>(&self, sample: &'s Sample<'_>) -> Option<&'s String> {
-        let is_doubt = |other: &&String| {
-            sample.all(other, |text| letter(text, self.letters).is_some())
-                && !sample.all(other, |text| letter(text, self.letters) == Some(self.letters[0]))
+    /// Whether nothing has said on which side its degrees are.
+    fn is_open(&self, sample: &Sample<'_>) -> bool {
+        self.hemisphere.is_none() && !self.is_reversed && !has_signs(sample, &self.column, self.letters)
+    }
+
+    /// A column that may hold its hemisphere, though neither its name nor its letters make that plain.
+    fn doubt<'s>(&self, other_axis: &Self, sample: &'s Sample<'_>) -> Option<&'s String> {
+        let after = |name: Option<&String>| sample.columns.iter().skip_while(|column| Some(*column) != name).nth(1);
+        let unused = || sample.left_over(&[]).filter(|column| Some(*column) != other_axis.hemisphere.as_ref());
+        let has_partner =
+            other_axis.hemisphere.is_some() || unused().any(|column| has_letters(sample, column, other_axis.letters));
+        let has_own_letters = |column: &String| {
+            let is_heading = ["heading", "direction", "course", "wind"].iter().any(|word| plain(column).contains(word));
+            let has_negative = !sample.all(column, |text| letter(text, self.letters) != Some(self.letters[1]));
+            let is_in_place = has_partner || Some(column) == after(Some(&self.column));
+            has_letters(sample, column, self.letters) && has_negative && is_in_place && !is_heading
         };
-        let is_unsigned = self.hemisphere.is_none()
-            && sample.all(&self.column, |text| text.starts_with(|c: char| c.is_ascii_digit()));
-        let next = sample.columns.iter().skip_while(|column| **column != self.column).nth(1);
-        sample.left_over(&[]).filter(|other| is_unsigned && Some(*other) == next).find(is_doubt)
+        // Such as SW, or the O that is west in other languages.
+        let has_other_letters = |column: &String| {
+            let places = [after(Some(&self.column)), after(other_axis.hemisphere.as_ref())];
+            let is_in_place = other_axis.hemisphere.is_some() && places.contains(&Some(column));
+            let is_short = |text: &str| text.len() <= 2 && text.chars().all(char::is_alphabetic);
+            (is_in_place || plain(column).contains("hemi")) && sample.mostly(column, is_short)
+        };
+        unused().find(|column| has_own_letters(column) || has_other_letters(column)).filter(|_| self.is_open(sample))
     }
 
     /// Leaves plain decimal degrees in its column.
@@ -105,10 +130,10 @@ fn is_past_180(lon: f64) -> bool {
 
 /// As in `latitudeE7`.
 fn scale_in_name(column: &str) -> Option<f64> {
-    [("e5", 1e-5), ("e6", 1e-6), ("e7", 1e-7)]
-        .into_iter()
-        .find(|(end, _)| plain(column).ends_with(end))
-        .map(|(_, scale)| scale)
+    let is_end = |end: &str| {
+        words(column).last().is_some_and(|last| last == end) || plain(column).ends_with(&format!("lat{end}"))
+    };
+    [("e5", 1e-5), ("e6", 1e-6), ("e7", 1e-7)].into_iter().find(|(end, _)| is_end(end)).map(|(_, scale)| scale)
 }
 
 impl Place {
@@ -130,16 +155,14 @@ impl Place {
             Ok::<_, crate::Error>(Axis::new(sample, column, role, letters))
         };
         let (lat, lon) = (axis(&LAT, &options.lat, "lat", ['N', 'S'])?, axis(&LON, &options.lon, "lon", ['E', 'W'])?);
-        if let Some(other) = lat.doubt(sample).or(lon.doubt(sample)) {
+        if let Some(other) = lat.doubt(&lon, sample).or(lon.doubt(&lat, sample)) {
             return unclear(format!(
-                "column {0} may hold the hemisphere: if so, name it N/S or E/W, and if not, say --drop {0}",
+                "column {0} may hold the hemisphere: if so, give each axis a column named N/S or E/W with those letters, and if not, say --drop {0}",
                 quoted(other)
             ));
         }
         let scale = options.scale.or(scale_in_name(&lat.column));
-        let is_signed =
-            sample.values(&lon.column).iter().any(|text| cells::degrees(text, lon.letters).starts_with('-'));
-        let wraps = !own && !is_signed && scale.is_none() && lon.hemisphere.is_none();
+        let wraps = !own && !has_signs(sample, &lon.column, lon.letters) && scale.is_none() && lon.hemisphere.is_none();
         Ok(Self::Degrees { lat, lon, scale, wraps })
     }
 
@@ -207,21 +230,21 @@ impl Place {
         lat.prepare(row, false).and_then(|()| lon.prepare(row, *wraps))
     }
 
-    /// A condition that leaves out the events at 0, 0.
-    pub fn not_at_zero(&self) -> String {
-        match self {
-            Self::Point(column) => format!("{} <> '…'", name_in_condition(column)),
+    /// A condition that leaves out the events at 0, 0. `spelled` is such a point, if the file has it as a text.
+    pub fn not_at_zero(&self, spelled: Option<&str>) -> Option<String> {
+        Some(match self {
+            Self::Point(column) => format!("{} <> '{}'", name_in_condition(column), spelled?),
             Self::Degrees { lat, lon, .. } => {
                 format!("{} <> 0 OR {} <> 0", name_in_condition(&lat.column), name_in_condition(&lon.column))
             }
-        }
+        })
     }
 }
 
 /// A column of hemispheres may have a name like that of its degrees, as `lat_dir` has.
 fn number_column(sample: &Sample<'_>, role: &Role, letters: [char; 2]) -> Result<String> {
     let is_other =
-        |column: &&String| !role.fits(column, None) || !sample.all(column, |text| letter(text, letters).is_some());
+        |column: &&String| !role.fits(column, None) || !sample.mostly(column, |text| letter(text, letters).is_some());
     let columns = Vec::from_iter(sample.columns.iter().filter(is_other).cloned());
     role.choose(&columns, None)?.map_or_else(|| sample.require(role, None), Ok)
 }

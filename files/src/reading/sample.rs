@@ -37,7 +37,7 @@ pub struct Sample<'a> {
     /// The events' own.
     pub columns: Vec<String>,
     /// Those of what encloses the events.
-    outer: Vec<String>,
+    pub outer: Vec<String>,
     /// The user has said that these mean nothing.
     dropped: &'a [String],
 }
@@ -62,6 +62,12 @@ impl<'a> Sample<'a> {
     pub fn all(&self, column: &str, test: impl Fn(&str) -> bool) -> bool {
         let mut values = self.rows.iter().filter_map(|row| Self::text(row, column)).peekable();
         values.peek().is_some() && values.all(|text| test(&text))
+    }
+
+    /// Whether most of its values pass. A row of units or a stray cell then changes nothing.
+    pub fn mostly(&self, column: &str, test: impl Fn(&str) -> bool) -> bool {
+        let values = self.values(column);
+        values.iter().filter(|text| test(text)).count() * 2 > values.len()
     }
 
     pub fn has(&self, path: &str) -> bool {
@@ -122,14 +128,14 @@ fn add_lists(prefix: &str, fields: &Fields<'_>, options: &Options, lists: &mut V
     }
 }
 
-/// Where the events are in a document that is no event itself. `is_a_line` says that others follow it.
-pub fn find_each(document: &Fields<'_>, is_a_line: bool, options: &Options) -> Result<Option<String>> {
+/// Where the events are in a document that is no event itself. `is_whole_file` says that it is no line or element.
+pub fn find_each(document: &Fields<'_>, is_whole_file: bool, options: &Options) -> Result<Option<String>> {
     let mut lists = Vec::new();
     if !has_position(document, options) {
         add_lists("", document, options, &mut lists);
     }
     // If none seems to have positions, the one list there is still has the columns to choose from.
-    let is_only = lists.len() == 1 && !is_a_line;
+    let is_only = lists.len() == 1 && is_whole_file;
     let mut lists =
         Vec::from_iter(lists.into_iter().filter(|(_, has_position)| *has_position || is_only).map(|(path, _)| path));
     if lists.len() > 1 {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use hexwake_model::decode::{Fields, Value};
+use hexwake_model::decode::{Item, Value};
 use hexwake_model::time::{TimeFormat, parse_zone, rfc3339};
 use hexwake_model::{Cause, Invalid, quoted};
 
@@ -11,7 +11,8 @@ use crate::names::{TIME, plain, words};
 use crate::{Error, Options, Result, cells, dates, unclear};
 
 const DAY_MS: i64 = 86_400_000;
-const CLOCK_WORDS: [&str; 9] = ["time", "hour", "hr", "hms", "clock", "utc", "gmt", "hora", "heure"];
+const CLOCK_WORDS: [&str; 12] =
+    ["time", "hour", "hr", "hms", "hhmm", "hhmmss", "seconds", "clock", "utc", "gmt", "hora", "heure"];
 const ZONE_NAMES: [&str; 8] =
     ["timezone", "tz", "zone", "utcoffset", "gmtoffset", "tzoffset", "timezoneoffset", "offset"];
 /// Several zones share most of these, so they are asked about and never guessed.
@@ -70,12 +71,23 @@ fn zone_of(text: &str) -> Option<String> {
     parse_zone(&zone).is_ok().then_some(zone)
 }
 
+fn is_abbreviation(word: &str) -> bool {
+    ABBREVIATIONS.contains(&word)
+}
+
 fn zone_in_header(header: &str) -> Result<Option<String>> {
-    let from_utc = header.find("UTC").or(header.find("GMT")).map(|at| header[at..].trim_end_matches([')', ']']));
-    let parts = from_utc.into_iter().chain(header.split([' ', '(', ')', '[', ']', ',']).filter(|part| part.len() > 3));
-    let stated = parts.filter_map(zone_of).next();
-    let is_vague = has_word(header, &["local"])
-        || header.split(|c: char| !c.is_alphabetic()).any(|word| ABBREVIATIONS.contains(&word));
+    let is_in_zone = |c: char| c.is_ascii_alphanumeric() || "/_:.+-−".contains(c);
+    let upper = header.to_uppercase().replace(' ', "");
+    let after_utc = upper.split_once("UTC").or(upper.split_once("GMT")).map(|(_, after)| after);
+    let offset =
+        after_utc.and_then(|after| after.split(|c| !is_in_zone(c)).next()).filter(|it| it.contains(char::is_numeric));
+    let named = || header.split(|c| !is_in_zone(c)).filter(|part| part.len() > 3).find_map(zone_of);
+    let stated = offset.map_or_else(named, |offset| zone_of(&format!("UTC{offset}")));
+    let is_vague = offset.is_some()
+        || has_word(header, &["local", "eastern", "central", "mountain", "pacific"])
+        // In small letters, only at the end, since `est_time` is an estimate.
+        || words(header).iter().rfind(|word| !word.is_empty()).is_some_and(|last| is_abbreviation(&last.to_uppercase()))
+        || header.split(|c: char| !c.is_alphabetic()).any(is_abbreviation);
     if stated.is_none() && is_vague {
         return unclear(format!(
             "the header {} says that the times are not in UTC: name their zone, as in --timezone Europe/Berlin",
@@ -86,13 +98,19 @@ fn zone_in_header(header: &str) -> Result<Option<String>> {
 }
 
 fn zone_column(sample: &Sample<'_>) -> Result<Option<String>> {
-    for column in sample.left_over(&[]) {
+    for column in sample.columns.iter().chain(&sample.outer) {
         let name = plain(column);
         let is_named = ZONE_NAMES.iter().any(|known| name == *known || known.len() > 6 && name.contains(known));
-        if sample.all(column, |text| zone_of(text).is_some() && (is_named || text.contains('/'))) {
+        if sample.mostly(column, |text| zone_of(text).is_some() && (is_named || text.contains('/'))) {
             return Ok(Some(column.clone()));
         }
-        if is_named && !matches!(&*name, "zone" | "offset") && sample.values(column).iter().any(|text| text != "0") {
+        // These two names have other meanings too.
+        let is_zone = |text: &str| {
+            is_abbreviation(text)
+                || name == "offset" && text.parse().is_ok_and(|hours: f32| (-12.0..0.0).contains(&hours))
+        };
+        let is_plain = !matches!(&*name, "zone" | "offset") || sample.mostly(column, is_zone);
+        if is_named && is_plain && sample.values(column).iter().any(|text| text != "0") {
             return unclear(format!(
                 "column {} seems to give the zone, but not as a name or as +HH:MM: say it with --timezone, which may be UTC",
                 quoted(column)
@@ -122,21 +140,22 @@ impl Time {
             .filter(|date| *date != column)
             .or(dates.next().filter(|_| dates.next().is_none()).cloned());
         let counts_seconds = options.time_format.as_ref().is_some_and(|pattern| !pattern.contains("%H"));
-        if sample.values(&column).first().is_some_and(|first| is_clock(first)) && date.is_none() {
+        if sample.mostly(&column, is_clock) && date.is_none() {
             return unclear(format!(
                 "column {} has times without dates: name both columns, as in --time DATE,TIME",
                 quoted(&column)
             ));
         }
-        let is_of_day = sample.values(&column).first().is_some_and(|first| is_clock(first))
-            || !own && !counts_seconds && sample.all(&column, is_compact_clock);
+        let is_of_day =
+            sample.mostly(&column, is_clock) || !own && !counts_seconds && sample.mostly(&column, is_compact_clock);
         let time = Self::of(sample, column, date.filter(|_| is_of_day), own, options)?;
         if given.is_none() && time.date.is_none() { time.unless_only_days(sample, options) } else { Ok(time) }
     }
 
     fn of(sample: &Sample<'_>, column: String, date: Option<String>, own: bool, options: &Options) -> Result<Self> {
-        let is_compact =
-            date.is_some() && sample.all(&column, is_compact_clock) && !sample.all(&column, |text| text.len() <= 4);
+        let is_compact = date.is_some()
+            && sample.mostly(&column, is_compact_clock)
+            && !sample.mostly(&column, |text| text.len() <= 4);
         let format =
             TimeFormat::new(options.time_format.clone(), options.timezone.as_deref()).map_err(Error::Unclear)?;
         let mut time =
@@ -155,6 +174,8 @@ impl Time {
             match headers.filter_map(Result::transpose).next() {
                 Some(Ok(stated)) => zone = Some(stated),
                 Some(Err(vague)) => time.zone = Some(zone_column(sample)?.ok_or(vague)?),
+                // Beside a column of local times, as in Movebank's files, the zone is of that column.
+                None if sample.columns.iter().any(|other| has_word(other, &["local"]) && TIME.fits(other, None)) => {}
                 None => time.zone = zone_column(sample)?,
             }
             time.format.zone = Some(parse_zone(zone.as_deref().unwrap_or("UTC")).map_err(Error::Unclear)?);
@@ -180,21 +201,22 @@ impl Time {
         let is_same_day =
             |text: &str| in_utc.parse(text).is_ok_and(|ts_ms| days.iter().any(|day| (day - ts_ms).abs() < 2 * DAY_MS));
         let finer = |other: &&String| {
-            let has_times_of_day = !sample.all(other, |text| in_utc.parse(text).is_ok_and(|ts_ms| ts_ms % DAY_MS == 0));
+            let has_times_of_day =
+                !sample.mostly(other, |text| in_utc.parse(text).is_ok_and(|ts_ms| ts_ms % DAY_MS == 0));
             let has_clocks =
-                sample.all(other, |text| text.contains(':') && text.starts_with(|c: char| c.is_ascii_digit()));
-            has_times_of_day && (has_clocks || sample.all(other, is_same_day))
-                || has_word(other, &CLOCK_WORDS) && sample.all(other, is_compact_clock)
+                sample.mostly(other, |text| text.contains(':') && text.starts_with(|c: char| c.is_ascii_digit()));
+            has_times_of_day && (has_clocks || sample.mostly(other, is_same_day))
+                || has_word(other, &CLOCK_WORDS) && sample.mostly(other, |text| text.parse::<f64>().is_ok())
         };
         match &Vec::from_iter(sample.left_over(&used).filter(finer))[..] {
             [] => Ok(self),
             [clock]
-                if options.time_format.is_none() && has_word(clock, &CLOCK_WORDS) && sample.all(clock, is_clock) =>
+                if options.time_format.is_none() && has_word(clock, &CLOCK_WORDS) && sample.mostly(clock, is_clock) =>
             {
                 Self::of(sample, (*clock).clone(), Some(self.column), false, options)
             }
             [other, ..] => {
-                let is_whole = !sample.all(other, |text| is_clock(text) || is_compact_clock(text));
+                let is_whole = sample.mostly(other, |text| text.len() > 9 && !is_clock(text));
                 let both = if is_whole { (*other).clone() } else { format!("{},{other}", self.column) };
                 unclear(format!(
                     "column {0} has only days, and column {1} may have the time: say --time {2}, or for midnights --time {0}",
@@ -230,12 +252,12 @@ impl Time {
     }
 
     /// Leaves the whole time in its column.
-    pub fn prepare(&mut self, row: &mut Fields<'_>) -> std::result::Result<(), Invalid> {
+    pub fn prepare(&mut self, Item { own: row, outer, .. }: &mut Item<'_>) -> std::result::Result<(), Invalid> {
         let date = self.date.as_ref().and_then(|date| row.take(date)?.scalar());
         let Some(text) = row.get(&self.column).and_then(Value::scalar) else { return Ok(()) };
         let mut text = self.spell(date.as_deref(), &text);
         if let Some(column) = &self.zone {
-            let name = row.at(column).and_then(|name| name.scalar()).unwrap_or_default();
+            let name = row.at(column).or_else(|| outer.at(column)).and_then(|name| name.scalar()).unwrap_or_default();
             if self.by_zone.len() > MAX_ZONES {
                 self.by_zone.clear();
             }

@@ -24,6 +24,9 @@ fn hemispheres_times_of_day_and_zones_are_used_where_they_are_plain() {
         "id,ts,gps_lat,gps_lon,gps_lat_dir,gps_lon_dir\na,1710498030,33.5,70.25,south,West",
         "id,ts,Latitude (S),Longitude (W)\na,1710498030,33.5,70.25",
         "id,ts,lat,lon\na,1710498030,-33.5,289.75",
+        "id,ts,lat,lon,north_south,LONEW\na,1710498030,33.5,70.25,S,W",
+        "id,ts,lat,lon,study-timezone,study-local-timestamp\na,2024-03-15 10:20:30,-33.5,-70.25,Asia/Tokyo,2024-03-15 19:20:30",
+        r#"{"timezone":"Asia/Tokyo","points":[{"id":"a","time":"2024-03-15 19:20:30","lat":-33.5,"lon":-70.25}]}"#,
         "id,GPSTime,GPSLatitude,gpslon\na,1710498030,-33.5,-70.25",
         "id,ts,latE6,lonE6\na,1710498030,-33500000,-70250000",
         "id,ts,lat,lon\na\0\0\0,1710498030\0,-33.5\0\0,-70.25\0\0\n\0\0\0\0\0\0\0\0",
@@ -32,6 +35,7 @@ fn hemispheres_times_of_day_and_zones_are_used_where_they_are_plain() {
         "id,date,time,lat,lon\na,2024-03-15 00:00:00,10:20:30,-33.5,-70.25",
         "id,DATE,TIME,lat,lon\na,20240315,102030,-33.5,-70.25",
         "id,Time (UTC-3),lat,lon\na,2024-03-15 07:20:30,-33.5,-70.25",
+        "id,time（utc -03:00）,lat,lon\na,2024-03-15 07:20:30,-33.5,-70.25",
         "id,Time [America/Santiago],lat,lon\na,2024-03-15 07:20:30,-33.5,-70.25",
         "id,local_time,lat,lon,tz\na,2024-03-15 19:20:30,-33.5,-70.25,Asia/Tokyo",
         "id,time,lat,lon,utc_offset\na,2024-03-15 15:50:30,-33.5,-70.25,+05:30",
@@ -42,6 +46,8 @@ fn hemispheres_times_of_day_and_zones_are_used_where_they_are_plain() {
     ] {
         assert_first(file, &bus());
     }
+    let with_units = "id,ts,lat,NS,lon\n-,s,deg,-,-\n".to_owned() + &"a,1710498030,33.5,S,289.75\n".repeat(3);
+    assert_eq!(read(with_units, &bus()).unwrap().0.matches(FIRST).count(), 3);
     let (_, report) =
         read("mmsi,ts,lat,lon\n1,1710498030,1,181\n1,1710498031,1,182\n1,1710498032,1,361", &bus()).unwrap();
     assert_eq!(report.skipped[&Cause::Position].first_places, [2, 4]);
@@ -57,6 +63,23 @@ fn otherwise_it_asks_and_its_advice_is_right() {
             "--timezone",
             Some(Options { timezone: some("-05:00"), ..bus() }),
         ),
+        ("id,ts,lat,lon,h1,h2\na,1710498030,33.5,70.25,S,W", "may hold the hemisphere", None),
+        ("id,ts,lat,lon,NS,EO\na,1710498030,33.5,70.25,S,O", "may hold the hemisphere", None),
+        ("id,ts,lat,lon,hemisphere\na,1710498030,33.5,70.25,SW", "may hold the hemisphere", None),
+        ("id,Time (UTC+5.5),lat,lon\na,2024-03-15 07:20:30,-33.5,-70.25", "--timezone", None),
+        ("id,time_est,lat,lon\na,2024-03-15 07:20:30,-33.5,-70.25", "--timezone", None),
+        ("id,time,lat,lon,zone\na,2024-03-15 07:20:30,-33.5,-70.25,EST", "--timezone", None),
+        (
+            "id,date,hhmmss,lat,lon\na,2024-03-15,102030,-33.5,-70.25",
+            r#"--time "date,hhmmss""#,
+            Some(Options { time: some("date,hhmmss"), ..bus() }),
+        ),
+        (
+            r#"{"id":"r","cars":[{"n":"a","ts":1710498030,"lat":-33.5,"lon":-70.25},{"n":"b","ts":1710498030,"lat":1,"lon":1}]}"#,
+            "several places at once",
+            Some(Options { id: some("n"), ..bus() }),
+        ),
+        ("id,time_utc_03_00,lat,lon\na,2024-03-15 07:20:30,-33.5,-70.25", "--timezone", None),
         ("id,time,lat,lon,utc_offset\na,2024-03-15 07:20:30,-33.5,-70.25,-180", "--timezone", None),
         (
             "id,date,seen,lat,lon\na,2024-03-15,1710498030,-33.5,-70.25",
@@ -100,6 +123,12 @@ fn otherwise_it_asks_and_its_advice_is_right() {
         options.inspect(|options| assert_first(file, options));
     }
     assert!(read("id,ts,lon,lat,class\na,1710498030,-70.25,33.5,S", &dropping).unwrap().0.contains(r#""lat":33.5"#));
+    assert_eq!(read("id,ts,lat,lon,heading\na,1710498030,33.5,70.25,W", &bus()).unwrap().1.events, 1);
+    let untidy = r#"[{"id":"a","tags":[{"k":1}]},{"id":"a","ts":1710498030,"lat":-33.5,"lon":-70.25,"tags":[]}]"#;
+    assert!(read(untidy, &bus()).unwrap().0.contains(FIRST));
+    let projected = r#"{"type":"FeatureCollection","crs":{"properties":{"name":"EPSG:3857"}},"features":[{"type":"Feature",
+        "geometry":{"type":"Point","coordinates":[1e6,1e6]},"properties":{"id":"a","ts":1710498030,"la":-33.5,"lo":-70.25}}]}"#;
+    assert_first(projected, &Options { lat: some("la"), lon: some("lo"), ..bus() });
     // These are three things at one time, and their class is no track.
     let snapshot = "id,class,ts,lat,lon\n1,x,1710498030,1,1\n2,y,1710498030,2,2\n3,x,1710498030,3,3";
     assert_eq!(read(snapshot, &bus()).unwrap().1.events, 3);
@@ -112,6 +141,8 @@ fn the_report_warns_of_zeros_and_of_numbers_that_stay_text() {
     let advice = r#""GPS lat" <> 0 OR lon <> 0"#;
     assert!(warnings[0].starts_with("1 events are at exactly 0, 0") && warnings[0].contains(advice), "{warnings:?}");
     assert!(warnings[1].starts_with(r#"1 cells of column "km", such as "1,030.25", stay text"#), "{warnings:?}");
+    let (_, report) = read("id,ts,geom\na,1710498030,POINT(0 0)", &bus()).unwrap();
+    assert!(report.warnings[0].contains("geom <> ") && report.warnings[0].contains("POINT(0 0)"), "{report:?}");
     for condition in [advice, "on IS NULL", "on <> true OR km = 999.5"] {
         let (_, report) =
             read(file, &Options { condition: Some(Condition::parse(condition).unwrap().into()), ..bus() }).unwrap();

@@ -193,6 +193,12 @@ impl Mapping {
         usual && unset && self.time_format.patterns.is_empty() && self.attributes == Attributes::default()
     }
 
+    /// Whether a GeoJSON Feature's position is its geometry, and not in fields that the mapping names.
+    pub fn uses_geometry(&self) -> bool {
+        let path = self.position.as_ref().or(self.lat.as_ref());
+        path.is_none_or(|path| path == "lat" || path.split('.').next() == Some("geometry"))
+    }
+
     /// Why its keys do not go together, if they do not.
     pub fn check(&self) -> Result<(), String> {
         if self.position.is_some() && (self.lat.is_some() || self.lon.is_some()) {

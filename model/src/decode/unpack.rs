@@ -13,6 +13,8 @@ use crate::{Cause, Invalid, quoted};
 /// Every event gets a copy of the enclosing fields that are used, so a small document could make any amount of work.
 const MAX_COPIED_BYTES: usize = 256 << 20;
 const FIELD_BYTES: usize = 32;
+/// Of each enclosing object, while it is not known which are wanted.
+const MAX_OTHER_FIELDS: usize = 100;
 
 /// An event, or `None` for one that fails the condition.
 pub type Unpacked<'a> = Result<Option<Item<'a>>, Invalid>;
@@ -22,12 +24,15 @@ pub struct Unpacker {
     each: Option<String>,
     /// With the path of each of its fields.
     condition: Option<(Arc<Condition>, Vec<String>)>,
-    /// The paths and names that may be looked up in what encloses an event. `None` for any.
-    wanted: Option<Vec<String>>,
-    /// Whether the mapping says where the position is, so that a Feature needs no Point.
-    has_own_position: bool,
+    /// The paths and names that the mapping looks up in what encloses an event.
+    wanted: Vec<String>,
+    /// If not, some other enclosing fields come with each event too.
+    is_settled: bool,
+    uses_geometry: bool,
     /// Whether all values are text, as a table's are.
     pub is_untyped: bool,
+    /// Whether `1,030` in such a text is little over 1.
+    pub has_decimal_commas: bool,
     copied_bytes: usize,
 }
 
@@ -37,12 +42,12 @@ impl Unpacker {
         let fields = |condition: &Condition| Vec::from_iter(condition.fields().iter().map(|keys| keys.join(".")));
         let condition = mapping.condition.as_ref().map(|condition| (condition.clone(), fields(condition)));
         let tested = condition.iter().flat_map(|(_, paths)| paths.clone());
-        let position = mapping.position.as_ref().or(mapping.lat.as_ref());
         Self {
             each: mapping.each.clone(),
-            wanted: is_settled.then(|| mapping.paths().map(String::from).chain(tested).collect()),
+            wanted: mapping.paths().map(String::from).chain(tested).collect(),
+            is_settled,
             condition,
-            has_own_position: position.is_some_and(|path| path != "lat" && path.split('.').next() != Some("geometry")),
+            uses_geometry: mapping.uses_geometry(),
             ..Self::default()
         }
     }
@@ -60,8 +65,7 @@ impl Unpacker {
     pub fn unpack<'a>(&mut self, document: Value<'a>, report: &mut dyn FnMut(Unpacked<'a>)) {
         let is_collection = |fields: &Fields<'_>| {
             // A mapping that leads into one of the features wants only that.
-            has_type(fields, "FeatureCollection")
-                && !self.wanted.iter().flatten().any(|path| path.starts_with("features."))
+            has_type(fields, "FeatureCollection") && !self.wanted.iter().any(|path| path.starts_with("features."))
         };
         let each = match (&self.each, &document) {
             (Some(each), _) => each.clone(),
@@ -75,17 +79,18 @@ impl Unpacker {
         let fits = |path: &String| {
             path.eq_ignore_ascii_case(name) || path.strip_prefix(name).is_some_and(|rest| rest.starts_with('.'))
         };
-        self.wanted.as_ref().is_none_or(|wanted| wanted.iter().any(fits))
+        self.wanted.iter().any(fits)
     }
 
     /// What encloses the things within `fields`. `None` once the record has made too much work.
     fn enclosing<'a>(&mut self, fields: &Fields<'a>, outer: &Fields<'a>) -> Option<Fields<'a>> {
-        // What is too large for an attribute is of no use unless the mapping asks for it.
-        let is_of_use = |value: &Value<'_>| self.wanted.is_some() || value.bytes() < MAX_ATTRS_BYTES;
-        let wanted = fields.0.iter().filter(|(name, value)| self.is_wanted(name) && is_of_use(value));
+        let mut others = 0..if self.is_settled { 0 } else { MAX_OTHER_FIELDS };
+        let mut is_offered =
+            |value: &Value<'_>| !others.is_empty() && value.bytes() < MAX_ATTRS_BYTES && others.next().is_some();
+        let wanted = fields.0.iter().filter(|(name, value)| self.is_wanted(name) || is_offered(value));
         let copies = Fields(wanted.chain(&outer.0).cloned().collect());
         self.copied_bytes += copies.bytes() + FIELD_BYTES * copies.0.len();
-        (self.wanted.is_none() || self.copied_bytes <= MAX_COPIED_BYTES).then_some(copies)
+        (!self.is_settled || self.copied_bytes <= MAX_COPIED_BYTES).then_some(copies)
     }
 
     fn follow<'a>(
@@ -118,7 +123,7 @@ impl Unpacker {
                 (vec![item], rest, outer.clone())
             }
             Value::Object(mut fields) => {
-                if let Err(invalid) = check_collection(&fields) {
+                if let (true, Err(invalid)) = (self.uses_geometry, check_collection(&fields)) {
                     return report(Err(invalid));
                 }
                 let (step, rest) = if fields.get(path).is_some() { (path, None) } else { (step, rest) };
@@ -126,7 +131,7 @@ impl Unpacker {
                     |(name, value): &mut (Cow<'a, str>, Value<'a>)| (step == "*" || name == step) && is_nested(value);
                 let inner = Vec::from_iter(fields.0.extract_if(.., is_inner).map(|(_, value)| value));
                 let Some(enclosing) = self.enclosing(&fields, outer) else { return report(Err(too_much())) };
-                if inner.is_empty() {
+                if inner.is_empty() && (step != "*" || !fields.0.is_empty()) {
                     return self.lacks(path, Item { own: fields, outer: enclosing, is_feature: false }, report);
                 }
                 (inner, rest, enclosing)
@@ -172,7 +177,7 @@ impl Unpacker {
         if !self.passes(&item) {
             return Ok(None);
         }
-        has_point.or_else(|invalid| if self.has_own_position { Ok(()) } else { Err(invalid) }).map(|()| Some(item))
+        has_point.or_else(|invalid| if self.uses_geometry { Err(invalid) } else { Ok(()) }).map(|()| Some(item))
     }
 
     fn passes(&self, item: &Item<'_>) -> bool {
@@ -181,7 +186,7 @@ impl Unpacker {
         condition.passes(|field| match &values[field] {
             None => condition::Value::Null,
             Some(Value::Json(json)) => condition::Value::from_json(Some(json)),
-            Some(Value::Text(text)) if self.is_untyped => cell(text),
+            Some(Value::Text(text)) if self.is_untyped => cell(text, self.has_decimal_commas),
             Some(Value::Text(text)) => condition::Value::Text(Cow::Borrowed(text)),
             Some(Value::Object(_) | Value::Array(_)) => condition::Value::Other,
         })
@@ -189,15 +194,15 @@ impl Unpacker {
 }
 
 /// A condition compares a text that spells a number as one, so that can stay text.
-fn cell(text: &str) -> condition::Value<'_> {
+fn cell(text: &str, has_decimal_commas: bool) -> condition::Value<'_> {
     let is_digits = |part: &str| part.trim_start_matches('-').parse::<u64>().is_ok();
     match text {
         "" => condition::Value::Null,
         _ if text.eq_ignore_ascii_case("true") => condition::Value::Boolean(true),
         _ if text.eq_ignore_ascii_case("false") => condition::Value::Boolean(false),
-        _ if text
-            .split_once(',')
-            .is_some_and(|(whole, part)| is_digits(whole) && is_digits(part) && part.len() != 3) =>
+        _ if text.split_once(',').is_some_and(|(whole, part)| {
+            is_digits(whole) && is_digits(part) && (has_decimal_commas || part.len() != 3)
+        }) =>
         {
             condition::Value::Text(text.replace(',', ".").into())
         }

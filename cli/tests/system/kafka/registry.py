@@ -111,6 +111,9 @@ REPORT = """name: "report.proto" package: "fleet" syntax: "proto3"
         field { name: "speed" number: 4 type: TYPE_FLOAT label: LABEL_OPTIONAL } } }"""
 # As a real registry hands a schema back.
 REPORT_AS_TEXT = """syntax = "proto3"; import "google/protobuf/timestamp.proto"; import "google/type/latlng.proto";
+    import "google/type/datetime.proto"; import "google/type/timeofday.proto"; import "google/type/money.proto";
+    import "google/type/date.proto"; import "google/type/decimal.proto"; import "confluent/meta.proto";
+    import "confluent/type/decimal.proto";
     message Report { uint64 id = 1; google.protobuf.Timestamp time = 2; Gps gps = 3; float speed = 4; }
     message Gps { double lat = 1; double lon = 2; }"""
 
