@@ -124,8 +124,9 @@ impl Importer<'_> {
 
     /// Until there is a first event, a document that is none may show where they are.
     fn look_for_events(&mut self, document: &Fields<'_>, is_whole_file: bool) -> Result<()> {
-        if self.options.each.is_none() && self.reading.is_none() && self.sample.is_empty() {
-            self.options.each = find_each(document, is_whole_file, &self.options)?;
+        let is_open = self.options.each.is_none() && self.reading.is_none() && self.sample.is_empty();
+        if is_open && let Some(each) = find_each(document, is_whole_file, &self.options)? {
+            self.options.each = Some(each);
             self.unpacker = Unpacker::new(&self.options.mapping(), false);
         }
         Ok(())

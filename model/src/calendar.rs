@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::time::{ALL_TIME, parse_zone};
 
-const DAY_MS: i64 = 86_400_000;
+pub const DAY_MS: i64 = 86_400_000;
 
 /// The first instant of a day, even where the clocks skip midnight or show it twice.
 fn start_of(day: Date, zone: &TimeZone) -> Option<i64> {

@@ -55,6 +55,7 @@ pub enum Geometry {
     LineString(Vec<[f64; 2]>),
     MultiLineString(Vec<Vec<[f64; 2]>>),
     Polygon(Vec<Vec<[f64; 2]>>),
+    MultiPolygon(Vec<Vec<Vec<[f64; 2]>>>),
 }
 
 impl Style {

@@ -35,6 +35,11 @@ pub fn milliseconds(params: &Params, name: &'static str) -> Result<Option<i64>> 
     Ok(params.parsed(name, parse_duration)?.map(|duration| duration.as_millis() as i64))
 }
 
+/// A valid duration, as it was written.
+pub fn duration_text(params: &Params, name: &'static str) -> Result<Option<String>> {
+    params.parsed(name, |text| parse_duration(text).map(|_| text.to_owned()))
+}
+
 /// The length of a step, if one is given, and its time zone.
 pub fn step(params: &Params) -> Result<(Option<i64>, String)> {
     let Some(step_ms) = milliseconds(params, "step")? else { return Ok((None, String::new())) };

@@ -1,6 +1,7 @@
 //! A track as a line.
 
 use hexwake_model::geo::EARTH_RADIUS_M;
+use hexwake_model::geo::vector::{Vector, dot, length, minus, of_point, plus};
 use hexwake_model::render::{Feature, Geometry};
 use hexwake_model::time::rfc3339;
 use hexwake_model::{Event, Point};
@@ -45,28 +46,21 @@ pub fn geometry(points: impl Iterator<Item = Point>) -> Option<Geometry> {
     })
 }
 
-type Vector = [f64; 3];
-
+/// All three are in metres from the Earth's centre.
 fn distance_to_segment(point: Vector, from: Vector, to: Vector) -> f64 {
-    let minus = |a: Vector, b: Vector| [0, 1, 2].map(|axis| a[axis] - b[axis]);
-    let dot = |a: Vector, b: Vector| a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
     let (along, offset) = (minus(to, from), minus(point, from));
     let share = (dot(offset, along) / dot(along, along).max(f64::MIN_POSITIVE)).clamp(0.0, 1.0);
     // The chord runs under the ground, so its nearest point is lifted back to the surface.
-    let nearest = [0, 1, 2].map(|axis| from[axis] + along[axis] * share);
-    let lift = EARTH_RADIUS_M / dot(nearest, nearest).sqrt().max(1.0);
-    let rest = minus(point, nearest.map(|length| length * lift));
-    dot(rest, rest).sqrt()
+    let nearest = plus(from, share, along);
+    let lift = EARTH_RADIUS_M / length(nearest).max(1.0);
+    length(plus(point, -lift, nearest))
 }
 
 /// Drops the events that lie within `tolerance_m` of the line through the others.
 ///
 /// Distances are taken in space, so that the poles and the antimeridian are like anywhere else.
 pub fn simplify(events: &mut Vec<Event>, tolerance_m: f64) {
-    let in_space = |event: &Event| {
-        let (lat, lon) = (event.point().lat().to_radians(), event.point().lon().to_radians());
-        [lat.cos() * lon.cos(), lat.cos() * lon.sin(), lat.sin()].map(|length| length * EARTH_RADIUS_M)
-    };
+    let in_space = |event: &Event| of_point(event.point()).map(|radii| radii * EARTH_RADIUS_M);
     let points: Vec<Vector> = events.iter().map(in_space).collect();
     let mut keep = vec![false; points.len()];
     let mut stretches: Vec<_> =

@@ -32,7 +32,7 @@ mod writer;
 pub use batch::{Batch, Origin};
 pub use cancel::Cancel;
 pub use error::{Error, Result};
-pub use fences::{Fences, Outbox, Recovery, Summary, Verdicts, stream_of};
+pub use fences::{Fences, Outbox, Recovery, Summary, Verdicts};
 #[doc(hidden)]
 pub use format::block::Block;
 pub use manifest::write_durably;

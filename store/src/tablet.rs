@@ -14,6 +14,7 @@ use parking_lot::{Mutex, ReentrantMutex, RwLock};
 use prost::Message;
 use rocksdb::{BottommostLevelCompaction, CompactOptions, DB, WriteBatch, WriteOptions, properties};
 
+use crate::fences::stream_of;
 use crate::format::VERSION;
 use crate::format::keys::{Keys, Meta};
 use crate::format::state::StateExt;
@@ -108,6 +109,12 @@ impl Tablet {
 
     pub fn outbox(&self) -> &Arc<Outbox> {
         &self.outbox
+    }
+
+    /// How far it has judged. If it has not heard of the store's first fence yet, that is the start of its stream.
+    pub fn stream_position(&self, store_id: u64) -> StreamPosition {
+        let start = StreamPosition { stream: stream_of(store_id, self.shard()), ..StreamPosition::default() };
+        self.outbox.position().unwrap_or(start)
     }
 
     /// For `dev`, whose broker cannot say after a restart which entries it had.

@@ -1,7 +1,5 @@
 //! Tokens, other sites' pages, and TLS.
 
-use std::process::Command;
-
 use reqwest::Method;
 
 use crate::harness::*;
@@ -83,8 +81,7 @@ fn tls_and_the_secret_guard_both_links() {
     let dir = tempfile::tempdir().unwrap();
     let [(cert, key), (stranger, _)] = ["ours", "other"].map(|name| {
         let [cert, key] = ["crt", "key"].map(|extension| format!("{}/{name}.{extension}", dir.path().display()));
-        let words = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1";
-        run(Command::new("openssl").args(words.split(' ')).args(["-out", &cert, "-keyout", &key])).ok();
+        make_certificate(&cert, &key);
         (cert, key)
     });
     let tls = format!("--tls-cert {cert} --tls-key {key}");

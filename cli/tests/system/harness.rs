@@ -377,3 +377,9 @@ pub fn produce(producer: &FutureProducer, topic: &str, partition: i32, value: im
 pub fn send(producer: &FutureProducer, record: FutureRecord<'_, str, [u8]>) {
     block_on(producer.send(record, Duration::from_secs(30))).map_err(|(error, _)| error).unwrap();
 }
+
+/// Writes a self-signed certificate for 127.0.0.1, and its key.
+pub fn make_certificate(cert: &str, key: &str) {
+    let words = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1";
+    run(Command::new("openssl").args(words.split(' ')).args(["-out", cert, "-keyout", key])).ok();
+}

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io::{self, BufRead, BufReader, Read};
 
-use hexwake_model::decode::{Fields, MAX_RECORD_BYTES, Value, check_collection, each_object};
+use hexwake_model::decode::{Fields, MAX_RECORD_BYTES, Mapping, Value, check_collection, each_object};
 use hexwake_model::{Cause, Invalid};
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
@@ -68,13 +68,7 @@ fn read_lines(mut text: impl BufRead, rows: &mut dyn Rows) -> Result<()> {
 
 fn read_document(text: impl BufRead, options: &Options, rows: &mut dyn Rows) -> Result<()> {
     rows.start("JSON".into(), "item", false);
-    let mut items = Items {
-        rows,
-        each: options.each.as_deref(),
-        uses_geometry: options.mapping().uses_geometry(),
-        count: 0,
-        failure: None,
-    };
+    let mut items = Items { rows, mapping: options.mapping(), count: 0, failure: None };
     let mut json = serde_json::Deserializer::from_reader(text);
     // Documents may follow one another, as from `jq`.
     let mut outcome = Ok(());
@@ -93,8 +87,7 @@ fn read_document(text: impl BufRead, options: &Options, rows: &mut dyn Rows) -> 
 /// Hands on the items of a document as they are parsed.
 struct Items<'a> {
     rows: &'a mut dyn Rows,
-    each: Option<&'a str>,
-    uses_geometry: bool,
+    mapping: Mapping,
     count: u64,
     /// Serde's errors cannot carry ours.
     failure: Option<Error>,
@@ -115,7 +108,7 @@ impl Items<'_> {
     }
 
     fn check_crs<E: serde::de::Error>(&mut self, collection: &Fields<'_>) -> std::result::Result<(), E> {
-        let checked = if self.uses_geometry { check_collection(collection) } else { Ok(()) };
+        let checked = if self.mapping.uses_geometry() { check_collection(collection) } else { Ok(()) };
         checked.map_err(|invalid| self.stop(Error::Unclear(invalid.detail)))
     }
 }
@@ -137,7 +130,7 @@ impl<'de> Visitor<'de> for &mut Items<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> std::result::Result<(), A::Error> {
         while let Some(item) = items.next_element::<Box<RawValue>>()? {
-            if self.each.is_some_and(|each| each.starts_with('*')) {
+            if self.mapping.takes_arrays() {
                 // The star takes the one member of this as it would take an element of the array.
                 self.emit(Ok(Fields(vec![("0".into(), Value::Json(item.get().into()))])))?;
                 continue;
@@ -154,7 +147,7 @@ impl<'de> Visitor<'de> for &mut Items<'_> {
         let (mut fields, mut streamed) = (Fields::default(), false);
         while let Some(name) = members.next_key::<String>()? {
             // A collection may be larger than memory.
-            if name == "features" && self.each.is_none() && !has_position(&fields) {
+            if name == "features" && self.mapping.each.is_none() && !has_position(&fields) {
                 self.check_crs(&fields)?;
                 members.next_value_seed(&mut *self)?;
                 streamed = true;

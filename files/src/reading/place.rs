@@ -243,8 +243,7 @@ impl Place {
 
 /// A column of hemispheres may have a name like that of its degrees, as `lat_dir` has.
 fn number_column(sample: &Sample<'_>, role: &Role, letters: [char; 2]) -> Result<String> {
-    let is_other =
-        |column: &&String| !role.fits(column, None) || !sample.mostly(column, |text| letter(text, letters).is_some());
+    let is_other = |column: &&String| !role.fits(column, None) || !has_letters(sample, column, letters);
     let columns = Vec::from_iter(sample.columns.iter().filter(is_other).cloned());
     role.choose(&columns, None)?.map_or_else(|| sample.require(role, None), Ok)
 }

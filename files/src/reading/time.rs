@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use hexwake_model::calendar::DAY_MS;
 use hexwake_model::decode::{Item, Value};
 use hexwake_model::time::{TimeFormat, parse_zone, rfc3339};
 use hexwake_model::{Cause, Invalid, quoted};
@@ -10,7 +11,6 @@ use super::sample::Sample;
 use crate::names::{TIME, plain, words};
 use crate::{Error, Options, Result, cells, dates, unclear};
 
-const DAY_MS: i64 = 86_400_000;
 const CLOCK_WORDS: [&str; 12] =
     ["time", "hour", "hr", "hms", "hhmm", "hhmmss", "seconds", "clock", "utc", "gmt", "hora", "heure"];
 const ZONE_NAMES: [&str; 8] =

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use hexwake_kafka::{Error, Inspector};
 use hexwake_model::stored::{Judgement, StreamPosition};
-use hexwake_store::{Recovery, Tablet, stream_of};
+use hexwake_store::{Recovery, Tablet};
 use prost::Message;
 
 use super::StateTopic;
@@ -52,8 +52,7 @@ fn sources(tablets: &[Arc<Tablet>], store_id: u64) -> Vec<Source> {
         for position in tablet.fences().summary().ancestors {
             ancestors.entry(position.stream).or_insert((position, Vec::new())).1.push(tablet.shard());
         }
-        let unborn = StreamPosition { stream: stream_of(store_id, tablet.shard()), ..StreamPosition::default() };
-        own.push((tablet.outbox().position().unwrap_or(unborn), vec![tablet.shard()]));
+        own.push((tablet.stream_position(store_id), vec![tablet.shard()]));
     }
     ancestors.into_values().chain(own).collect()
 }

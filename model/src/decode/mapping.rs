@@ -128,6 +128,10 @@ const TIME: Role = Role { cause: Cause::Time, names: &["ts", "timestamp", "time"
 /// Debezium sends a decimal as the base64 of its bytes, and keeps its scale in a schema.
 const DECIMAL_ADVICE: &str = "If Debezium sent it, set decimal.handling.mode to double or string there";
 
+fn is_decimal_in_parts(mut value: Value<'_>) -> bool {
+    matches!(value.open(), Ok(Value::Object(parts)) if parts.get("scale").is_some())
+}
+
 impl Role {
     fn take<'a>(&self, item: &mut Item<'a>, path: Option<&str>) -> Result<Cow<'a, str>, Invalid> {
         let name = path.unwrap_or(self.names[0]);
@@ -142,7 +146,7 @@ impl Role {
         match value.as_ref().filter(|value| !value.is_null()).map(Value::scalar) {
             Some(Some(_)) if item.own.get(name).is_some() => refuse("is given twice: keep one"),
             Some(Some(text)) if !text.is_empty() => Ok(text),
-            Some(None) if Fields(vec![("".into(), value.expect("it is there"))]).at(".scale").is_some() => {
+            Some(None) if value.is_some_and(is_decimal_in_parts) => {
                 refuse(&format!("is a decimal in parts. {DECIMAL_ADVICE}"))
             }
             Some(None) => refuse("must be a string or a number"),
@@ -186,11 +190,16 @@ impl Role {
 
 impl Mapping {
     /// Whether it reads the plain form as the plain form.
-    pub fn is_plain(&self) -> bool {
+    pub(super) fn is_plain(&self) -> bool {
         let usual = matches!(self, Self { kind: KindSource::Usual, id: IdSource::Usual, time: TimeSource::Usual, .. });
         let unset =
             matches!(self, Self { lat: None, lon: None, position: None, scale: None, each: None, condition: None, .. });
         usual && unset && self.time_format.patterns.is_empty() && self.attributes == Attributes::default()
+    }
+
+    /// Whether `each` starts at an array itself. Otherwise each element of one is a document.
+    pub fn takes_arrays(&self) -> bool {
+        self.each.as_deref().is_some_and(|each| each == "*" || each.starts_with("*."))
     }
 
     /// Whether a GeoJSON Feature's position is its geometry, and not in fields that the mapping names.

@@ -173,7 +173,7 @@ impl Decoder {
             return skipped;
         }
         self.unpacker.start_record();
-        let (gtfs, is_one_array) = (self.gtfs, self.unpacker.takes_arrays() && json::trimmed(record).starts_with(b"["));
+        let (gtfs, is_one_array) = (self.gtfs, self.mapping.takes_arrays() && json::trimmed(record).starts_with(b"["));
         let mut decode = |document: Result<Value<'_>, Invalid>| match document {
             Ok(document) => skipped.unwanted += self.unpack(document, context, &mut report),
             Err(invalid) => report(Err(invalid)),

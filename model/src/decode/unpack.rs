@@ -52,11 +52,6 @@ impl Unpacker {
         }
     }
 
-    /// Whether `each` starts at an array itself. Otherwise each element of one is a document.
-    pub fn takes_arrays(&self) -> bool {
-        self.each.as_deref().is_some_and(|each| each == "*" || each.starts_with("*."))
-    }
-
     /// Renews the bound on the work for one record.
     pub fn start_record(&mut self) {
         self.copied_bytes = 0;
@@ -70,7 +65,7 @@ impl Unpacker {
         let each = match (&self.each, &document) {
             (Some(each), _) => each.clone(),
             (None, Value::Object(fields)) if is_collection(fields) => "features".into(),
-            (None, _) => return self.event(document, &Fields::default(), report),
+            (None, _) => return report(self.item(document, &Fields::default())),
         };
         self.follow(document, Some(&each), &Fields::default(), report);
     }
@@ -107,9 +102,9 @@ impl Unpacker {
             return match value {
                 // An array of plain values is one row, and not a list of events.
                 Value::Array(items) if items.is_empty() || items.iter().any(|(item, _)| is_nested(item)) => {
-                    items.into_iter().for_each(|(item, _)| self.event(item, outer, report));
+                    items.into_iter().for_each(|(item, _)| report(self.item(item, outer)));
                 }
-                value => self.event(value, outer, report),
+                value => report(self.item(value, outer)),
             };
         };
         let (step, rest) = path.split_once('.').map_or((path, None), |(step, rest)| (step, Some(rest)));
@@ -146,11 +141,6 @@ impl Unpacker {
         let why =
             || Cause::Syntax.because(format!("there is no array or object at {}, where `each` leads", quoted(path)));
         report(if self.passes(&found) { Err(why()) } else { Ok(None) });
-    }
-
-    #[inline]
-    fn event<'a>(&mut self, value: Value<'a>, outer: &Fields<'a>, report: &mut dyn FnMut(Unpacked<'a>)) {
-        report(self.item(value, outer));
     }
 
     #[inline]

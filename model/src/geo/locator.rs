@@ -9,9 +9,9 @@ use foldhash::HashMap;
 use h3o::{CellIndex, LatLng, Resolution};
 
 use super::Point;
-use super::vector::{Vector, cross, dot, minus, unit_vector};
+use super::point::RADIANS_PER_E7;
+use super::vector::{Vector, cross, dot, length, minus, unit_vector};
 
-const RADIANS_PER_E7: f64 = std::f64::consts::PI / 180e7;
 /// An anchor serves a square of about 20 km, beyond which its error would send too many points to H3.
 const ANCHOR_SHIFT: u32 = 21;
 /// An interior costs about as much as this many lookups, so sparse points never pay for one.
@@ -63,7 +63,7 @@ impl Interior {
         let edges = corners.iter().zip(corners.iter().cycle().skip(1)).filter(|_| corners.len() <= EDGES);
         for (edge, (a, b)) in edges.enumerate() {
             let normal = cross(*a, minus(*b, *a));
-            let along = |direction| dot(normal, direction) / dot(normal, normal).sqrt();
+            let along = |direction| dot(normal, direction) / length(normal);
             interior.heights[edge] = (along(at) - margin) as f32;
             (interior.by_lat[edge], interior.by_lon[edge]) = (along(northward) as f32, along(eastward) as f32);
         }

@@ -9,7 +9,7 @@ mod point;
 mod polygon;
 mod rect;
 mod shape;
-pub(crate) mod vector;
+pub mod vector;
 
 pub use arc::GreatArc;
 pub use cover::cover;

@@ -5,6 +5,7 @@ use h3o::{CellIndex, LatLng, Resolution};
 use crate::{Cause, Invalid};
 
 pub const EARTH_RADIUS_M: f64 = 6_371_008.8;
+pub(super) const RADIANS_PER_E7: f64 = std::f64::consts::PI / 180e7;
 
 /// WGS 84 degrees, in units of 1e-7.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -30,14 +31,13 @@ impl Point {
     /// Along the great circle, to a millionth. It is made for the short legs of a path, which need no trigonometry.
     #[inline]
     pub fn distance_m(self, other: Self) -> f64 {
-        const RADIANS: f64 = std::f64::consts::PI / 180e7;
         const SHORT: f64 = 0.002;
-        let north = (f64::from(other.lat_e7) - f64::from(self.lat_e7)) * RADIANS;
-        let east = (f64::from(other.lon_e7) - f64::from(self.lon_e7)) * RADIANS;
+        let north = (f64::from(other.lat_e7) - f64::from(self.lat_e7)) * RADIANS_PER_E7;
+        let east = (f64::from(other.lon_e7) - f64::from(self.lon_e7)) * RADIANS_PER_E7;
         if north.abs() > SHORT || east.abs() > SHORT {
             return Origin::new(self.lat(), self.lon()).distance_m(other);
         }
-        let east = east * cos_of_latitude(f64::from(self.lat_e7) * RADIANS + north / 2.0);
+        let east = east * cos_of_latitude(f64::from(self.lat_e7) * RADIANS_PER_E7 + north / 2.0);
         EARTH_RADIUS_M * (north * north + east * east).sqrt()
     }
 

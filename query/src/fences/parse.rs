@@ -6,13 +6,12 @@ use hexwake_model::decode::{Fields, Value};
 use hexwake_model::fence::{self, MAX_FENCE_BYTES};
 use hexwake_model::quoted;
 use hexwake_model::stored::{AlertType, Fence};
-use hexwake_model::time::parse_duration;
 use hexwake_model::wire::{Filter, filter};
 use prost::Message;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::filter::filter;
+use crate::filter::{duration_text, filter};
 use crate::params::{Params, Route, invalid, without_bom};
 use crate::problem::{Problem, Result};
 use crate::shapes;
@@ -113,13 +112,12 @@ fn fence_of(name: &str, params: &Params) -> Result<Fence> {
     if vertices > MAX_VERTICES {
         return Err(Problem::bad(format!("it has {vertices} vertices: simplify it to at most {MAX_VERTICES}")));
     }
-    let duration = |name| params.parsed(name, |text| parse_duration(text).map(|_| text.to_owned()));
     let detect = alert_types(params, "detect")?.unwrap_or(DEFAULT_DETECT.into());
     let stored = Fence {
         name: name.into(),
         margin_m: params.metres("margin")?.unwrap_or(0.0),
-        confirm: duration("confirm")?.unwrap_or_default(),
-        dwell: duration("dwell")?.unwrap_or_default(),
+        confirm: duration_text(params, "confirm")?.unwrap_or_default(),
+        dwell: duration_text(params, "dwell")?.unwrap_or_default(),
         detect: detect.into_iter().map(i32::from).collect(),
         ..Fence::of(Filter { shape, ..filter(params, None, None, 0)? })
     };

@@ -1,6 +1,7 @@
 //! Writes a stored fence as the JSON that would make it again.
 
 use hexwake_model::Point;
+use hexwake_model::render::Geometry;
 use hexwake_model::stored::fence::Shape;
 use hexwake_model::stored::{AlertType, Fence, Line, Ring, Rings};
 use serde::Serialize;
@@ -49,17 +50,6 @@ pub struct FenceJson<'a> {
 enum Names<'a> {
     One(&'a str),
     Several(&'a [String]),
-}
-
-type Positions = Vec<[f64; 2]>;
-
-#[derive(Serialize)]
-#[serde(tag = "type", content = "coordinates")]
-enum Geometry {
-    Polygon(Vec<Positions>),
-    MultiPolygon(Vec<Vec<Positions>>),
-    LineString(Positions),
-    MultiLineString(Vec<Positions>),
 }
 
 fn names(list: &[String]) -> Option<Names<'_>> {

@@ -2,9 +2,9 @@
 
 mod rows;
 
+use hexwake_model::calendar::DAY_MS;
 use hexwake_model::fence::MAX_GAP_MS;
 use hexwake_model::stored::Fence;
-use hexwake_model::time::parse_duration;
 use hexwake_model::wire::finding::Detail;
 use hexwake_model::wire::movement_question::Report;
 use hexwake_model::wire::read_request::Question;
@@ -16,12 +16,11 @@ use hexwake_model::{check_id, check_kind};
 
 pub use self::rows::{Row, Table};
 use crate::fences::alert_types;
-use crate::filter::{milliseconds, step};
+use crate::filter::{duration_text, milliseconds, step};
 use crate::params::{Params, Route};
 use crate::plan::Plan;
 use crate::problem::{Problem, Result};
 
-const DAY_MS: i64 = 86_400_000;
 const DEFAULT_STOP: StopRule = StopRule { radius_m: 100.0, after_ms: 300_000 };
 const MAX_STOP_RADIUS_M: f64 = 100_000.0;
 const MAX_WITHIN_M: f64 = 1_000_000.0;
@@ -78,9 +77,9 @@ fn visits(params: &Params, filter: &Filter, fence: Option<&Fence>) -> Result<Vis
         return Err(Problem::bad("visits need a place: give fence, a shape such as lat, lon and radius, or where"));
     }
     // These two change only alerts. They are taken, as `name` is, so that a fence's own JSON can be sent as it is.
-    params.parsed("dwell", parse_duration)?;
+    duration_text(params, "dwell")?;
     alert_types(params, "detect")?;
-    let confirm = params.parsed("confirm", |text| parse_duration(text).map(|_| text.to_owned()))?;
+    let confirm = duration_text(params, "confirm")?;
     Ok(VisitsReport {
         margin_m: params.metres("margin")?.or(fence.map(|fence| fence.margin_m)).unwrap_or(0.0),
         confirm: confirm.or(fence.map(|fence| fence.confirm.clone())).unwrap_or_default(),

@@ -9,7 +9,6 @@ use prost::Message;
 
 use super::catalog::Entry;
 use super::judge::{Judge, entry_of};
-use super::stream_of;
 use crate::erasures::Tombstones;
 use crate::{Error, Result, Tablet};
 
@@ -124,11 +123,7 @@ impl Judge {
     pub fn inherit(&mut self, sources: &[&Self], store_id: u64, applied: &Offsets) -> Result<()> {
         let newest = sources.iter().max_by_key(|source| source.fences_version.0).expect("a store has tablets");
         let Some(old_store_id) = newest.tablet.fences.summary().store_id else { return Ok(()) };
-        let position_of = |source: &Self| {
-            let unborn =
-                StreamPosition { stream: stream_of(old_store_id, source.tablet.shard()), ..Default::default() };
-            source.tablet.outbox.position().unwrap_or(unborn)
-        };
+        let position_of = |source: &Self| source.tablet.stream_position(old_store_id);
         let (layout, shard) = (self.tablet.layout, self.tablet.shard());
         let offset: Option<Offset> = position_of(sources[shard as usize % sources.len()]).offset;
         self.join(store_id, offset)?;

@@ -12,8 +12,7 @@ use super::*;
 fn records_are_read_by_their_schemas_and_wait_for_the_registry() {
     let (broker, port, dir) = (Broker::start(&[]), free_ports(), tempfile::tempdir().unwrap());
     let path = |name: &str| dir.path().join(name).display().to_string();
-    let words = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1";
-    run(Command::new("openssl").args(words.split(' ')).args(["-out", &path("cert"), "-keyout", &path("key")])).ok();
+    make_certificate(&path("cert"), &path("key"));
     let python = |action: &str| {
         let mut python = Command::new("python3");
         python.arg(in_repository("cli/tests/system/kafka/registry.py")).args([action, &port.to_string(), &path("")]);
