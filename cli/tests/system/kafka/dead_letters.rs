@@ -40,6 +40,9 @@ fn dead_letters_that_were_on_their_way_are_sent_after_a_restart() {
         // A second life that delivers none must not forget them either.
         for _ in 0..2 {
             pipeline.api.wait_until_ready();
+            // Being ready does not say that the records behind the tablets' offsets have been read again.
+            let read = || pipeline.metrics.metric("hexwake_ingest_records_total", "");
+            eventually("every record", || (read() == RECORDS as f64).then_some(()));
             let seals = || pipeline.metrics.metric("hexwake_ingest_seal_duration_seconds_count", "");
             let before = seals();
             eventually("seals", || (seals() > before + 12.0).then_some(()));
