@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use axum::http::Uri;
 use clap::{Args, value_parser};
 use hexwake_model::time::parse_duration;
 use hexwake_net::{Listener, Secret};
@@ -56,7 +57,7 @@ pub struct Http {
     listen: String,
     #[command(flatten)]
     exposure: Exposure,
-    /// The token that may do everything. With any token set, every /v1 route needs one. Prefer the variable
+    /// The token that may do everything. With any token set, every route with data needs one. Prefer the variable
     #[arg(long, value_name = "TOKEN", hide_default_value = true)]
     admin_token: Option<String>,
     /// The token that may write and read
@@ -71,6 +72,9 @@ pub struct Http {
     /// Names by which clients reach this server, beside localhost and its addresses
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     allow_host: Vec<String>,
+    /// What links in answers start with, as in https://example.com/fleet [default: as the request's headers say]
+    #[arg(long, value_name = "URL", value_parser = parse_public_url)]
+    public_url: Option<String>,
     /// How many clients may be connected
     #[arg(long, value_name = "N", default_value_t = 4096, value_parser = value_parser!(u32).range(1..=1_000_000))]
     max_connections: u32,
@@ -87,6 +91,15 @@ fn parse_origin(text: &str) -> Result<String, &'static str> {
     let valid = origin == "*"
         || origin.split_once("://").is_some_and(|(_, host)| !host.is_empty() && !host.contains(['/', '*']));
     valid.then(|| origin.to_lowercase()).ok_or("use a scheme and a host without a path, as in https://app.example.com")
+}
+
+fn parse_public_url(text: &str) -> Result<String, &'static str> {
+    let is_valid = |url: Uri| matches!(url.scheme_str(), Some("http" | "https")) && url.query().is_none();
+    let url = text.trim().trim_end_matches('/');
+    url.parse()
+        .is_ok_and(is_valid)
+        .then(|| url.into())
+        .ok_or("use a URL without a query, as in https://example.com/fleet")
 }
 
 impl Http {
@@ -106,6 +119,6 @@ impl Http {
         let hosts = if any_name && self.allow_host.is_empty() { vec!["*".into()] } else { self.allow_host };
         let limits =
             ClientLimits { connections: self.max_connections, streams: self.max_streams, timeout: self.client_timeout };
-        Ok((listener, Access { tokens, origins: self.allow_origin, hosts }, limits))
+        Ok((listener, Access { tokens, origins: self.allow_origin, hosts, public_url: self.public_url }, limits))
     }
 }

@@ -1,16 +1,17 @@
-//! `export`: streams a selection to a file, a page at a time.
+//! `export`: saves the stream of `/v1/export` as a file.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use clap::Args;
-use hexwake_client::Client;
-use hexwake_files::{OutputFormat, Writer};
-use indicatif::{ProgressBar, ProgressStyle};
-use serde_json::{Value, json};
+use futures_util::TryStreamExt;
+use hexwake_files::{OutputFormat, count_events};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde_json::json;
 
-use crate::find::{Attrs, Filter, Moment, Names, Order, Rows, each_page, parameters};
+use crate::find::{Attrs, Filter, Moment, Names, Order, Rows, parameters};
 use crate::options::Server;
 
 #[derive(Args)]
@@ -21,6 +22,9 @@ pub struct Export {
     /// Each object's last event, in place of its history
     #[arg(long)]
     latest: bool,
+    /// Give each attribute a typed column of its own, in place of one column of JSON
+    #[arg(long)]
+    flatten: bool,
     #[command(flatten)]
     server: Server,
     #[command(flatten)]
@@ -42,42 +46,30 @@ impl Export {
         let format = OutputFormat::of(&self.output)?;
         // Renamed once whole, so that a failed export never looks like a short one.
         let draft = self.output.with_added_extension("part");
-        let file = File::create(&draft).with_context(|| format!("cannot write {}", draft.display()))?;
-        let rows = self.write(format, file).await.inspect_err(|_| drop(std::fs::remove_file(&draft)))?;
+        let rows = self.write(format, &draft).await.inspect_err(|_| drop(std::fs::remove_file(&draft)))?;
         std::fs::rename(&draft, &self.output).with_context(|| format!("cannot write {}", self.output.display()))?;
         eprintln!("Wrote {rows} events to {}", self.output.display());
         Ok(())
     }
 
-    async fn write(&self, format: OutputFormat, file: File) -> anyhow::Result<u64> {
-        let (client, selection) =
-            (self.server.client()?, parameters(&[json!(self.names), json!(self.filter), json!(self.moment)])?);
-        let bar = self.progress_bar(&client, selection.clone()).await?;
-        let parameters = parameters(&[selection, json!(self.attrs), json!(self.rows), json!(self.order)])?;
-        let (route, mut writer) = ([if self.latest { "latest" } else { "events" }], Writer::new(format, file)?);
-        each_page(&client, &route, parameters, self.rows.limit, |page| {
-            let events = page.events()?;
-            writer.write(&events)?;
-            bar.inc(events.len() as u64);
-            Ok(events.len() as u64)
-        })
-        .await?;
-        writer.finish()?;
-        Ok(bar.position())
-    }
-
-    async fn progress_bar(&self, client: &Client, mut selection: Value) -> anyhow::Result<ProgressBar> {
-        let bar = ProgressBar::no_length().with_finish(indicatif::ProgressFinish::AndClear);
-        selection["count"] = if self.latest { "latest" } else { "events" }.into();
-        selection["timeout"] = "2s".into();
-        // The total only serves the bar, so it is not worth a long wait or a failure.
-        let total = if bar.is_hidden() { None } else { client.count(selection).await.ok() };
-        total.inspect(|total| bar.set_length(self.rows.limit.unwrap_or(u64::MAX).min(*total)));
-        let template = if total.is_some() {
-            "{bar:32} {human_pos} of {human_len} events, {eta} left"
-        } else {
-            "{spinner} {human_pos} events"
-        };
-        Ok(bar.with_style(ProgressStyle::with_template(template)?))
+    /// Returns how many events it wrote.
+    async fn write(&self, format: OutputFormat, draft: &Path) -> anyhow::Result<u64> {
+        let unwritable = || format!("cannot write {}", draft.display());
+        let mut file = File::create(draft).with_context(unwritable)?;
+        let layout = json!({ "format": format.extension(), "flatten": self.flatten, "latest": self.latest });
+        let chosen = [json!(self.names), json!(self.filter), json!(self.moment), json!(self.attrs)];
+        let parameters = parameters(&[&chosen[..], &[json!(self.rows), json!(self.order), layout]].concat())?;
+        let (chunks, missing_tablets) = self.server.client()?.export(&parameters).await?;
+        missing_tablets.inspect(|missing| eprintln!("warning: this answer lacks the tablets {missing}"));
+        let style = ProgressStyle::with_template("{spinner} {bytes}, {bytes_per_sec}")?;
+        let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
+        let mut chunks = std::pin::pin!(chunks);
+        while let Some(chunk) =
+            chunks.try_next().await.context("the export failed, and the server's log may say why")?
+        {
+            file.write_all(&chunk).with_context(unwritable)?;
+            bar.inc(chunk.len() as u64);
+        }
+        Ok(count_events(format, File::open(draft)?)?)
     }
 }

@@ -239,7 +239,7 @@ pub fn parameters(groups: &[Value]) -> anyhow::Result<Value> {
 }
 
 /// Follows the cursor up to `limit` rows. `take` returns how many rows a page had. Returns whether more remain.
-pub async fn each_page(
+async fn each_page(
     client: &Client,
     route: &[&str],
     mut parameters: Value,

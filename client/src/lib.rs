@@ -105,6 +105,17 @@ fn root_cause(error: &reqwest::Error) -> String {
         .unwrap_or_else(|| error.to_string())
 }
 
+fn header(response: &Response, name: &str) -> Option<String> {
+    response.headers().get(name).and_then(|value| value.to_str().ok()).map(String::from)
+}
+
+fn download(response: Response) -> impl Stream<Item = std::io::Result<Bytes>> {
+    futures_util::stream::try_unfold(response, async |mut response| {
+        let broke = |error| std::io::Error::other(format!("the download broke off: {}", root_cause(&error)));
+        Ok(response.chunk().await.map_err(broke)?.map(|chunk| (chunk, response)))
+    })
+}
+
 fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T> {
     serde_json::from_slice(json).map_err(|error| Error::Unreadable(error.to_string()))
 }
@@ -196,8 +207,8 @@ impl Client {
 
     async fn send(&self, request: RequestBuilder) -> Result<Page> {
         let response = self.start(request).await?;
-        let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok()).map(String::from);
-        let (next, missing_tablets) = (header("hexwake-next"), header("hexwake-missing-tablets"));
+        let next = header(&response, "hexwake-next");
+        let missing_tablets = header(&response, "hexwake-missing-tablets");
         Ok(Page {
             body: response.bytes().await.map_err(|error| self.unreachable(&error))?.into(),
             next,
@@ -207,11 +218,17 @@ impl Client {
 
     /// A tar archive of the store.
     pub async fn backup(&self) -> Result<impl Stream<Item = std::io::Result<Bytes>> + use<>> {
-        let response = self.start(self.http.get(self.route(&["backup"]))).await?;
-        Ok(futures_util::stream::try_unfold(response, async |mut response| {
-            let broke = |error| std::io::Error::other(format!("the download broke off: {}", root_cause(&error)));
-            Ok(response.chunk().await.map_err(broke)?.map(|chunk| (chunk, response)))
-        }))
+        self.start(self.http.get(self.route(&["backup"]))).await.map(download)
+    }
+
+    /// The file of `/v1/export`, and the tablets that it lacks, if `allow_partial` lets it lack any.
+    pub async fn export(
+        &self,
+        parameters: &Value,
+    ) -> Result<(impl Stream<Item = std::io::Result<Bytes>> + use<>, Option<String>)> {
+        let response = self.start(self.http.post(self.route(&["export"])).json(parameters)).await?;
+        let missing_tablets = header(&response, "hexwake-missing-tablets");
+        Ok((download(response), missing_tablets))
     }
 
     /// `parameters` is a JSON object.

@@ -6,7 +6,6 @@
 mod cells;
 mod containers;
 mod dates;
-mod geoparquet;
 mod import;
 mod names;
 mod read;
@@ -16,7 +15,7 @@ mod write;
 pub use containers::{Found, each_input};
 pub use import::{Options, Report, Skipped, import};
 pub use read::{Input, InputFormat};
-pub use write::{OutputFormat, Writer};
+pub use write::{OutputFormat, Writer, count_events};
 
 pub type Result<T> = std::result::Result<T, Error>;
 

@@ -3,6 +3,7 @@
 
 pub mod attrs;
 pub mod calendar;
+pub mod columns;
 pub mod condition;
 pub mod decode;
 mod erasure;

@@ -8,6 +8,8 @@ use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use crate::EventRef;
+use crate::attrs::{members, unquote};
+use crate::columns::column_name;
 use crate::geo::Origin;
 use crate::time::{rfc3339, write_rfc3339};
 
@@ -127,6 +129,29 @@ impl Style {
             .into_iter()
             .take(self.csv_header().len())
     }
+}
+
+/// Appends the event as a GeoJSON Feature whose attributes are properties of their own, named as columns are.
+pub fn write_flat_feature(event: EventRef<'_>, feature_id: Option<&str>, out: &mut Vec<u8>) {
+    out.extend_from_slice(br#"{"type":"Feature""#);
+    feature_id.inspect(|id| put_field(r#","id":"#, id, out));
+    put_degrees(r#","geometry":{"type":"Point","coordinates":["#, event.point.lon_e7, out);
+    put_degrees(",", event.point.lat_e7, out);
+    out.extend_from_slice(br#"]},"properties":"#);
+    write_flat_json(Style { keys_only: true, origin: None }, event, out);
+    out.push(b'}');
+}
+
+/// Appends the event as an object whose attributes are fields of their own, named as columns are.
+pub fn write_flat_json(style: Style, event: EventRef<'_>, out: &mut Vec<u8>) {
+    style.write_json(EventRef { attrs: "", ..event }, out);
+    out.pop();
+    for (key, value) in members(event.attrs) {
+        put_field(",", column_name(&unquote(key)), out);
+        out.push(b':');
+        out.extend_from_slice(value.as_bytes());
+    }
+    out.push(b'}');
 }
 
 #[inline]

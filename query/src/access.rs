@@ -14,6 +14,7 @@ use tower_http::cors::{AllowOrigin, Any, CorsLayer};
 
 use crate::body;
 use crate::problem::{Problem, Result};
+use crate::routes::is_open;
 use crate::streams::LAST_EVENT_ID;
 
 /// Each may do all that the ones before it may.
@@ -32,6 +33,8 @@ pub struct Access {
     pub origins: Vec<String>,
     /// The names that the server may be reached by, beside `localhost` and addresses. `*` is all.
     pub hosts: Vec<String>,
+    /// What links start with, without a slash at its end. By default, each request's headers say.
+    pub public_url: Option<String>,
 }
 
 fn lists(list: &[String], text: &str) -> bool {
@@ -43,10 +46,11 @@ fn header_text(request: &Request, name: impl header::AsHeaderName) -> Option<&st
 }
 
 fn role_needed(request: &Request) -> Option<Role> {
-    Some(match (request.method(), request.uri().path().strip_prefix("/v1/")?) {
-        (&Method::DELETE, _) | (_, "sweep" | "backup") => Role::Admin,
-        (&Method::PUT | &Method::POST, route) if route.starts_with("fences") => Role::Admin,
-        (_, "write") => Role::Write,
+    Some(match (request.method(), request.uri().path()) {
+        (_, path) if is_open(path) => return None,
+        (&Method::DELETE, _) | (_, "/v1/sweep" | "/v1/backup") => Role::Admin,
+        (&Method::PUT | &Method::POST, path) if path.starts_with("/v1/fences") => Role::Admin,
+        (_, "/v1/write") => Role::Write,
         _ => Role::Read,
     })
 }

@@ -6,12 +6,15 @@ mod admin;
 mod admission;
 mod body;
 mod cursor;
+mod export;
 mod fences;
 mod filter;
 mod keys;
 mod line;
+mod links;
 mod merge;
 mod metrics;
+mod ogc;
 mod openapi;
 mod oversized;
 mod params;
@@ -20,25 +23,27 @@ mod problem;
 mod reads;
 mod reports;
 mod respond;
+mod routes;
 mod server;
 mod shapes;
 mod status;
 mod streams;
+mod summaries;
 mod tablets;
+mod tiles;
 mod write;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::routing::{delete, get, post};
 use axum::{Router, middleware};
 use hexwake_kafka::cluster::ClusterName;
 use hexwake_kafka::{Connection, LogId};
 use hexwake_net::{Connector, Listener, Secret};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 pub use crate::access::{Access, Role};
-use crate::params::Route;
 pub use crate::server::ClientLimits;
 
 #[derive(Debug, Clone)]
@@ -81,6 +86,9 @@ pub enum Error {
 
 struct App {
     config: Config,
+    /// Where it listens.
+    url: String,
+    exports: Arc<Semaphore>,
     tablets: tablets::Tablets,
     publisher: write::Publisher,
     bodies: body::Bodies,
@@ -98,6 +106,8 @@ pub async fn serve(
     metrics::describe();
     let access = Arc::new(config.access.clone());
     let app = Arc::new(App {
+        url: listener.url(),
+        exports: Arc::new(Semaphore::new(export::MAX_EXPORTS)),
         tablets: tablets::Tablets::new(&config)?,
         publisher: write::Publisher::new(&config)?,
         bodies: body::Bodies::new(config.clients.timeout),
@@ -105,26 +115,7 @@ pub async fn serve(
         streams: streams::Streams::new(&config, shutdown.clone()),
         config,
     });
-    let mut router = Router::new()
-        .route("/v1/write", post(write::write))
-        .route("/v1/sweep", post(admin::sweep))
-        .route("/v1/backup", get(admin::backup))
-        .route(Route::Object.path(), delete(admin::erase))
-        .route(Route::Fence.path(), get(fences::get).put(fences::put).delete(fences::delete))
-        .route(Route::Fences.path(), get(fences::list).post(fences::put_many).delete(fences::delete_many))
-        .route(Route::Stream.path(), get(streams::positions).post(streams::positions))
-        .route(Route::Alerts.path(), get(streams::alerts).post(streams::alerts))
-        .route("/v1/status", get(status::status))
-        .route("/v1/rejections", get(status::rejections))
-        .route("/v1/keys", get(keys::keys))
-        .route("/healthz", get(server::alive))
-        .route("/readyz", get(status::ready))
-        .route("/openapi.json", get(openapi::document));
-    for route in Route::READS {
-        let read = move |app, path, request| reads::read(route, app, path, request);
-        router = router.route(route.path(), get(read).post(read));
-    }
-    let router = router
+    let router = routes::routes()
         .with_state(app.clone())
         .merge(extra)
         .fallback(problem::no_route)

@@ -24,6 +24,11 @@ pub struct Page {
 }
 
 impl Rows {
+    pub fn into_events(self) -> Vec<Event> {
+        let Self::Events(events) = self else { unreachable!("events were asked for") };
+        events
+    }
+
     pub fn len(&self) -> usize {
         match self {
             Self::Events(events) => events.len(),

@@ -13,8 +13,8 @@ use crate::tablets::{STATUS_TIMEOUT, Tablets};
 const REQUESTS: &str = "hexwake_query_requests_total";
 const DURATION: &str = "hexwake_query_duration_seconds";
 const INGEST_UP: &str = "hexwake_query_ingest_up";
-pub const SCANNED: &str = "hexwake_query_rows_scanned_total";
-pub const RETURNED: &str = "hexwake_query_rows_returned_total";
+const SCANNED: &str = "hexwake_query_rows_scanned_total";
+const RETURNED: &str = "hexwake_query_rows_returned_total";
 pub const WRITTEN: &str = "hexwake_query_events_written_total";
 pub const STREAMS: &str = "hexwake_query_streams";
 pub const STREAMED: &str = "hexwake_query_stream_events_total";
@@ -35,6 +35,11 @@ pub fn describe() {
         gauge!(STREAMS, "route" => route.path()).set(0);
         counter!(STREAMED, "route" => route.path()).increment(0);
     }
+}
+
+pub fn count_rows(route: Route, scanned: u64, returned: usize) {
+    counter!(SCANNED, "route" => route.path()).increment(scanned);
+    counter!(RETURNED, "route" => route.path()).increment(returned as u64);
 }
 
 /// Keeps a gauge current, for as long as it is polled.

@@ -13,6 +13,7 @@ use crate::reports::Table;
 use crate::respond::{CellPage, EventPage};
 use crate::status::{Rejections, Status};
 use crate::write::Receipt;
+use crate::{ogc, tiles};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -48,14 +49,14 @@ fn schema(parameter: &Parameter, in_body: bool) -> Value {
     }
 }
 
-fn in_query(parameter: &Parameter) -> Value {
+pub fn in_query(parameter: &Parameter) -> Value {
     let schema = schema(parameter, false);
     let (name, description) = (parameter.name, parameter.meaning);
     json!({ "name": name, "in": "query", "description": description, "required": parameter.is_required(), "schema": schema })
 }
 
-fn in_path(route: Route) -> Value {
-    let names = ["kind", "id", "name"].into_iter().filter(|name| route.path().contains(&format!("{{{name}}}")));
+pub fn in_path(path: &str) -> Vec<Value> {
+    let names = path.split('{').filter_map(|rest| Some(rest.split_once('}')?.0));
     names.map(|name| json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string" } })).collect()
 }
 
@@ -83,7 +84,7 @@ fn get_or_post(route: Route, id: &str, summary: &str, answer: Value) -> Value {
     }
     let mut post = operation(&format!("{id}_by_post"), summary, answer);
     post["requestBody"] = request_body(route);
-    json!({ "parameters": in_path(route), "get": get, "post": post })
+    json!({ "parameters": in_path(route.path()), "get": get, "post": post })
 }
 
 fn without_answer(id: &str, summary: &str, outcome: &str) -> Value {
@@ -145,12 +146,34 @@ fn add_reads(paths: &mut Value) {
     }
 }
 
+/// The routes for other tools.
+fn add_files(paths: &mut Value) {
+    let formats = ["text/csv", "application/x-ndjson", "application/geo+json", "application/vnd.apache.parquet"];
+    let files = formats.into_iter().map(|media_type| (media_type, json!({}))).collect();
+    paths[Route::Export.path()] =
+        get_or_post(Route::Export, "export", "All that passes the filters, as one file.", files);
+    for (route, id, summary, media_type) in [
+        (
+            Route::Tile,
+            "tile",
+            "The latest positions in a vector tile: the layer `objects`, or `cells`.",
+            tiles::MEDIA_TYPE,
+        ),
+        (Route::TileJson, "tile_json", "The TileJSON document for tiles with these filters.", "application/json"),
+    ] {
+        let mut get = operation(id, summary, json!({ media_type: {} }));
+        get["parameters"] = route.parameters().map(in_query).collect();
+        paths[route.path()] = json!({ "parameters": in_path(route.path()), "get": get });
+    }
+    paths.as_object_mut().expect("paths are an object").extend(ogc::paths("/ogc"));
+}
+
 fn add_fences(paths: &mut Value) {
     let answer = |schema| content("application/json", schema);
     let mut put = operation("put_fence", "Makes or replaces a fence, for all that is written later.", answer("Fence"));
     put["requestBody"] = request_body(Route::Fence);
     paths[Route::Fence.path()] = json!({
-        "parameters": in_path(Route::Fence),
+        "parameters": in_path(Route::Fence.path()),
         "get": operation("fence", "One fence.", answer("Fence")),
         "put": put,
         "delete": without_answer("delete_fence", "Deletes a fence.", "Its visits have ended, without alerts."),
@@ -209,10 +232,12 @@ pub async fn document() -> Json<Value> {
         "/healthz": get("healthz", "The process is alive.", text()),
         "/readyz": get("readyz", "Reads can be answered in full.", text()),
         "/metrics": get("metrics", "Prometheus metrics.", text()),
+        "/openapi.json": get("openapi", "This document.", json!({ "application/json": {} })),
     });
     document["paths"]["/v1/sweep"]["post"]["responses"]["202"] = json!({ "description": "It is still running after 10 minutes.", "content": content("application/json", "Swept") });
     add_reads(&mut document["paths"]);
     add_reports(&mut document);
+    add_files(&mut document["paths"]);
     add_fences(&mut document["paths"]);
     document["paths"][Route::Object.path()]["delete"] =
         without_answer("erase", "Erases all that was written of an object so far.", "No read returns it any more.");

@@ -27,6 +27,13 @@ pub enum Route {
     /// Its parameters are the settings of one fence.
     Fence,
     Fences,
+    Export,
+    Tile,
+    TileJson,
+    /// The features of an OGC collection.
+    Items,
+    /// Every other OGC route.
+    Ogc,
 }
 
 impl Route {
@@ -50,6 +57,11 @@ impl Route {
             Alerts => "/v1/alerts",
             Fence => "/v1/fences/{name}",
             Fences => "/v1/fences",
+            Export => "/v1/export",
+            Tile => "/v1/tiles/{z}/{x}/{y}.mvt",
+            TileJson => "/v1/tiles.json",
+            Items => "/ogc/collections/{collection}/items",
+            Ogc => "/ogc",
         }
     }
 
@@ -91,8 +103,8 @@ impl Parameter {
 }
 
 use Route::{
-    Activity, Alerts, Cells, Contacts, Events, Fence, Fences, Latest, Object, Objects, Stops, Stream, Track, Trips,
-    Visits,
+    Activity, Alerts, Cells, Contacts, Events, Export, Fence, Fences, Items, Latest, Object, Objects, Ogc, Stops,
+    Stream, Tile, TileJson, Track, Trips, Visits,
 };
 use Type::{Boolean, Integer, Json, List, Number, Numbers, OneOf, Text};
 
@@ -100,15 +112,20 @@ use Type::{Boolean, Integer, Json, List, Number, Numbers, OneOf, Text};
 type Routes = &'static [&'static [Route]];
 
 const REPORTS: &[Route] = &[Objects, Visits, Stops, Trips, Activity, Contacts];
-const FLEET: Routes = &[&[Events, Latest, Cells, Stream, Alerts, Fence], REPORTS];
-const SHAPED: Routes = &[&[Events, Latest, Cells, Track, Stream, Fence], REPORTS];
-const TIMED: Routes = &[&[Events, Latest, Cells, Track, Stream], REPORTS];
+/// Answers without pages, for other tools.
+const FILES: &[Route] = &[Export, Tile, TileJson];
+const FLEET: Routes = &[&[Events, Latest, Cells, Stream, Alerts, Fence], REPORTS, FILES];
+const SHAPED: Routes = &[&[Events, Latest, Cells, Track, Stream, Fence], REPORTS, FILES];
+const TIMED: Routes = &[&[Events, Latest, Cells, Track, Stream], REPORTS, FILES];
 const PAGED: Routes = &[&[Events, Latest, Cells, Track, Fences], REPORTS];
 const OF_EVENTS: Routes = &[&[Events, Latest, Object, Track, Stream]];
 const OF_STOPS: Routes = &[&[Stops, Trips, Activity]];
 const OF_FENCES: Routes = &[&[Fence, Visits]];
-const READS: Routes = &[&Route::READS];
-const READS_AND_STREAM: Routes = &[&Route::READS, &[Stream]];
+/// GDAL sends the parameters of the URL that it was given to every route. They choose only features.
+const OGC: Routes = &[&[Items, Ogc]];
+const ITEMS: Routes = &[&[Items]];
+const READS: Routes = &[&Route::READS, FILES];
+const READS_AND_STREAM: Routes = &[&Route::READS, &[Stream], FILES];
 
 const fn parameter(name: &'static str, value: Type, routes: Routes, meaning: &'static str) -> Parameter {
     Parameter { name, value, routes, meaning }
@@ -129,12 +146,12 @@ const PARAMETERS: &[Parameter] = &[
     parameter("from", Text, TIMED, "From this time on: RFC 3339, Unix time, a date, or relative, as in -15m."),
     parameter("to", Text, TIMED, "Before this time."),
     parameter("timezone", Text, TIMED, "Where dates and steps start at midnight, as in Europe/Berlin. UTC by default."),
-    parameter("where", Text, &[&Route::READS, &[Stream, Fence]], "A condition on attributes, in CQL2 text: status = 'free' AND seats >= 4."),
+    parameter("where", Text, &[&Route::READS, &[Stream, Fence], FILES], "A condition on attributes, in CQL2 text: status = 'free' AND seats >= 4."),
     parameter("fence", Text, READS_AND_STREAM, "The name of a fence, for its shape and its filters."),
-    parameter("attrs", List, OF_EVENTS, "Only these attributes, comma-separated. Empty gives none."),
+    parameter("attrs", List, &[&[Events, Latest, Object, Track, Stream], FILES], "Only these attributes, comma-separated. Empty gives none."),
     parameter("nearest", Integer, &[&[Latest]], "This many objects nearest to `lat` and `lon`, nearest first."),
-    parameter("at", Text, &[&[Latest, Cells]], "As of this time, inclusive. It needs `max_age`."),
-    parameter("max_age", Text, &[&[Latest, Cells, Stream]], "Only objects heard from within this long of `at`, or of now."),
+    parameter("at", Text, &[&[Latest, Cells], FILES], "As of this time, inclusive. It needs `max_age`."),
+    parameter("max_age", Text, &[&[Latest, Cells, Stream], FILES], "Only objects heard from within this long of `at`, or of now."),
     parameter("res", Integer, &[&[Cells]], "The H3 resolution, 0 to 15. Required."),
     parameter("count", OneOf(&["events", "objects", "latest"]), &[&[Cells]], "Events, distinct objects, or objects there now."),
     parameter("step", Text, &[&[Cells]], "Splits the counts by time, as in 5m."),
@@ -148,14 +165,30 @@ const PARAMETERS: &[Parameter] = &[
     parameter("simplify", Number, &[&[Track]], "Drops points that lie within this many metres of the line."),
     parameter("limit", Integer, PAGED, "Rows in a page: 1,000 by default, 100,000 at most."),
     parameter("cursor", Text, PAGED, "`next` of the page before."),
-    parameter("order", OneOf(&["asc", "desc"]), &[&[Events, Latest, Cells, Track]], "The direction of the order."),
+    parameter("order", OneOf(&["asc", "desc"]), &[&[Events, Latest, Cells, Track, Export]], "The direction of the order."),
     parameter("fields", OneOf(&["all", "keys"]), OF_EVENTS, "`keys` gives only kind, id and ts."),
-    parameter("format", OneOf(&["json", "geojson", "csv"]), READS, "The spelling of the answer."),
+    parameter("format", OneOf(&["json", "geojson", "csv"]), &[&Route::READS], "The spelling of the answer."),
     parameter("consistency", OneOf(&["eventual", "strong"]), READS_AND_STREAM, "`strong` sees all that Kafka had acknowledged."),
     parameter("after", Text, READS_AND_STREAM, "The token of a write that the read must see."),
     parameter("timeout", Text, READS_AND_STREAM, "10s by default, 10m at most."),
     parameter("max_lag", Text, READS, "A 503 rather than an answer that may be staler than this."),
     parameter("allow_partial", Boolean, READS, "Accept an answer that lacks tablets."),
+    parameter("format", OneOf(&["csv", "jsonl", "geojson", "parquet"]), &[&[Export]], "The file's format: csv by default."),
+    parameter("flatten", Boolean, &[&[Export]], "Each attribute by itself. The default for csv and parquet."),
+    parameter("latest", Boolean, &[&[Export]], "Each object's last event, in place of its history."),
+    parameter("limit", Integer, &[&[Export]], "At most this many events. By default, all."),
+    parameter("f", OneOf(&["json", "geojson"]), OGC, "The answer is JSON either way."),
+    parameter("bbox", Numbers, ITEMS, "West,south,east,north."),
+    parameter("datetime", Text, ITEMS, "An instant, or an interval with both ends included. `..` is an open end."),
+    parameter("filter", Text, OGC, "A condition on attributes, as `where` is."),
+    parameter("filter-lang", OneOf(&["cql2-text"]), ITEMS, "The language of `filter`."),
+    parameter("limit", Integer, ITEMS, "Features in a page."),
+    parameter("cursor", Text, ITEMS, "Set by the `next` link."),
+    parameter("id", List, OGC, "An object's id. Repeat it for several."),
+    parameter("id_prefix", Text, OGC, "Only ids that start with this."),
+    parameter("fence", Text, OGC, "The name of a fence, for its shape and its filters."),
+    parameter("consistency", OneOf(&["eventual", "strong"]), ITEMS, "`strong` sees all that Kafka had acknowledged."),
+    parameter("timeout", Text, ITEMS, "10s by default, 10m at most."),
     parameter("fence", List, &[&[Alerts]], "The name of a fence. Repeat it for several."),
     parameter("type", List, &[&[Alerts]], "Any of enter, exit, dwell and cross, comma-separated."),
     parameter("cursor", Text, &[&[Alerts]], "The id of the last event that was received. `Last-Event-ID` overrides it."),
@@ -185,14 +218,17 @@ pub fn without_bom(body: &[u8]) -> &[u8] {
 
 impl Params {
     pub fn new(route: Route, query: &str, body: &[u8]) -> Result<Self> {
-        let mut params = Self { route, values: Vec::new() };
-        for (name, value) in form_urlencoded::parse(query.as_bytes()) {
-            params.add(params.find(&name)?, value.into_owned())?;
-        }
+        let mut params = Self::of(route, form_urlencoded::parse(query.as_bytes()).into_owned())?;
         if !body.trim_ascii().is_empty() {
             let unreadable = |error| Problem::bad(format!("the body must be a JSON object of parameters: {error}"));
             params.extend(serde_json::from_slice(without_bom(body)).map_err(unreadable)?)?;
         }
+        Ok(params)
+    }
+
+    pub fn of(route: Route, values: impl IntoIterator<Item = (impl AsRef<str>, String)>) -> Result<Self> {
+        let mut params = Self { route, values: Vec::new() };
+        values.into_iter().try_for_each(|(name, value)| params.add(params.find(name.as_ref())?, value))?;
         Ok(params)
     }
 

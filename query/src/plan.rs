@@ -30,7 +30,7 @@ const ATTRS_BYTES_PER_SHARE: u32 = 4 << 20;
 /// From one tablet.
 const MAX_ATTRS_BYTES: u32 = 16 << 20;
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_TIMEOUT: Duration = Duration::from_secs(600);
+pub const MAX_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -60,6 +60,8 @@ pub struct Plan {
     pub format: Format,
     pub style: Style,
     pub simplify_m: Option<f64>,
+    /// Whether its shape takes long to cover.
+    pub is_heavy: bool,
 }
 
 impl Plan {
@@ -77,7 +79,8 @@ impl Plan {
 
         let descending = params.text("order") == Some("desc");
         let nearest = params.integer("nearest", 1..=MAX_LIMIT)?;
-        let limit = params.integer("limit", 1..=MAX_LIMIT)?;
+        // An export's limit is not that of a page.
+        let limit = if route == Route::Export { None } else { params.integer("limit", 1..=MAX_LIMIT)? };
         let mut question = match (route, origin.filter(|_| nearest.is_some())) {
             (_, Some(_)) if resumed.is_some() || descending || limit.is_some_and(|limit| Some(limit) < nearest) => {
                 return Err(Problem::bad(
@@ -85,7 +88,12 @@ impl Plan {
                 ));
             }
             (_, Some(origin)) => Question::Nearest(NearestQuestion { lat: origin.lat, lon: origin.lon, at_ms }),
-            (Route::Events | Route::Track, _) => Question::Events(EventsQuestion { after: None, descending }),
+            (Route::Export, _) if !params.flag("latest") && params.has("max_age") => {
+                return Err(Problem::bad("at and max_age go with latest=true: add it, or use from and to"));
+            }
+            (Route::Events | Route::Track | Route::Export, _) if !params.flag("latest") => {
+                Question::Events(EventsQuestion { after: None, descending })
+            }
             (Route::Cells, _) => Question::Cells(CellsQuestion { descending, at_ms, ..cells(params)? }),
             _ if route.is_report() => Question::Movement(reports::question(route, params, &filter, subject, fence)?),
             _ => Question::Latest(LatestQuestion { after: None, descending, at_ms }),
@@ -94,19 +102,13 @@ impl Plan {
         let mut identity = filter.encode_to_vec();
         question.encode(&mut identity);
         let fingerprint = xxh3_64(&identity);
-        match (resumed, &mut question) {
-            (Some(resumed), _) if resumed.fingerprint != fingerprint => {
+        if let Some(resumed) = resumed {
+            if resumed.fingerprint != fingerprint {
                 return Err(Problem::bad(
                     "cursor belongs to another read: repeat the route, filters and order of its first page",
                 ));
             }
-            (
-                Some(resumed),
-                Question::Events(EventsQuestion { after, .. }) | Question::Latest(LatestQuestion { after, .. }),
-            ) => *after = resumed.event,
-            (Some(resumed), Question::Cells(CellsQuestion { after, .. })) => *after = resumed.cell,
-            (Some(resumed), Question::Movement(MovementQuestion { after, .. })) => *after = resumed.finding,
-            _ => {}
+            resume(&mut question, resumed);
         }
 
         let timeout = params.parsed("timeout", |text| {
@@ -140,7 +142,13 @@ impl Plan {
             },
             style: Style { keys_only: params.text("fields") == Some("keys"), origin },
             simplify_m: params.metres("simplify")?,
+            is_heavy: false,
         })
+    }
+
+    /// Makes it the plan of the page after the one that gave this cursor.
+    pub fn resume(&mut self, next: &str) {
+        resume(&mut self.question, cursor::decode(next).expect("it was encoded here"));
     }
 
     /// How much memory the answer may take, in shares.
@@ -162,7 +170,8 @@ impl Plan {
     /// Whether the answer may be long, or sums up history. No limit ends such a read early.
     pub fn is_large(&self) -> bool {
         let counts_history = matches!(&self.question, Question::Cells(cells) if cells.count() != Count::Latest);
-        self.answer_shares() > 1 || counts_history || self.is_report_on_many()
+        let surveys_history = matches!(&self.question, Question::Keys(keys) if !keys.latest);
+        self.answer_shares() > 1 || counts_history || surveys_history || self.is_report_on_many()
     }
 
     /// Whether a node of the first release would ignore some of the read.
@@ -170,6 +179,8 @@ impl Plan {
         self.attrs.is_some()
             || self.present
             || self.route.is_report()
+            || self.filter.clip.is_some()
+            || matches!(self.question, Question::Keys(_))
             || !self.filter.condition.is_empty()
             || matches!(self.filter.shape, Some(filter::Shape::Corridor(_)))
             || matches!(&self.question, Question::Cells(cells) if !cells.timezone.is_empty())
@@ -195,6 +206,7 @@ impl Plan {
             Question::Latest(LatestQuestion { at_ms, .. }) | Question::Nearest(NearestQuestion { at_ms, .. }) => {
                 at_ms.is_some()
             }
+            Question::Keys(keys) => !keys.latest || keys.at_ms.is_some(),
             Question::Cells(cells) => cells.count() != Count::Latest || cells.at_ms.is_some(),
         };
         let shape = shape.as_ref().filter(|_| reads_history).and_then(Shape::new);
@@ -217,6 +229,17 @@ impl Plan {
             after: self.after.clone(),
             timeout_ms: 0,
         }
+    }
+}
+
+fn resume(question: &mut Question, cursor: Cursor) {
+    match question {
+        Question::Events(EventsQuestion { after, .. }) | Question::Latest(LatestQuestion { after, .. }) => {
+            *after = cursor.event
+        }
+        Question::Cells(CellsQuestion { after, .. }) => *after = cursor.cell,
+        Question::Movement(MovementQuestion { after, .. }) => *after = cursor.finding,
+        Question::Nearest(_) | Question::Keys(_) => {}
     }
 }
 

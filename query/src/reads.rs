@@ -2,21 +2,25 @@
 
 use std::sync::Arc;
 
-use ::metrics::counter;
 use axum::extract::rejection::RawPathParamsRejection;
 use axum::extract::{RawPathParams, Request, State};
+use axum::http::request::Parts;
 use axum::response::Response;
 use hexwake_model::wire::tablet_reply::Outcome;
 use hexwake_model::wire::{Answer, TabletReply};
 use prost::Message;
+use tokio::sync::SemaphorePermit;
 use tokio::time::Instant;
 
-use crate::merge::merge;
+use crate::merge::{Page, merge};
 use crate::params::{Params, Route};
 use crate::plan::{Plan, RowsEach};
 use crate::problem::{Problem, Result};
 use crate::respond::{Meta, respond};
 use crate::{App, HEAVY_BYTES, compute, fences, metrics, reports};
+
+/// This many take long enough to merge or to spell that other requests would notice.
+pub const MANY_ROWS: usize = 2000;
 
 pub type PathParams = std::result::Result<RawPathParams, RawPathParamsRejection>;
 
@@ -32,42 +36,83 @@ pub fn object_in(path: PathParams) -> Result<Option<(String, String)>> {
     Ok(segments.next().zip(segments.next()))
 }
 
-pub async fn read(route: Route, State(app): State<Arc<App>>, path: PathParams, request: Request) -> Result<Response> {
-    let (started, object) = (Instant::now(), object_in(path)?);
+/// A request for a read, understood.
+pub struct Asked<'a> {
+    pub head: Parts,
+    pub params: Params,
+    pub plan: Plan,
+    _body_permit: SemaphorePermit<'a>,
+}
+
+/// `object` is the kind and id in the path of an object route.
+pub async fn ask(route: Route, app: &App, object: Option<(String, String)>, request: Request) -> Result<Asked<'_>> {
     let (head, body) = request.into_parts();
     let (body, _body_permit) = app.bodies.read(body).await?;
     let heavy = body.len() > HEAVY_BYTES;
     let params = compute(heavy, || Params::new(route, head.uri.query().unwrap_or_default(), &body))?;
-    let fence = fences::named_in(&params, &app).await?;
-    let heavy = heavy || fence.as_ref().is_some_and(|fence| fence.encoded_len() > HEAVY_BYTES);
-    let mut plan = compute(heavy, || Plan::new(route, &params, object, fence.as_ref()))?;
+    let plan = plan(route, app, &params, object, heavy).await?;
+    Ok(Asked { head, params, plan, _body_permit })
+}
 
+/// `heavy` says that the parameters take long to understand.
+pub async fn plan(
+    route: Route,
+    app: &App,
+    params: &Params,
+    object: Option<(String, String)>,
+    heavy: bool,
+) -> Result<Plan> {
+    let fence = fences::named_in(params, app).await?;
+    let heavy = heavy || fence.as_ref().is_some_and(|fence| fence.encoded_len() > HEAVY_BYTES);
+    Ok(Plan { is_heavy: heavy, ..compute(heavy, || Plan::new(route, params, object, fence.as_ref()))? })
+}
+
+pub async fn read(route: Route, State(app): State<Arc<App>>, path: PathParams, request: Request) -> Result<Response> {
+    let started = Instant::now();
+    let Asked { head, mut plan, _body_permit, .. } = ask(route, &app, object_in(path)?, request).await?;
     let deadline = started + plan.timeout;
     let _admitted = app.admission.admit(&plan, deadline).await?;
-    let (mut rows_each, mut scanned) = (RowsEach::Share, 0);
+    let mut scanned = 0;
     if let Some(of_subject) = reports::plan_for_subject(&plan) {
-        let replies = app.tablets.read(deadline, |layout| of_subject.request(layout, rows_each)).await?;
-        let (answers, meta) = gather(&of_subject, replies)?;
+        let (answers, meta) = answers(&app, &of_subject, RowsEach::Share, deadline).await?;
         scanned += meta.scanned;
         reports::give_subject(&mut plan, answers);
     }
-    loop {
-        let replies = app.tablets.read(deadline, |layout| compute(heavy, || plan.request(layout, rows_each))).await?;
-        let (answers, mut meta) = gather(&plan, replies)?;
-        scanned += meta.scanned;
-        let is_large =
-            answers.iter().any(|answer| answer.events.len() + answer.cells.len() + answer.findings.len() > 2000);
-        let page = compute(is_large, || merge(&plan, answers))?;
-        let is_short = page.next.is_some() && page.rows.len() < plan.limit as usize;
-        if is_short && rows_each == RowsEach::Share && plan.can_share() {
-            rows_each = RowsEach::WholePage;
-            continue;
-        }
-        counter!(metrics::SCANNED, "route" => route.path()).increment(scanned);
-        counter!(metrics::RETURNED, "route" => route.path()).increment(page.rows.len() as u64);
-        (meta.scanned, meta.elapsed_ms) = (scanned, started.elapsed().as_micros() as f64 / 1e3);
-        return compute(is_large, || respond(&plan, page, &meta, &head, &app.admission));
+    let (page, mut meta) = full_page(&app, &plan, deadline).await?;
+    meta.scanned += scanned;
+    meta.elapsed_ms = started.elapsed().as_micros() as f64 / 1e3;
+    metrics::count_rows(route, meta.scanned, page.rows.len());
+    compute(page.rows.len() > MANY_ROWS, || respond(&plan, page, &meta, &head, &app.admission))
+}
+
+/// One page, for a route that spells it in its own way.
+pub async fn page(app: &App, plan: &Plan) -> Result<(Page, Meta)> {
+    let deadline = Instant::now() + plan.timeout;
+    let _admitted = app.admission.admit(plan, deadline).await?;
+    let (page, meta) = full_page(app, plan, deadline).await?;
+    metrics::count_rows(plan.route, meta.scanned, page.rows.len());
+    Ok((page, meta))
+}
+
+/// Asks each tablet for its share, and for more if the page then comes out short.
+async fn full_page(app: &App, plan: &Plan, deadline: Instant) -> Result<(Page, Meta)> {
+    let (page, first) = scatter(app, plan, RowsEach::Share, deadline).await?;
+    if page.next.is_none() || page.rows.len() >= plan.limit as usize || !plan.can_share() {
+        return Ok((page, first));
     }
+    let (page, meta) = scatter(app, plan, RowsEach::WholePage, deadline).await?;
+    Ok((page, Meta { scanned: first.scanned + meta.scanned, ..meta }))
+}
+
+pub async fn scatter(app: &App, plan: &Plan, rows_each: RowsEach, deadline: Instant) -> Result<(Page, Meta)> {
+    let (answers, meta) = answers(app, plan, rows_each, deadline).await?;
+    let is_large =
+        answers.iter().any(|answer| answer.events.len() + answer.cells.len() + answer.findings.len() > MANY_ROWS);
+    Ok((compute(is_large, || merge(plan, answers))?, meta))
+}
+
+pub async fn answers(app: &App, plan: &Plan, rows_each: RowsEach, deadline: Instant) -> Result<(Vec<Answer>, Meta)> {
+    gather(plan, app.tablets.read(deadline, |layout| compute(plan.is_heavy, || plan.request(layout, rows_each))).await?)
 }
 
 /// Refuses an answer that is less complete or less fresh than was asked for.

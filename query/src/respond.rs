@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use h3o::CellIndex;
 use hexwake_model::render::{EventJson, Feature, Geometry, Style};
@@ -37,6 +37,19 @@ pub struct Meta {
     /// How many events the tablets looked at.
     pub scanned: u64,
     pub elapsed_ms: f64,
+}
+
+fn text(text: String) -> HeaderValue {
+    HeaderValue::try_from(text).expect("ASCII")
+}
+
+impl Meta {
+    /// A CSV, a tile or a single event has no room for these in its body.
+    pub fn headers(&self) -> HeaderMap {
+        let missing = self.missing_tablets.iter().map(u32::to_string).reduce(|list, shard| format!("{list},{shard}"));
+        let values = [("hexwake-lag-ms", self.lag_ms.map(|lag| lag.to_string())), ("hexwake-missing-tablets", missing)];
+        values.into_iter().filter_map(|(name, value)| Some((HeaderName::from_static(name), text(value?)))).collect()
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -73,17 +86,8 @@ struct FeatureCollection<'a, P> {
 }
 
 pub fn respond(plan: &Plan, mut page: Page, meta: &Meta, request: &Parts, admission: &Admission) -> Result<Response> {
-    // A CSV or a single event has no room for these in its body.
-    let mut headers = HeaderMap::new();
-    let text = |text: String| HeaderValue::try_from(text).expect("ASCII");
-    let missing = meta.missing_tablets.iter().map(u32::to_string).reduce(|list, shard| format!("{list},{shard}"));
-    for (name, value) in [
-        ("hexwake-next", page.next.clone()),
-        ("hexwake-lag-ms", meta.lag_ms.map(|lag| lag.to_string())),
-        ("hexwake-missing-tablets", missing),
-    ] {
-        headers.extend(value.map(|value| (header::HeaderName::from_static(name), text(value))));
-    }
+    let mut headers = meta.headers();
+    headers.extend(page.next.clone().map(|next| (HeaderName::from_static("hexwake-next"), text(next))));
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
 
@@ -203,7 +207,7 @@ fn cells_body(plan: &Plan, counts: &[CellCount], next: Option<&str>, meta: &Meta
         }
         Format::GeoJson => {
             let feature = |count: &CellCount| Feature {
-                geometry: CellIndex::try_from(count.cell).ok().map(outline),
+                geometry: CellIndex::try_from(count.cell).ok().map(|cell| Geometry::Polygon(vec![outline(cell)])),
                 properties: spell(count),
             };
             json(&FeatureCollection { features: counts.iter().map(feature).collect(), next, meta })
@@ -240,8 +244,8 @@ fn findings_body(plan: &Plan, findings: &[Finding], total: u64, next: Option<&st
     }
 }
 
-/// On the antimeridian, longitudes run on past ±180 so that the cell stays in one piece.
-fn outline(cell: CellIndex) -> Geometry {
+/// A closed ring of `[lon, lat]`. On the antimeridian, longitudes run on past ±180 so that the cell stays in one piece.
+pub fn outline(cell: CellIndex) -> Vec<[f64; 2]> {
     let corners = cell.boundary();
     let mut ring: Vec<[f64; 2]> = Vec::new();
     for corner in corners.iter().chain(corners.first()) {
@@ -253,5 +257,5 @@ fn outline(cell: CellIndex) -> Geometry {
         let pole = 90_f64.copysign(first[1]);
         ring.extend([[last[0], pole], [first[0], pole], first]);
     }
-    Geometry::Polygon(vec![ring])
+    ring
 }

@@ -41,6 +41,21 @@ fn each_token_may_do_its_part_and_no_more() {
 }
 
 #[test]
+fn every_route_is_closed_unless_it_is_known_to_be_open() {
+    let dev = Dev::start("--read-token re4d");
+    let document = dev.api.get("/openapi.json").json();
+    let paths = document["paths"].as_object().unwrap().keys().map(|path| filled_in(path));
+    for path in
+        paths.chain(["/ogc", "/", "/assets/app.js", "/unknown", "//v1/latest", "/%761/latest"].map(String::from))
+    {
+        let is_open = ["/healthz", "/readyz", "/metrics", "/openapi.json", "/", "/assets/app.js"].contains(&&*path);
+        for method in [Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::DELETE] {
+            assert_eq!(dev.api.request(method, &path, |request| request).status != 401, is_open, "{path}");
+        }
+    }
+}
+
+#[test]
 fn listening_beyond_loopback_needs_a_token_or_a_flag() {
     let dir = tempfile::tempdir().unwrap();
     for (command, guard) in

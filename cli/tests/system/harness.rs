@@ -306,6 +306,13 @@ impl Api {
     }
 }
 
+/// A path of the OpenAPI document, for the car 1, the fence 1 and the tile of the whole world.
+pub fn filled_in(path: &str) -> String {
+    let named = [("{kind}", "car"), ("{collection}", "latest.car"), ("{z}/{x}/{y}", "0/0/0")];
+    let numbered = ["{id}", "{name}", "{feature}"].map(|name| (name, "1"));
+    named.into_iter().chain(numbered).fold(path.into(), |path, (name, value)| path.replace(name, value))
+}
+
 pub fn now_ms() -> i64 {
     std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64
 }

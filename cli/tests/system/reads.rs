@@ -227,10 +227,10 @@ fn every_route_and_parameter_in_the_openapi_document_exists() {
         assert!(document.pointer(reference.split('"').next().unwrap()).is_some(), "{reference}");
     }
     let paths = document["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 24);
+    assert_eq!(paths.len(), 37);
     dev.api.fence("1", json!({}));
     for (path, item) in paths.iter().filter(|(_, item)| item["get"].is_object()) {
-        let path = path.replace("{kind}", "car").replace("{id}", "1").replace("{name}", "1");
+        let path = filled_in(path);
         if item["get"]["responses"]["200"]["content"]["text/event-stream"].is_object() {
             Sse::open(&dev.api, &path);
             // A stream has no end to wait for, but its refusal lists the parameters.
@@ -245,7 +245,7 @@ fn every_route_and_parameter_in_the_openapi_document_exists() {
             _ => "",
         };
         assert_eq!(dev.api.get(&format!("{path}{required}")).status, 200, "{path}");
-        for parameter in item["get"]["parameters"].as_array().into_iter().flatten() {
+        for parameter in item["get"]["parameters"].as_array().into_iter().flatten().filter(|it| it["in"] == "query") {
             assert!(
                 !dev.api
                     .get(&format!("{path}?{}=1", parameter["name"].as_str().unwrap()))

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::harness::*;
 use crate::kafka::{Broker, Pipeline};
 
-fn sample(name: &str) -> PathBuf {
+pub fn sample(name: &str) -> PathBuf {
     PathBuf::from(std::env::var_os("HEXWAKE_SAMPLES").expect("HEXWAKE_SAMPLES is set")).join(name)
 }
 

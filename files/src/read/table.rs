@@ -4,11 +4,14 @@ use std::cell::Cell;
 use std::io::{self, Read};
 
 use csv::ByteRecord;
+use hexwake_model::columns::{FIXED, renamed_key};
 use hexwake_model::decode::{Fields, MAX_RECORD_BYTES, Value};
 use hexwake_model::render::{Style, unescape_cell};
 use hexwake_model::{Cause, quoted};
+use serde_json::value::RawValue;
 
 use super::{Rows, not_utf8};
+use crate::cells::is_exported_time;
 use crate::names::{ID, LAT, LON, TIME};
 use crate::{Options, Result, unclear};
 
@@ -185,10 +188,25 @@ pub fn read(head: &[u8], text: impl Read, options: &Options, rows: &mut dyn Rows
     }
 }
 
+/// The key that a column of a flat export stands for.
+fn key_of(name: &str) -> &str {
+    let name = unescape_cell(name);
+    renamed_key(name).unwrap_or(name)
+}
+
+fn flat_cell(cell: &str) -> Value<'_> {
+    if cell.starts_with(['{', '[']) && serde_json::from_str::<&RawValue>(cell).is_ok() {
+        return Value::Json(cell.into());
+    }
+    Value::Text(unescape_cell(cell).into())
+}
+
 struct Table {
     names: Vec<String>,
     /// Whether Hexwake wrote it, so that its text is exact and its formulas are escaped.
     own: bool,
+    /// Whether it starts with the columns of a flat export. A file that was made by hand may too.
+    may_be_flat: bool,
     /// Some programs leave out the empty cells at the end of a row.
     has_short_rows: bool,
     /// The first short row, until another row shows that it is not the cut end of the file.
@@ -198,9 +216,17 @@ struct Table {
 impl Table {
     fn new(header: &[&str]) -> Result<Self> {
         let width = header.iter().rposition(|cell| !unpadded(cell).is_empty()).map_or(0, |last| last + 1);
-        let names = column_names(&header[..width])?;
+        let may_be_flat = header.starts_with(&FIXED) && !header.contains(&"attrs");
+        let is_exact = may_be_flat
+            && header[..width].iter().all(|name| !name.is_empty())
+            && header[FIXED.len()..width].is_sorted_by(|a, b| key_of(a) < key_of(b));
+        let names = if is_exact {
+            header[..width].iter().map(|name| unescape_cell(name).into()).collect()
+        } else {
+            column_names(&header[..width])?
+        };
         let own = Style::default().csv_header().iter().all(|own| names.iter().any(|name| name == own));
-        Ok(Self { names, own, has_short_rows: false, held: None })
+        Ok(Self { names, own, may_be_flat, has_short_rows: false, held: None })
     }
 
     fn row(&mut self, line: u64, cells: &[&str], dialect: Dialect, rows: &mut dyn Rows) -> Result<()> {
@@ -217,7 +243,8 @@ impl Table {
                 .skip(1)
                 .any(|rest| rest.matches(char::from(dialect.separator)).count() + 1 == width)
         };
-        if !self.own && cells.iter().any(swallows_rows) {
+        let is_flat = self.may_be_flat && cells.get(2).is_some_and(|ts| is_exported_time(ts));
+        if !self.own && !is_flat && cells.iter().any(swallows_rows) {
             return unclear(format!(
                 "a quote on line {line} is not closed, and takes in the rows after it: close it or remove it"
             ));
@@ -238,15 +265,14 @@ impl Table {
                 format!("the row has {filled} cells for {width} columns, and spaces do not show which are empty");
             return rows.row(line, Err(Cause::Syntax.because(detail)));
         }
-        let text =
-            |name: &str, cell| if self.own && matches!(name, "kind" | "id") { unescape_cell(cell) } else { tidy(cell) };
+        let value = |name: &str, cell| match (matches!(name, "kind" | "id"), is_flat) {
+            (true, _) if self.own || is_flat => Value::Text(unescape_cell(cell).into()),
+            (false, true) => flat_cell(cell),
+            _ => Value::Text(tidy(cell).into()),
+        };
         let cell = |index: usize| cells.get(index).copied().unwrap_or_default();
         let row = Fields(
-            self.names
-                .iter()
-                .enumerate()
-                .map(|(index, name)| (name.into(), Value::Text(text(name, cell(index)).into())))
-                .collect(),
+            self.names.iter().enumerate().map(|(index, name)| (name.into(), value(name, cell(index)))).collect(),
         );
         if cells.len() < width && !self.has_short_rows {
             self.held = Some((line, row.into_owned()));

@@ -10,7 +10,10 @@ mod time;
 
 use std::collections::BTreeMap;
 
-use hexwake_model::decode::{Decoder, Format, IdSource, Item, KindSource, Mapping, TimeSource, Value, position};
+use hexwake_model::columns::renamed_key;
+use hexwake_model::decode::{
+    Decoder, Fields, Format, IdSource, Item, KindSource, Mapping, TimeSource, Value, position,
+};
 use hexwake_model::{Invalid, check_kind, quoted};
 use serde_json::value::RawValue;
 
@@ -196,6 +199,19 @@ impl Reading {
             }
             true
         });
+        if self.own && row.own.get("attrs").is_none() {
+            restore_renamed(&mut row.own);
+        }
         Ok(row)
+    }
+}
+
+/// Moves the columns that a flat export has renamed, such as `attrs.id`, into `attrs` under their own keys.
+fn restore_renamed(fields: &mut Fields<'_>) {
+    let renamed = fields.0.extract_if(.., |(name, _)| renamed_key(name).is_some());
+    let keyed = renamed.filter_map(|(name, value)| Some((renamed_key(&name)?.to_owned().into(), value)));
+    let attrs = Fields(keyed.collect());
+    if !attrs.0.is_empty() {
+        fields.push("attrs", Value::Object(attrs));
     }
 }

@@ -145,6 +145,12 @@ impl Place {
         if options.lat.is_none() && sample.choose(&LAT, None).is_ok_and(|lat| lat.is_none()) {
             return Self::in_one_column(sample);
         }
+        if own && options.lat.is_none() && options.lon.is_none() && sample.is_export() {
+            let axis =
+                |column: &str, letters| Axis { column: column.into(), letters, hemisphere: None, is_reversed: false };
+            let (lat, lon) = (axis("lat", ['N', 'S']), axis("lon", ['E', 'W']));
+            return Ok(Self::Degrees { lat, lon, scale: options.scale, wraps: false });
+        }
         // A geometry is read as `lat` and `lon`, and a file often keeps the columns that it was made from.
         let has_both = ["lat", "lon"].iter().all(|name| sample.columns.iter().any(|column| column == name));
         let axis = |role: &Role, given: &Option<String>, name: &str, letters| {

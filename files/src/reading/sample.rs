@@ -1,7 +1,9 @@
 //! The first rows of a file, and their columns.
 
+use hexwake_model::columns::FIXED;
 use hexwake_model::decode::{Fields, Item, Value, position};
 
+use crate::cells::is_exported_time;
 use crate::names::{LAT, Role, list, plain};
 use crate::{Options, Result, unclear};
 
@@ -68,6 +70,12 @@ impl<'a> Sample<'a> {
     pub fn mostly(&self, column: &str, test: impl Fn(&str) -> bool) -> bool {
         let values = self.values(column);
         values.iter().filter(|text| test(text)).count() * 2 > values.len()
+    }
+
+    /// Whether Hexwake seems to have written it, given that it has Hexwake's columns. Parquet keeps no spelling of times.
+    pub fn is_export(&self) -> bool {
+        let is_in_order = self.columns.iter().zip(FIXED).all(|(column, fixed)| column == fixed);
+        self.all("ts", |text| is_exported_time(text) || is_in_order && text.ends_with('Z'))
     }
 
     pub fn has(&self, path: &str) -> bool {

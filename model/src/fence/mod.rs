@@ -107,6 +107,7 @@ impl stored::Fence {
             fence::Shape::Corridor(corridor) => filter::Shape::Corridor(corridor),
         });
         Filter {
+            clip: None,
             kinds: self.kinds.clone(),
             ids: self.ids.clone(),
             id_prefix: self.id_prefix.clone(),

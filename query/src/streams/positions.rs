@@ -22,11 +22,12 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 use super::Sender;
 use super::members::{Members, Name};
 use crate::filter::milliseconds;
-use crate::params::{Params, Route};
+use crate::params::Route;
 use crate::plan::Plan;
 use crate::problem::Result;
+use crate::reads::{Asked, ask};
 use crate::tablets::{Snapshot, Sources};
-use crate::{App, HEAVY_BYTES, compute, fences, metrics};
+use crate::{App, metrics};
 
 /// From each tablet.
 const PAGE_ROWS: u32 = 4000;
@@ -58,12 +59,8 @@ struct Feed {
 }
 
 pub async fn positions(State(app): State<Arc<App>>, request: Request) -> Result<Response> {
-    let (head, body) = request.into_parts();
-    let (body, _body_permit) = app.bodies.read(body).await?;
-    let heavy = body.len() > HEAVY_BYTES;
-    let params = compute(heavy, || Params::new(Route::Stream, head.uri.query().unwrap_or_default(), &body))?;
-    let fence = fences::named_in(&params, &app).await?;
-    let plan = Plan { limit: PAGE_ROWS, ..compute(heavy, || Plan::new(Route::Stream, &params, None, fence.as_ref()))? };
+    let Asked { head, params, mut plan, .. } = ask(Route::Stream, &app, None, request).await?;
+    plan.limit = PAGE_ROWS;
     let max_age_ms = milliseconds(&params, "max_age")?;
     let permit = app.streams.admit()?;
     let members_room = app.streams.reserve(0)?;

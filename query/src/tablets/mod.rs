@@ -111,6 +111,13 @@ impl Tablets {
         Ok(Survey { layout, nodes })
     }
 
+    /// The kinds of the objects that there are, in order. It fails unless every tablet has said.
+    pub async fn kinds(&self) -> Result<Vec<String>> {
+        let survey = self.look().await?;
+        survey.shares(0..survey.layout.shards)?;
+        Ok(survey.kinds().into_iter().collect())
+    }
+
     /// What the nodes that answered last said, without asking them.
     pub fn last_heard(&self) -> Vec<Arc<StatusReply>> {
         self.nodes.lock().iter().filter_map(|node| node.heard.borrow().clone().ok()).collect()

@@ -89,7 +89,10 @@ fn check<S: Sink>(
     let mut places = listed.map_or_else(|| tablet.objects.read().numbers(), |listed| 0..listed.len() as u32);
     let at_ms = at_ms.or(scope.present_until_ms);
     let condition = scanner.condition;
-    let passes = |attrs: &str| condition.is_none_or(|condition| condition.passes_json(attrs));
+    let passes = |row: &Row, attrs: &str| {
+        scope.clip.is_none_or(|clip| clip.contains(row.point))
+            && condition.is_none_or(|condition| condition.passes_json(attrs))
+    };
     let mut candidates = Copies::default();
     while !places.is_empty() {
         scanner.cancel.check()?;
@@ -120,7 +123,7 @@ fn check<S: Sink>(
 
         for (row, event) in candidates.iter() {
             let Some(at_ms) = at_ms.filter(|at_ms| row.ts_ms > *at_ms) else {
-                if passes(event.attrs) && matcher.matches(&row) {
+                if passes(&row, event.attrs) && matcher.matches(&row) {
                     sink.take(row, event);
                 }
                 continue;
@@ -132,7 +135,7 @@ fn check<S: Sink>(
             scanner.all(Source::Tracks(&[row.object]), Some(Order::Newest), &mut last)?;
             if let Some((row, attrs)) = last
                 .found
-                .filter(|(row, attrs)| scope.times.contains(&row.ts_ms) && passes(attrs) && matcher.matches(row))
+                .filter(|(row, attrs)| scope.times.contains(&row.ts_ms) && passes(row, attrs) && matcher.matches(row))
             {
                 sink.take(row, EventRef { ts_ms: row.ts_ms, point: row.point, attrs: &attrs, ..event });
             }

@@ -6,6 +6,7 @@
 mod cells;
 mod copies;
 mod events;
+mod keys;
 mod latest;
 mod movement;
 mod scan;
@@ -87,6 +88,10 @@ impl Read {
     pub fn in_present(self, present: bool) -> Self {
         Self { present, ..self }
     }
+
+    fn attr_names(&self) -> Option<Vec<&str>> {
+        self.attrs.as_ref().map(|names| names.iter().map(String::as_str).collect())
+    }
 }
 
 impl Tablet {
@@ -107,6 +112,7 @@ impl Tablet {
                 read,
             ),
             Question::Cells(question) => cells::read(&mut scanner, &mut selection, question, read.limit.rows),
+            Question::Keys(question) => keys::read(&mut scanner, &mut selection, question, read),
             Question::Movement(question) => movement::read(&mut scanner, &mut selection, question, read),
         };
         let answer = Answer { scanned: scanner.scanned, ..answer? };

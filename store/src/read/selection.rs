@@ -79,6 +79,8 @@ impl Matcher<'_> {
 pub struct Scope<'a> {
     pub times: Range<i64>,
     pub bounds: Option<Rect>,
+    /// A box that an object's latest position must be in, beside the shape.
+    pub clip: Option<Rect>,
     /// Set if an event after this time is not its object's latest.
     pub present_until_ms: Option<i64>,
     /// By kind number.
@@ -139,6 +141,7 @@ impl<'a> Selection<'a> {
         let scope = Scope {
             times,
             bounds: shape.map(Shape::bounds),
+            clip: filter.clip,
             present_until_ms: read.present.then_some(read.now_ms + MAX_AHEAD_MS),
             kinds,
             all_kinds,

@@ -33,8 +33,7 @@ fn compare(a: &Ranked, b: &Ranked, descending: bool) -> Ordering {
 
 impl<'a> Top<'a> {
     pub fn new(read: &'a Read, descending: bool) -> Self {
-        let names = read.attrs.as_ref().map(|names| names.iter().map(String::as_str).collect());
-        Self { limit: read.limit, names, descending, kept: Vec::new(), attrs_bytes: 0, beyond: None }
+        Self { limit: read.limit, names: read.attr_names(), descending, kept: Vec::new(), attrs_bytes: 0, beyond: None }
     }
 
     /// No event of a rank past this one can be in the answer.

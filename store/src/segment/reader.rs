@@ -240,6 +240,15 @@ impl RunReader {
         Ok(())
     }
 
+    /// Drops those of the last run's `rows` whose attributes have the same keys and types as the row before.
+    pub fn thin_out_by_types(&mut self, index: &Index, rows: &mut Vec<Row>) -> Result<()> {
+        if !index.layouts.is_empty() && !rows.is_empty() {
+            self.unpack(index, |_| true)?;
+            self.columns.thin_out_by_types(rows, index.schema());
+        }
+        Ok(())
+    }
+
     /// Puts the attributes of the last run's `rows` into `attrs`.
     pub fn add_attrs(&mut self, index: &Index, rows: &mut [Row], attrs: &mut Attrs) -> Result<()> {
         if index.layouts.is_empty() || rows.is_empty() {

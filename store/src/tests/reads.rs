@@ -1,11 +1,14 @@
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use hexwake_model::columns::KeySurvey;
 use hexwake_model::geo::{Shape, cover};
 use hexwake_model::wire::read_request::Question;
 use hexwake_model::wire::{
-    Answer, CellsQuestion, Count, EventsQuestion, Filter, LatestQuestion, NearestQuestion, Ring, Rings, filter,
+    Answer, CellsQuestion, Count, EventsQuestion, Filter, KeyTypes, KeysQuestion, LatestQuestion, NearestQuestion,
+    Ring, Rings, filter,
 };
 use hexwake_model::{Erasure, Event, Offsets, Partition, object_hash};
 use rand::Rng;
@@ -94,6 +97,14 @@ pub fn check_a_read(tablet: &Tablet, brute: &Brute, world: &mut World) -> (usize
         let answer = ask_at(now_ms, tablet, &filter, question, limit);
         (answer.events, answer.more)
     };
+    for latest in [false, true].into_iter().filter(|_| limit == 7) {
+        let expected = if latest { brute.latest(&filter, at_ms) } else { brute.events(&filter) };
+        let mut survey = KeySurvey::default();
+        expected.iter().for_each(|event| survey.add_attrs(&event.attrs));
+        let found = ask_at(now_ms, tablet, &filter, Question::Keys(KeysQuestion { latest, at_ms }), 1).keys;
+        let sorted = |keys: Vec<KeyTypes>| BTreeMap::from_iter(keys.into_iter().map(|one| (one.key, one.types)));
+        assert_eq!(sorted(found), sorted(survey.into_keys()), "keys, latest {latest}, of {case}");
+    }
     let read = world.random.random_range(0..4);
     let rows = match read {
         0 => check_pages(brute.events(&filter), descending, limit, &case, |last| {

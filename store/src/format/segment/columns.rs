@@ -302,6 +302,20 @@ impl Columns {
         self.column(number).json(row, &schema.columns[number as usize])
     }
 
+    /// Keeps a row only if its keys, or the types of its values, may differ from those of the row before. All columns must be
+    /// unpacked, and each row's `attrs` must be its place in the run.
+    pub fn thin_out_by_types(&self, rows: &mut Vec<Row>, schema: SchemaRef<'_>) {
+        let mixed = self.columns[..self.used].iter().filter(|column| column.may_mix_types(schema));
+        let mixed: SmallVec<[_; 8]> = mixed.collect();
+        rows.dedup_by(|row, before| {
+            let (row, before) = (row.attrs as usize, before.attrs as usize);
+            let is_same = |column: &&Unpacked| {
+                column.values[row] == column.values[before] && column.zeros.get(row) == column.zeros.get(before)
+            };
+            self.layouts[row] == self.layouts[before] && mixed.iter().all(is_same)
+        });
+    }
+
     /// Puts the attributes of the `rows` into `attrs`, as they were written. All columns must be unpacked. Each row's
     /// `attrs` is its place in the run before, and its place in `attrs` after.
     pub fn spell(&self, rows: &mut [Row], schema: SchemaRef<'_>, attrs: &mut Attrs) {
@@ -380,6 +394,18 @@ impl Unpacked {
             };
         }
         Ok(())
+    }
+
+    /// False if all its numbers are short and have equally many decimals, or if all its other values are strings.
+    fn may_mix_types(&self, schema: SchemaRef<'_>) -> bool {
+        let info = &schema.columns[self.number as usize];
+        if info.is_number {
+            return !self.zeros.is_empty() || self.values.iter().any(|digits| digits.unsigned_abs() > 1 << 53);
+        }
+        // A row without a value here has a 0, which need not be a place in the dictionary.
+        let may_be_other =
+            |row: usize| self.values[row] >= info.dictionary.len() as i64 || !self.json(row, info).starts_with('"');
+        (0..self.values.len()).any(may_be_other)
     }
 
     #[inline]

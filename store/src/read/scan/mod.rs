@@ -50,6 +50,12 @@ pub trait Visitor {
         false
     }
 
+    /// Offers the rows of a run with nothing to hide before they get their attributes, to drop those that do not match.
+    /// Returns true if, of the rest, one is enough for each way in which the attributes' keys and types go together.
+    fn needs_only_types(&mut self, _rows: &mut Vec<Row>) -> bool {
+        false
+    }
+
     fn end_segment(&mut self) {}
 }
 

@@ -171,6 +171,7 @@ impl Scanner<'_> {
             self.cancel.check()?;
             self.scanned += u64::from(info.rows);
             self.block.clear();
+            let is_all_shown = self.shows_one_whole_object(info);
             let rows = &mut self.block.rows;
             let bounds = if let Source::Area(area) = source { area.bounds } else { None };
             self.runs.read(index, &runs[place..], &Wanted { times, bounds }, rows)?;
@@ -181,6 +182,9 @@ impl Scanner<'_> {
             }
             if let Some(filter) = filter {
                 self.runs.filter(index, filter, rows)?;
+            }
+            if is_all_shown && visitor.needs_only_types(rows) {
+                self.runs.thin_out_by_types(index, rows)?;
             }
             if V::NEEDS_ATTRS {
                 self.runs.add_attrs(index, rows, &mut self.block.attrs)?;

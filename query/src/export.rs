@@ -1,0 +1,220 @@
+//! `/v1/export`: a whole answer as one file, read and written a page at a time.
+//!
+//! It holds nothing beside the tablets between pages, so a slow client delays no rewrite or sweep.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, Bytes};
+use axum::extract::{Request, State};
+use axum::http::{HeaderName, Method, StatusCode, Version, header};
+use axum::response::{IntoResponse, Response};
+use backon::{ConstantBuilder, Retryable};
+use hexwake_files::{OutputFormat, Writer};
+use hexwake_model::Event;
+use hexwake_model::columns::{KeySurvey, MAX_COLUMNS, Table};
+use hexwake_model::wire::read_request::Question;
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use crate::params::{Params, Route};
+use crate::plan::{MAX_LIMIT, MAX_TIMEOUT, Plan, RowsEach};
+use crate::problem::{Problem, Result};
+use crate::reads::{Asked, ask, scatter};
+use crate::respond::Meta;
+use crate::{App, metrics, summaries};
+
+/// Each holds up to two pages of events, and three of their bytes.
+pub const MAX_EXPORTS: usize = 8;
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+
+/// The pages of an export that have yet to be read.
+struct Pages {
+    app: Arc<App>,
+    plan: Plan,
+    /// How many more events are wanted. It is 0 after the last page.
+    left: u64,
+}
+
+impl Pages {
+    async fn next(&mut self) -> Result<(Vec<Event>, Meta)> {
+        self.plan.limit = self.left.min(MAX_LIMIT.into()) as u32;
+        let deadline = Instant::now() + self.plan.timeout;
+        let _admitted = self.app.admission.admit(&self.plan, deadline).await?;
+        let (page, meta) = scatter(&self.app, &self.plan, RowsEach::Share, deadline).await?;
+        metrics::count_rows(Route::Export, meta.scanned, page.rows.len());
+        let events = page.rows.into_events();
+        self.left = page.next.as_ref().map_or(0, |_| self.left - events.len() as u64);
+        page.next.inspect(|next| self.plan.resume(next));
+        Ok((events, meta))
+    }
+
+    /// It waits out a short outage, such as the move of a tablet. `missing` are the tablets that the client knows it lacks.
+    async fn next_patiently(&mut self, missing: &[u32]) -> Result<Option<Vec<Event>>> {
+        if self.left == 0 {
+            return Ok(None);
+        }
+        let deadline = Instant::now() + self.plan.timeout;
+        let attempt = || async {
+            let mut pages = Self { app: self.app.clone(), plan: self.plan.clone(), left: self.left };
+            let (events, meta) = pages.next().await?;
+            match meta.missing_tablets.iter().find(|shard| !missing.contains(shard)) {
+                Some(shard) => Err(Problem::unavailable(format!("tablet {shard} has gone missing"))),
+                None => Ok((pages, events)),
+            }
+        };
+        let pauses = ConstantBuilder::new().with_delay(RETRY_PAUSE).without_max_times();
+        let (pages, events) =
+            attempt.retry(pauses).when(|problem| problem.is_transient() && Instant::now() < deadline).await?;
+        *self = pages;
+        Ok(Some(events))
+    }
+
+    /// The columns for the `first` page and all that follow.
+    async fn table(&self, first: &[Event], params: &Params) -> Result<Table> {
+        let mut survey = KeySurvey::default();
+        // The newest positions may have changed since they were read.
+        if self.left == 0 || self.is_of_latest() {
+            crate::compute(true, || first.iter().for_each(|event| survey.add_attrs(&event.attrs)));
+        }
+        if self.left > 0 {
+            // This one read covers as much as all the pages.
+            let timeout = if params.has("timeout") { self.plan.timeout } else { MAX_TIMEOUT };
+            summaries::add_keys(&self.app, &Plan { timeout, ..self.plan.clone() }, &mut survey).await?;
+        }
+        survey.into_table().ok_or_else(|| {
+            Problem::bad(format!(
+                "the events have over {MAX_COLUMNS} attributes: choose some with attrs, or use flatten=false"
+            ))
+        })
+    }
+
+    fn is_of_latest(&self) -> bool {
+        matches!(self.plan.question, Question::Latest(_))
+    }
+}
+
+/// What a writer has written since it was last taken.
+#[derive(Clone, Default)]
+struct Written(Arc<Mutex<Vec<u8>>>);
+
+impl Write for Written {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.lock().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Written {
+    fn take(&self) -> Bytes {
+        std::mem::take(&mut *self.0.lock()).into()
+    }
+}
+
+/// The next bytes, or `None` once the file is whole.
+type Chunk = Option<Bytes>;
+
+fn failed(error: impl ToString) -> Problem {
+    Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
+}
+
+/// Writes each page while it reads the next.
+async fn transfer(
+    mut pages: Pages,
+    (first, meta): (Vec<Event>, Meta),
+    (mut writer, written): (Writer<Written>, Written),
+    out: &mpsc::Sender<Chunk>,
+) -> Result<()> {
+    let mut page = Some(first);
+    while let Some(events) = page {
+        let writing =
+            tokio::task::spawn_blocking(move || writer.write_fitting(&events).map(|misfits| (writer, misfits)));
+        let (wrote, next) = tokio::join!(writing, pages.next_patiently(&meta.missing_tablets));
+        let misfits;
+        (writer, misfits) = wrote.map_err(failed)?.map_err(failed)?;
+        // The columns fit all that was stored when the export began, so a misfit is newer than the export and need not be
+        // in it. But if it is an object's latest, the object would be missing.
+        if misfits > 0 && pages.is_of_latest() {
+            return Err(Problem::unavailable("an object has gained an attribute that the file has no column for"));
+        }
+        out.send(Some(written.take())).await.map_err(failed)?;
+        page = next?;
+    }
+    writer.finish().map_err(failed)?;
+    out.send(Some(written.take())).await.map_err(failed)?;
+    out.send(None).await.map_err(failed)
+}
+
+/// Unless it is told that the file is whole, it fails, which leaves the chunked body without its end.
+fn body(chunks: mpsc::Receiver<Chunk>) -> Body {
+    Body::from_stream(futures_util::stream::try_unfold(chunks, |mut chunks| async move {
+        let chunk = chunks.recv().await.ok_or(io::ErrorKind::UnexpectedEof)?;
+        Ok::<_, io::Error>(chunk.map(|bytes| (bytes, chunks)))
+    }))
+}
+
+fn media_type(format: OutputFormat) -> &'static str {
+    match format {
+        OutputFormat::Parquet => "application/vnd.apache.parquet",
+        OutputFormat::Csv => "text/csv; charset=utf-8",
+        OutputFormat::JsonLines => "application/x-ndjson",
+        OutputFormat::GeoJson => "application/geo+json",
+    }
+}
+
+pub async fn export(State(app): State<Arc<App>>, request: Request) -> Result<Response> {
+    let Asked { head, params, plan, .. } = ask(Route::Export, &app, None, request).await?;
+    if head.version < Version::HTTP_11 {
+        return Err(Problem::new(
+            StatusCode::HTTP_VERSION_NOT_SUPPORTED,
+            "in HTTP/1.0, an export that broke off would look whole: use HTTP/1.1. In nginx, set `proxy_http_version 1.1`",
+        ));
+    }
+    let format = params.text("format").and_then(OutputFormat::from_extension).unwrap_or(OutputFormat::Csv);
+    let is_flat = if params.has("flatten") { params.flag("flatten") } else { format.is_table() };
+    let limit = params
+        .parsed("limit", |text| text.parse().ok().filter(|limit| *limit > 0).ok_or("use a whole number from 1"))?;
+    let headers = [
+        (header::CONTENT_TYPE, media_type(format).into()),
+        (header::CONTENT_DISPOSITION, format!("attachment; filename=\"hexwake.{}\"", format.extension())),
+        (header::CACHE_CONTROL, "no-cache".into()),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff".into()),
+    ];
+    let (out, chunks) = mpsc::channel(1);
+    // DuckDB and GDAL ask for the length first, which nobody knows.
+    if head.method == Method::HEAD {
+        return Ok((headers, body(chunks)).into_response());
+    }
+    let busy = |_| Problem::unavailable(format!("{MAX_EXPORTS} exports are running already: try again shortly"));
+    let permit = app.exports.clone().try_acquire_owned().map_err(busy)?;
+
+    let mut pages = Pages { app: app.clone(), plan, left: limit.unwrap_or(u64::MAX) };
+    let (first, meta) = pages.next().await?;
+    let written = Written::default();
+    let writer = match (is_flat, format.is_table()) {
+        (false, _) => Writer::new(format, written.clone()),
+        (true, false) => Writer::flat(format, Table::default(), written.clone()),
+        (true, true) => Writer::flat(format, pages.table(&first, &params).await?, written.clone()),
+    };
+    let output = (writer.map_err(failed)?, written);
+    let unbuffered = [(HeaderName::from_static("x-accel-buffering"), "no")];
+    let response = (headers, unbuffered, meta.headers(), body(chunks)).into_response();
+    tokio::spawn(async move {
+        let _permit = permit;
+        tokio::select! {
+            biased;
+            () = out.closed() => {}
+            outcome = transfer(pages, (first, meta), output, &out) => {
+                if let Err(problem) = outcome {
+                    tracing::warn!("an export broke off: {}", problem.detail);
+                }
+            }
+        }
+    });
+    Ok(response)
+}

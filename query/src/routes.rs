@@ -1,0 +1,64 @@
+//! Every route of the API, and which of them need no token.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::routing::{delete, get, post};
+
+use crate::params::Route;
+use crate::{App, admin, export, fences, keys, ogc, openapi, reads, server, status, streams, tiles, write};
+
+/// Whether anyone may ask for this path. Such an answer holds nothing of the fleet.
+pub fn is_open(path: &str) -> bool {
+    matches!(path, "/" | "/healthz" | "/readyz" | "/metrics" | "/openapi.json") || path.starts_with("/assets/")
+}
+
+pub fn routes() -> Router<Arc<App>> {
+    let mut router = Router::new()
+        .route("/v1/write", post(write::write))
+        .route("/v1/sweep", post(admin::sweep))
+        .route("/v1/backup", get(admin::backup))
+        .route(Route::Object.path(), delete(admin::erase))
+        .route(Route::Fence.path(), get(fences::get).put(fences::put).delete(fences::delete))
+        .route(Route::Fences.path(), get(fences::list).post(fences::put_many).delete(fences::delete_many))
+        .route(Route::Stream.path(), get(streams::positions).post(streams::positions))
+        .route(Route::Alerts.path(), get(streams::alerts).post(streams::alerts))
+        .route(Route::Export.path(), get(export::export).post(export::export))
+        // The router cannot match a part of a segment.
+        .route(Route::Tile.path().trim_end_matches(".mvt"), get(tiles::tile))
+        .route(Route::TileJson.path(), get(tiles::describe))
+        .route("/v1/status", get(status::status))
+        .route("/v1/rejections", get(status::rejections))
+        .route("/v1/keys", get(keys::keys))
+        .route("/healthz", get(server::alive))
+        .route("/readyz", get(status::ready))
+        .route("/openapi.json", get(openapi::document));
+    for route in Route::READS {
+        let read = move |app, path, request| reads::read(route, app, path, request);
+        router = router.route(route.path(), get(read).post(read));
+    }
+    router.merge(ogc::routes())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    /// The system tests walk the document, so this is what makes them cover a new route.
+    #[tokio::test]
+    async fn the_document_has_every_route_of_the_router_and_few_are_open() {
+        // The router shows its paths only in this way.
+        let shown = format!("{:?}", routes());
+        let served = shown.split('"').filter(|text| text.starts_with('/') && !text.contains("__private__"));
+        let served = BTreeSet::from_iter(served.map(|path| path.trim_end_matches('/')).filter(|path| !path.is_empty()));
+        let document = openapi::document().await.0;
+        let documented = document["paths"].as_object().unwrap().keys().filter(|path| *path != "/metrics");
+        assert_eq!(served, documented.map(|path| path.trim_end_matches(".mvt").trim_end_matches('/')).collect());
+        assert_eq!(
+            Vec::from_iter(served.into_iter().filter(|path| is_open(path))),
+            ["/healthz", "/openapi.json", "/readyz"]
+        );
+    }
+}
