@@ -5,7 +5,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use crate::attrs::{members, unquote};
+use crate::attrs::{members, unquote, value_len};
 use crate::wire::KeyTypes;
 
 pub const MAX_COLUMNS: usize = 1024;
@@ -198,12 +198,26 @@ impl Table {
     #[inline]
     pub fn split<'a>(&self, json: &'a str, cells: &mut Vec<(usize, &'a str)>) -> bool {
         cells.clear();
-        members(json).filter(|(_, value)| *value != "null").all(|(key, value)| {
-            let place = self.places.find(key, cells.last().map_or(0, |(last, _)| last + 1));
-            let fitting = place.filter(|place| self.columns[*place].r#type.holds(value));
-            cells.extend(fitting.map(|place| (place, value)));
-            fitting.is_some()
-        })
+        let mut rest = json.strip_prefix('{').unwrap_or_default();
+        let mut likely = 0;
+        while rest.starts_with('"') {
+            // Comparing the likely key is quicker than finding the end of an unknown one.
+            let place = match self.places.keys.get(likely) {
+                Some(key) if rest.starts_with(key) => Some(likely),
+                _ => self.places.find(&rest[..value_len(rest.as_bytes())], likely),
+            };
+            let key_len = place.map_or_else(|| value_len(rest.as_bytes()), |place| self.places.keys[place].len());
+            let after_key = &rest[key_len + 1..];
+            let (value, after) = after_key.split_at(value_len(after_key.as_bytes()));
+            match place {
+                _ if value == "null" => {}
+                Some(place) if self.columns[place].r#type.holds(value) => cells.push((place, value)),
+                _ => return false,
+            }
+            likely = place.map_or(likely, |place| place + 1);
+            rest = &after[1..];
+        }
+        true
     }
 }
 

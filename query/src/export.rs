@@ -31,11 +31,14 @@ pub const MAX_EXPORTS: usize = 8;
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 /// The pages of an export that have yet to be read.
+#[derive(Clone)]
 struct Pages {
     app: Arc<App>,
     plan: Plan,
     /// How many more events are wanted. It is 0 after the last page.
     left: u64,
+    /// The time before which the next page should have nearly enough events, going by the last one.
+    likely_end_ms: Option<i64>,
 }
 
 impl Pages {
@@ -43,11 +46,26 @@ impl Pages {
         self.plan.limit = self.left.min(MAX_LIMIT.into()) as u32;
         let deadline = Instant::now() + self.plan.timeout;
         let _admitted = self.app.admission.admit(&self.plan, deadline).await?;
-        let (page, meta) = scatter(&self.app, &self.plan, RowsEach::Share, deadline).await?;
+        // Without a near end, the tablets gather several times the events that they then return.
+        let end_ms = self.likely_end_ms.take().filter(|end_ms| *end_ms < self.plan.filter.to_ms);
+        let mut plan = self.plan.clone();
+        plan.filter.to_ms = end_ms.unwrap_or(plan.filter.to_ms);
+        let (page, meta) = scatter(&self.app, &plan, RowsEach::Share, deadline).await?;
         metrics::count_rows(Route::Export, meta.scanned, page.rows.len());
         let events = page.rows.into_events();
-        self.left = page.next.as_ref().map_or(0, |_| self.left - events.len() as u64);
-        page.next.inspect(|next| self.plan.resume(next));
+        self.left -= events.len() as u64;
+        match (page.next, end_ms) {
+            (Some(next), _) => self.plan.resume(&next),
+            (None, Some(end_ms)) => self.plan.filter.from_ms = end_ms,
+            (None, None) => self.left = 0,
+        }
+        if let [first, .., last] = &events[..]
+            && !self.is_of_latest()
+            && !self.plan.descending
+        {
+            let span_ms = (last.ts_ms - first.ts_ms) as f64 * 0.9 * f64::from(MAX_LIMIT) / events.len() as f64;
+            self.likely_end_ms = Some(self.plan.filter.from_ms.max(last.ts_ms).saturating_add(span_ms as i64 + 1));
+        }
         Ok((events, meta))
     }
 
@@ -58,7 +76,7 @@ impl Pages {
         }
         let deadline = Instant::now() + self.plan.timeout;
         let attempt = || async {
-            let mut pages = Self { app: self.app.clone(), plan: self.plan.clone(), left: self.left };
+            let mut pages = self.clone();
             let (events, meta) = pages.next().await?;
             match meta.missing_tablets.iter().find(|shard| !missing.contains(shard)) {
                 Some(shard) => Err(Problem::unavailable(format!("tablet {shard} has gone missing"))),
@@ -193,7 +211,7 @@ pub async fn export(State(app): State<Arc<App>>, request: Request) -> Result<Res
     let busy = |_| Problem::unavailable(format!("{MAX_EXPORTS} exports are running already: try again shortly"));
     let permit = app.exports.clone().try_acquire_owned().map_err(busy)?;
 
-    let mut pages = Pages { app: app.clone(), plan, left: limit.unwrap_or(u64::MAX) };
+    let mut pages = Pages { app: app.clone(), plan, left: limit.unwrap_or(u64::MAX), likely_end_ms: None };
     let (first, meta) = pages.next().await?;
     let written = Written::default();
     let writer = match (is_flat, format.is_table()) {

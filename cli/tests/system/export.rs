@@ -114,6 +114,21 @@ fn a_long_export_has_the_columns_of_its_last_page_and_every_event_from_before_it
 }
 
 #[test]
+fn pages_join_without_a_gap_however_the_pace_of_events_changes() {
+    let dev = Dev::start("");
+    // A burst at one instant, a dense stretch, a long silence, and a sparse stretch.
+    let ts_ms = |n: i64| 1_600_000_000_000 + if n < 230_000 { (n - 110_000).max(0) } else { 1000 * n };
+    for part in Vec::from_iter(0..260_000).chunks(100_000) {
+        dev.api.write(&Vec::from_iter(part.iter().map(|n| with_attrs(&format!("{n:06}"), ts_ms(*n), json!({})))));
+    }
+    let ids = |order: &str| {
+        let text = dev.api.get(&format!("/v1/export?consistency=strong&order={order}")).text;
+        Vec::from_iter(text.lines().skip(1).map(|line| line[4..10].parse::<i64>().unwrap()))
+    };
+    assert!(ids("asc").into_iter().eq(0..260_000) && ids("desc").into_iter().eq((0..260_000).rev()));
+}
+
+#[test]
 fn an_export_that_is_stopped_never_ends_cleanly() {
     let mut dev = Dev::start("");
     write_bulky_fleet(&dev.api);

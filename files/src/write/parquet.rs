@@ -64,6 +64,10 @@ impl<W: Write + Send> ParquetWriter<W> {
             properties =
                 properties.set_column_dictionary_enabled(name.into(), false).set_column_encoding(name.into(), encoding);
         }
+        // A dictionary pays only for numbers that repeat often. Once it has this size, the rest are written plainly.
+        for column in flat.map_or(&[][..], Table::columns).iter().filter(|column| column.r#type != ColumnType::Text) {
+            properties = properties.set_column_dictionary_page_size_limit(column.name.as_str().into(), 64 << 10);
+        }
         let schema = Type::group_type_builder("events").with_fields(fields).build()?;
         SerializedFileWriter::new(out, schema.into(), properties.build().into()).map(Self)
     }
