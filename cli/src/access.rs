@@ -8,7 +8,7 @@ use axum::http::Uri;
 use clap::{Args, value_parser};
 use hexwake_model::time::parse_duration;
 use hexwake_net::{Listener, Secret};
-use hexwake_query::{Access, ClientLimits, Role};
+use hexwake_query::{Access, AuditLog, ClientLimits, OpenId, Scope};
 
 /// Parsed here and not by clap, whose errors would show the value.
 pub fn secret(option: &str, text: Option<&str>) -> anyhow::Result<Option<Secret>> {
@@ -51,6 +51,26 @@ impl Exposure {
 
 #[derive(Args)]
 #[command(next_help_heading = "Access")]
+pub struct SigningKeys {
+    /// The keys of signed tokens, comma-separated. The first signs, and all verify. Prefer the variable
+    #[arg(long, value_name = "KEYS", hide_default_value = true)]
+    token_keys: Option<String>,
+}
+
+impl SigningKeys {
+    pub fn parse(&self) -> anyhow::Result<Vec<Secret>> {
+        let texts = self.token_keys.iter().flat_map(|keys| keys.split(','));
+        let keys: Vec<_> =
+            texts.filter_map(|key| secret("a key in --token-keys", Some(key)).transpose()).collect::<Result<_, _>>()?;
+        if keys.iter().any(|key| key.expose().len() < 32) {
+            tracing::warn!("anyone with a token can guess a short signing key: make one with `openssl rand -hex 32`");
+        }
+        Ok(keys)
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Access")]
 pub struct Http {
     /// Where the HTTP API is served
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7700")]
@@ -66,6 +86,23 @@ pub struct Http {
     /// The token that may only read
     #[arg(long, value_name = "TOKEN", hide_default_value = true)]
     read_token: Option<String>,
+    #[command(flatten)]
+    keys: SigningKeys,
+    /// Also accept the tokens of this OpenID Connect provider, spelled as their `iss` is
+    #[arg(long, value_name = "URL")]
+    oidc_issuer: Option<String>,
+    /// The `aud` that its tokens must have
+    #[arg(long, value_name = "TEXT")]
+    oidc_audience: Option<String>,
+    /// Its key set [default: as its discovery document says]
+    #[arg(long, value_name = "URL")]
+    oidc_keys: Option<String>,
+    /// Append the audit log to this file, as JSON Lines [default: the ordinary log]
+    #[arg(long, value_name = "FILE")]
+    audit_log: Option<PathBuf>,
+    /// Put every request in the audit log, and not only erasures, changes of fences, sweeps, backups and exports
+    #[arg(long)]
+    audit_all: bool,
     /// Origins whose web pages may use the API, such as https://app.example.com, or *
     #[arg(long, value_name = "ORIGIN", value_delimiter = ',', value_parser = parse_origin)]
     allow_origin: Vec<String>,
@@ -103,22 +140,45 @@ fn parse_public_url(text: &str) -> Result<String, &'static str> {
 }
 
 impl Http {
+    fn provider(&self) -> anyhow::Result<Option<OpenId>> {
+        let (issuer, audience) = match (&self.oidc_issuer, &self.oidc_audience, &self.oidc_keys) {
+            (None, None, None) => return Ok(None),
+            (Some(issuer), Some(audience), _) => (issuer.clone(), audience.clone()),
+            _ => anyhow::bail!("an OpenID Connect provider needs both --oidc-issuer and --oidc-audience"),
+        };
+        let source = self.oidc_keys.as_ref().unwrap_or(&issuer);
+        let is_safe = |url: Uri| {
+            url.scheme_str() == Some("https") || matches!(url.host(), Some("localhost" | "127.0.0.1" | "[::1]"))
+        };
+        ensure!(
+            source.parse().is_ok_and(is_safe),
+            "keys from {source:?} could be forged on their way: use an https URL"
+        );
+        Ok(Some(OpenId { issuer, audience, keys_url: self.oidc_keys.clone() }))
+    }
+
     pub async fn listen(self) -> anyhow::Result<(Listener, Access, ClientLimits)> {
-        let mut tokens = Vec::new();
-        for (role, option, text) in [
-            (Role::Admin, "--admin-token", self.admin_token),
-            (Role::Write, "--write-token", self.write_token),
-            (Role::Read, "--read-token", self.read_token),
+        let (provider, mut tokens) = (self.provider()?, Vec::new());
+        for (scope, option, text) in [
+            (Scope::Admin, "--admin-token", self.admin_token),
+            (Scope::Write, "--write-token", self.write_token),
+            (Scope::Read, "--read-token", self.read_token),
         ] {
-            tokens.extend(secret(option, text.as_deref())?.map(|token| (role, token)));
+            tokens.extend(secret(option, text.as_deref())?.map(|token| (scope, token)));
         }
         ensure!(!self.client_timeout.is_zero(), "--client-timeout must be more than zero");
-        let listener = self.exposure.listen(&self.listen, tokens.is_empty().then_some("HEXWAKE_ADMIN_TOKEN")).await?;
+        let audit = AuditLog { file: self.audit_log, all: self.audit_all };
+        audit.check().context("cannot write to --audit-log")?;
+        let (signing_keys, origins, hosts) = (self.keys.parse()?, self.allow_origin, self.allow_host);
+        let mut access = Access { tokens, signing_keys, provider, audit, origins, hosts, public_url: self.public_url };
+        let listener =
+            self.exposure.listen(&self.listen, (!access.needs_token()).then_some("HEXWAKE_ADMIN_TOKEN")).await?;
         // A server that is meant to be reached, and that asks for a token, gains nothing by checking its name.
-        let any_name = !tokens.is_empty() && !listener.address().ip().is_loopback();
-        let hosts = if any_name && self.allow_host.is_empty() { vec!["*".into()] } else { self.allow_host };
+        if access.needs_token() && !listener.address().ip().is_loopback() && access.hosts.is_empty() {
+            access.hosts.push("*".into());
+        }
         let limits =
             ClientLimits { connections: self.max_connections, streams: self.max_streams, timeout: self.client_timeout };
-        Ok((listener, Access { tokens, origins: self.allow_origin, hosts, public_url: self.public_url }, limits))
+        Ok((listener, access, limits))
     }
 }

@@ -73,8 +73,9 @@ impl Load {
             decoder.record(&line, RecordContext::default(), |event| {
                 routed = event.map(|event| {
                     let hash = object_hash(event.kind, event.id);
-                    tablets[layout.shard_of(hash) as usize].1.push(event, hash, Origin::NOWHERE);
-                    (layout.shard_of(hash) as usize, event.ts_ms)
+                    let shard = layout.shard_with_hash(hash, event.id) as usize;
+                    tablets[shard].1.push(event, hash, Origin::NOWHERE);
+                    (shard, event.ts_ms)
                 });
             });
             let (shard, ts_ms) = routed?;

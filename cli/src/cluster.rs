@@ -11,6 +11,8 @@ use hexwake_kafka::cluster::ClusterName;
 use hexwake_model::time::parse_duration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+use crate::options::ShardBy;
+
 #[derive(Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct NodeOptions {
@@ -69,9 +71,12 @@ pub struct Reshard {
     /// A new or empty directory for the tablets
     #[arg(long, value_name = "DIR")]
     data: PathBuf,
-    /// The new number of tablets
+    /// The new number of tablets [default: as it is]
     #[arg(long, value_name = "N")]
-    shards: u32,
+    shards: Option<u32>,
+    /// What picks an object's tablet [default: as it is]
+    #[arg(long, value_enum)]
+    shard_by: Option<ShardBy>,
     /// The new H3 resolution of the area rows [default: as it is]
     #[arg(long, value_name = "R")]
     resolution: Option<u32>,
@@ -83,8 +88,10 @@ pub struct Reshard {
 impl Reshard {
     pub fn run(self) -> anyhow::Result<()> {
         hexwake_ingest::refuse_part_of_cluster(&self.from).context("no store was made")?;
-        let (shards, period_ms) = (Some(self.shards), self.period.map(|period| period.as_millis() as i64));
-        let options = hexwake_store::Options { shards, resolution: self.resolution, period_ms, ..Default::default() };
+        let (shards, period_ms) = (self.shards, self.period.map(|period| period.as_millis() as i64));
+        let by_group = self.shard_by.map(|shard_by| shard_by == ShardBy::Group);
+        let options =
+            hexwake_store::Options { shards, resolution: self.resolution, period_ms, by_group, ..Default::default() };
         let style = ProgressStyle::with_template("{bar:24} {human_pos} of {human_len} events, {eta} left")?;
         let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
         let show = move |copied, total| {
@@ -92,7 +99,8 @@ impl Reshard {
             bar.set_position(copied);
         };
         let events = hexwake_store::reshard(&self.from, &self.data, &options, show).context("no store was made")?;
-        println!("Copied {events} events into {} tablets in {}", self.shards, self.data.display());
+        let tablets = shards.map(|shards| format!("{shards} tablets in ")).unwrap_or_default();
+        println!("Copied {events} events into {tablets}{}", self.data.display());
         Ok(())
     }
 }

@@ -5,6 +5,7 @@ mod backup;
 mod bench;
 mod bench_decode;
 mod cluster;
+mod erase;
 mod export;
 mod fence;
 mod find;
@@ -18,6 +19,7 @@ mod retention;
 mod servers;
 mod settings;
 mod telemetry;
+mod token;
 mod topics;
 mod watch;
 
@@ -63,6 +65,10 @@ enum Command {
     Watch(watch::Watch),
     /// Save events as GeoParquet, CSV, JSON Lines or GeoJSON
     Export(export::Export),
+    /// Erase the events that pass a filter, after showing how many they are
+    Erase(erase::Erase),
+    /// Print a signed token with scopes, limits and an expiry
+    Token(token::Token),
     /// Copy a running store into a directory on this machine
     Backup(backup::Backup),
     /// Make a store from a backup
@@ -106,6 +112,8 @@ async fn run() -> anyhow::Result<bool> {
         Command::Fence(fence) => fence.run().await?,
         Command::Watch(watch) => watch.run().await?,
         Command::Export(export) => export.run().await?,
+        Command::Erase(erase) => erase.run().await?,
+        Command::Token(token) => token.run()?,
         Command::Backup(backup) => backup.run().await?,
         Command::Restore(restore) => restore.run()?,
         Command::Verify(verify) => verify.run()?,

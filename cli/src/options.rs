@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
-use clap::Args;
+use clap::{Args, ValueEnum};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use hexwake_client::Client;
 use hexwake_kafka::Connection;
@@ -91,6 +91,14 @@ pub struct Horizon {
     /// Refuse events dated further ahead than this
     #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = parse_duration)]
     pub max_future: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum ShardBy {
+    /// The kind and the whole id, which spreads objects evenly
+    Object,
+    /// The id up to its first slash, which keeps a group in one tablet
+    Group,
 }
 
 /// A file in UTF-8, or in UTF-16 with a byte order mark.

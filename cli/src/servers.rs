@@ -17,7 +17,7 @@ use rdkafka::mocking::MockCluster;
 
 use crate::access::{Exposure, Http, secret};
 use crate::cluster::NodeOptions;
-use crate::options::{DEFAULT_DATA, DEFAULT_TOPIC, Horizon, Kafka, stop_signal};
+use crate::options::{DEFAULT_DATA, DEFAULT_TOPIC, Horizon, Kafka, ShardBy, stop_signal};
 use crate::retention::{MaxAge, parse_max_age, retention};
 use crate::settings::Settings;
 use crate::{telemetry, topics};
@@ -43,6 +43,9 @@ struct Storage {
     /// The stretch of time whose rows are kept together, fixed when the store is made [default: 1d]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     period: Option<Duration>,
+    /// What picks an object's tablet, fixed when the store is made [default: object]
+    #[arg(long, value_enum)]
+    shard_by: Option<ShardBy>,
     /// Seal each tablet's head at least this often
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration)]
     seal_every: Duration,
@@ -88,6 +91,7 @@ impl Storage {
                 shards: self.shards,
                 resolution: self.resolution,
                 period_ms,
+                by_group: self.shard_by.map(|shard_by| shard_by == ShardBy::Group),
                 cache_bytes: (self.cache_mib as usize) << 20,
                 retention: retention.into(),
             },
@@ -228,6 +232,7 @@ impl Query {
             clients,
             max_future,
             embedded_log: None,
+            pending_writes: None,
         };
         tracing::info!("the map and the HTTP API are on {}", http.url());
         Ok(hexwake_query::serve(config, http, metrics.merge(hexwake_web::routes(self.map.basemap)), stop).await?)
@@ -307,6 +312,7 @@ impl Dev {
             clients,
             max_future,
             embedded_log,
+            pending_writes: Some(data.join("pending-writes")),
         };
         if self.demo {
             let config = config.clone();

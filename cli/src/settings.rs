@@ -10,7 +10,10 @@ use toml::{Table, Value};
 use crate::retention::KindSettings;
 use crate::topics::TopicSettings;
 
-const SERVER_OPTIONS: [&str; 3] = ["url", "token", "ca"];
+/// The commands that change fences, erase or sign take only these options from a variable or the file. Otherwise a `kind`
+/// that is meant for `import` would silently narrow a fence, or choose what is erased.
+const STRICT_COMMANDS: [&str; 3] = ["fence", "erase", "token"];
+const SERVER_OPTIONS: [&str; 4] = ["url", "token", "ca", "token-keys"];
 /// The ids of the options whose names already mean something else to another command. No variable sets them.
 pub const READ_TIMEZONE: &str = "read_timezone";
 pub const ACTIVITY_STEP: &str = "activity_step";
@@ -69,6 +72,7 @@ fn has_option(command: &Command, key: &str) -> bool {
 }
 
 fn check(table: &Table, command: &Command, path: &str) -> anyhow::Result<()> {
+    let outermost = path.split('.').next().unwrap_or_default();
     for (key, value) in table {
         match (value, command.find_subcommand(key)) {
             (Value::Table(inner), Some(subcommand)) => check(inner, subcommand, &format!("{path}{key}."))?,
@@ -77,8 +81,8 @@ fn check(table: &Table, command: &Command, path: &str) -> anyhow::Result<()> {
                     "unknown table [{path}{key}]: a table is named for a command, or is [kafka], [kinds.KIND] or [[topics]]"
                 )
             }
-            _ if path.starts_with("fence.") && !SERVER_OPTIONS.contains(&key.as_str()) => {
-                bail!("unknown key {path}{key}: only {} can be set for `fence`", SERVER_OPTIONS.join(", "))
+            _ if STRICT_COMMANDS.contains(&outermost) && !SERVER_OPTIONS.contains(&key.replace('_', "-").as_str()) => {
+                bail!("unknown key {path}{key}: only {} can be set for `{outermost}`", SERVER_OPTIONS.join(", "))
             }
             _ if key != "kafka" && has_option(command, key) => {}
             _ => bail!("unknown key {path}{key}: keys are the options that --help lists, without their dashes"),
@@ -119,13 +123,10 @@ impl Settings {
 }
 
 /// `tables` run from the most general to the most particular.
-///
-/// The commands that change fences take only how to reach the server from them. Otherwise a `kind` that is meant for
-/// `import` would silently narrow a fence.
-fn with_defaults(command: Command, tables: &[&Table], is_of_fences: bool) -> Command {
+fn with_defaults(command: Command, tables: &[&Table], is_strict: bool) -> Command {
     let command = command.mut_args(|option| {
         let Some(name) = option.get_long().map(String::from) else { return option };
-        if is_of_fences && !SERVER_OPTIONS.contains(&name.as_str()) {
+        if is_strict && !SERVER_OPTIONS.contains(&name.as_str()) {
             return option;
         }
         let key = name.replace('-', "_");
@@ -156,7 +157,7 @@ fn with_defaults(command: Command, tables: &[&Table], is_of_fences: bool) -> Com
     command.mut_subcommands(|subcommand| {
         let own = tables.last().and_then(|table| table.get(subcommand.get_name())?.as_table());
         let empty = Table::new();
-        let is_of_fences = is_of_fences || subcommand.get_name() == "fence";
-        with_defaults(subcommand, &[tables, &[own.unwrap_or(&empty)]].concat(), is_of_fences)
+        let is_strict = is_strict || STRICT_COMMANDS.contains(&subcommand.get_name());
+        with_defaults(subcommand, &[tables, &[own.unwrap_or(&empty)]].concat(), is_strict)
     })
 }

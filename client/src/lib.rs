@@ -38,6 +38,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub fn is_forbidden(&self) -> bool {
+        matches!(self, Self::Refused { status: 403, .. })
+    }
+
     /// Whether the same request may succeed later.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Unreachable { .. } | Self::Refused { status: 503, .. })
@@ -267,6 +271,16 @@ impl Client {
         )
         .await
         .map(drop)
+    }
+
+    /// Returns how many events that pass `filter` it erased, or in a dry run would have.
+    pub async fn erase_events(&self, filter: &Value, dry_run: bool) -> Result<u64> {
+        #[derive(Deserialize)]
+        struct Erased {
+            erased: u64,
+        }
+        let request = self.http.delete(self.route(&["events"])).query(&[("dry_run", dry_run)]).json(filter);
+        Ok(parse::<Erased>(&self.send(request).await?.body)?.erased)
     }
 
     pub async fn status(&self) -> Result<Status> {

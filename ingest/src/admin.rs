@@ -1,4 +1,4 @@
-//! What only an admin may do: erase an object, change fences, start a sweep, take a backup.
+//! What only an admin may do: erase, change fences, start a sweep, take a backup.
 
 use std::collections::HashMap;
 use std::io::{self, BufWriter, Write};
@@ -9,8 +9,9 @@ use ::metrics::counter;
 use crossbeam_channel::Sender;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
+use hexwake_model::Erasure;
 use hexwake_model::wire::{BackupRequest, ChangeFencesRequest, Chunk};
-use hexwake_store::backup;
+use hexwake_store::{Chosen, backup};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tonic::Status;
 
@@ -41,9 +42,9 @@ impl Admin {
     }
 
     /// Runs [`Eraser::erase`], which goes on even if the caller leaves.
-    pub async fn erase(&self, shard: u32, kind: String, id: String) -> Result<(), Status> {
+    pub async fn erase(&self, shard: u32, erasure: Erasure, timeout: Duration) -> Result<Option<Chosen>, Status> {
         let eraser = self.eraser.clone();
-        let erased = tokio::spawn(async move { eraser.erase(shard, &kind, &id).await });
+        let erased = tokio::spawn(async move { eraser.erase(shard, erasure, timeout).await });
         erased.await.expect("it does not panic").map_err(Status::aborted)
     }
 
@@ -62,6 +63,13 @@ impl Admin {
         let (request, outcome) = oneshot::channel();
         self.sweeps.try_send(request).map_err(|_| Status::aborted("too many sweeps are waiting: try again later"))?;
         outcome.await.unwrap_or_else(|_| Err("the sweep panicked".into())).map_err(Status::aborted)
+    }
+
+    /// Does nothing if one is waiting already.
+    pub fn start_sweep(&self) {
+        if self.sweeps.is_empty() {
+            let _ = self.sweeps.try_send(oneshot::channel().0);
+        }
     }
 
     pub async fn backup(

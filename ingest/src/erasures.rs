@@ -1,4 +1,4 @@
-//! Erases objects, and keeps the erasures in Kafka so that a replay or a restored backup brings nothing back.
+//! Erases objects and events, and keeps the erasures in Kafka so that a replay or a restored backup brings nothing back.
 //!
 //! Each input topic has a compacted companion, which producers of positions have no need to write to. Every
 //! erasure goes to all of them, so that it is found with any of the topics.
@@ -9,7 +9,7 @@ use std::time::Duration;
 use ::metrics::counter;
 use hexwake_kafka::{Error, Inspector, Outgoing, Producer, Tail};
 use hexwake_model::Erasure;
-use hexwake_model::time::now_ms;
+use hexwake_store::Chosen;
 use hexwake_store::backup::FROM_BACKUP;
 use prost::Message;
 use tokio::sync::{OnceCell, Semaphore, oneshot};
@@ -107,23 +107,24 @@ impl Eraser {
         })
     }
 
-    /// The caller must first wait until the tablet has all that Kafka has acknowledged. The error is a sentence for the user.
-    pub async fn erase(&self, shard: u32, kind: &str, id: &str) -> Result<(), String> {
+    /// The caller must first wait until the tablet has all that Kafka has acknowledged, and then waits up to `timeout` for
+    /// it to apply this. Returns the events of an erasure that chooses some. The error is a sentence for the user.
+    pub async fn erase(&self, shard: u32, erasure: Erasure, timeout: Duration) -> Result<Option<Chosen>, String> {
         let busy = |_| format!("nothing was erased, because {MAX_AT_ONCE} erasures are under way: try again shortly");
         let _room = self.room.try_acquire().map_err(busy)?;
         let has_topics = self.has_topics.get_or_try_init(|| self.ensure_topics()).await;
         has_topics.map_err(|error| format!("nothing was erased: {error}"))?;
 
-        let erasure = Erasure::new(kind, id, now_ms());
-        let identity = erasure.identity();
-        let applied = self.apply(shard, erasure).await;
+        let (identity, what) = (erasure.identity(), if erasure.events.is_some() { "selection" } else { "object" });
+        let applied = self.apply(shard, erasure, timeout).await;
         self.shared.registry.erasure_waiters.lock().remove(&identity);
-        let applied = applied.map_err(|why| format!("the object may not be erased, so send this again: {why}"))?;
+        let (applied, chosen) =
+            applied.map_err(|why| format!("the {what} may not be erased, so send this again: {why}"))?;
         self.record(&applied).await.map_err(|why| {
-            format!("the object is hidden, but a replay of the topic could bring it back, so send this again: {why}")
+            format!("the {what} is hidden, but a replay of the topic could bring it back, so send this again: {why}")
         })?;
-        counter!(metrics::ERASURES).increment(1);
-        Ok(())
+        counter!(metrics::ERASURES).increment(chosen.is_none().into());
+        Ok(chosen)
     }
 
     async fn ensure_topics(&self) -> hexwake_kafka::Result<()> {
@@ -134,7 +135,12 @@ impl Eraser {
     }
 
     /// Returns the erasure with its offsets, once this process's copy of the tablet has applied it.
-    async fn apply(&self, shard: u32, erasure: Erasure) -> Result<Erasure, String> {
+    async fn apply(
+        &self,
+        shard: u32,
+        erasure: Erasure,
+        timeout: Duration,
+    ) -> Result<(Erasure, Option<Chosen>), String> {
         let (waiter, applied) = oneshot::channel();
         self.shared.registry.erasure_waiters.lock().insert(erasure.identity(), waiter);
         self.transport.send(shard, Command::Erase(erasure)).await?;
@@ -142,15 +148,21 @@ impl Eraser {
             biased;
             Ok(applied) = applied => Ok(applied),
             fault = self.shared.health.stopped() => Err(fault.to_string()),
-            () = tokio::time::sleep(TIMEOUT) => Err(self.shared.delay()),
+            () = tokio::time::sleep(timeout) => Err(self.shared.delay()),
         }
     }
 
     async fn record(&self, erasure: &Erasure) -> Result<(), String> {
         let value = erasure.encode_to_vec();
         for topic in topics(&self.shared.config) {
-            // A later erasure of the object covers this one, so compaction may keep only the last.
-            let record = Outgoing { topic: &topic, partition: None, key: Some(&erasure.fingerprint), value: &value };
+            // A later erasure of an object covers this one, so compaction may keep only the last.
+            let record = Outgoing {
+                topic: &topic,
+                partition: None,
+                key: Some(&erasure.fingerprint),
+                value: &value,
+                header: None,
+            };
             self.producer.send(record).await.map_err(|error| format!("{topic:?}: {error}"))?;
         }
         Ok(())

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hexwake_kafka::Record;
-use hexwake_model::Offsets;
 use hexwake_model::decode::{Horizon, RecordContext};
 use hexwake_model::time::now_ms;
+use hexwake_model::{ATOMIC_HEADER, Offsets};
 use hexwake_schemas::{TopicReader, Waiting};
 use hexwake_store::Origin;
 
@@ -212,6 +212,9 @@ impl Decoding {
         count_skipped("where", skipped.unwanted);
         count_skipped("no_position", skipped.without_position);
         if refusals.invalid() > 0 {
+            if record.headers().iter().any(|(name, _)| name.to_bytes() == ATOMIC_HEADER.as_bytes()) {
+                self.router.take_back(origin);
+            }
             self.router.reject(origin, refusals.invalid());
             if origin.offset >= self.reported.get(origin.partition).unwrap_or(0) {
                 self.shared.rejections.report(&self.shared.config.topics[topic], origin, record, &refusals);

@@ -12,10 +12,11 @@ use ::metrics::counter;
 use fixedbitset::FixedBitSet;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
+use hexwake_model::attrs::only;
 use hexwake_model::selector::{Index, Selector};
 use hexwake_model::time::now_ms;
-use hexwake_model::wire::{self, WatchRequest};
-use hexwake_model::{Event, EventRef, Found};
+use hexwake_model::wire::{self, Names, WatchRequest};
+use hexwake_model::{Event, EventRef};
 use hexwake_store::{MAX_AHEAD_MS, Move, Moves, Retention, Tablet, Watching};
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::mpsc;
@@ -55,7 +56,8 @@ struct Subscription {
     selector: Selector,
     times: Range<i64>,
     shards: FixedBitSet,
-    attrs: Option<Vec<String>>,
+    attrs: Option<Names>,
+    visible_attrs: Option<Names>,
     present: bool,
     /// This round's, with their size.
     moves: Mutex<(Vec<wire::Move>, usize)>,
@@ -88,7 +90,8 @@ impl Live {
             selector: Selector::new(&filter).map_err(Status::invalid_argument)?,
             times: filter.from_ms..filter.to_ms,
             shards: tablets.iter().map(|tablet| tablet.shard() as usize).collect(),
-            attrs: request.attrs.map(|attrs| attrs.names),
+            attrs: request.attrs,
+            visible_attrs: filter.visible_attrs,
             present: request.present,
             moves: Mutex::default(),
             out,
@@ -287,8 +290,8 @@ impl Round<'_> {
         let event = if leaves {
             Event { kind: event.kind.into(), id: event.id.into(), ts_ms: event.ts_ms, ..Event::default() }
         } else {
-            let names = to.attrs.as_ref().map(|names| Vec::from_iter(names.iter().map(String::as_str)));
-            Found::new(event, names.as_deref()).event
+            let [visible, wanted] = [&to.visible_attrs, &to.attrs].map(|names| names.as_ref().map(Names::as_strs));
+            EventRef { attrs: &only(&only(event.attrs, visible.as_deref()), wanted.as_deref()), ..event }.to_event()
         };
         let size = size_of::<wire::Move>() + event.id.len() + event.attrs.len();
         self.bytes += size;

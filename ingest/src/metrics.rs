@@ -19,6 +19,7 @@ pub const FAULT: &str = "hexwake_ingest_fault";
 pub const FRESHNESS: &str = "hexwake_ingest_freshness_seconds";
 pub const QUEUE: &str = "hexwake_ingest_queue_batches";
 pub const SEAL: &str = "hexwake_ingest_seal_duration_seconds";
+pub const ERASED_EVENTS: &str = "hexwake_ingest_erased_events_total";
 pub const ERASURES: &str = "hexwake_ingest_erasures_total";
 pub const SWEEPS: &str = "hexwake_ingest_sweeps_total";
 pub const REWRITES: &str = "hexwake_ingest_rewrites_total";
@@ -62,6 +63,7 @@ pub fn describe() {
     describe_histogram!(FRESHNESS, "From the Kafka timestamp of a batch's first record until reads see the batch.");
     describe_gauge!(QUEUE, "Batches waiting for a worker, by shard.");
     describe_histogram!(SEAL, "Time to pack a head and write it to disk.");
+    describe_counter!(ERASED_EVENTS, "Events erased by time and condition.");
     describe_counter!(ERASURES, "Objects erased on request.");
     describe_counter!(SWEEPS, "Sweeps of a tablet, by outcome.");
     describe_counter!(REWRITES, "Steps of rewriting rows and small segments into segments, by outcome.");
@@ -97,7 +99,7 @@ pub fn describe() {
         counter!(SKIPPED, "reason" => reason).increment(0);
     }
     fault::Cause::ALL.iter().for_each(|cause| gauge!(FAULT, "cause" => cause.name()).set(0));
-    [LOST_RECORDS, ERASURES, REMOVED, CHECKPOINT_BYTES, ALERTS_PUBLISHED, ALERT_FAILURES, STREAMS_CUT]
+    [LOST_RECORDS, ERASURES, ERASED_EVENTS, REMOVED, CHECKPOINT_BYTES, ALERTS_PUBLISHED, ALERT_FAILURES, STREAMS_CUT]
         .into_iter()
         .for_each(|name| counter!(name).increment(0));
     ["created", "reopened", "restored", "released"]

@@ -28,8 +28,13 @@ impl Router {
     pub fn add(&mut self, event: EventRef<'_>, origin: Origin) -> Result<(), Invalid> {
         admit_kind(&mut self.kinds, event.kind)?;
         let hash = object_hash(event.kind, event.id);
-        self.change(self.layout.shard_of(hash), |batch| batch.push(event, hash, origin));
+        self.change(self.layout.shard_with_hash(hash, event.id), |batch| batch.push(event, hash, origin));
         Ok(())
+    }
+
+    /// Takes back the events of the record that was added last.
+    pub fn take_back(&mut self, origin: Origin) {
+        self.batches.iter_mut().for_each(|batch| batch.take_back(origin));
     }
 
     pub fn reject(&mut self, origin: Origin, events: u32) {

@@ -4,18 +4,20 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ::metrics::{counter, gauge, histogram};
+use futures_util::future::join_all;
 use futures_util::stream::BoxStream;
+use hexwake_model::stored::EventChoice;
 use hexwake_model::time::now_ms;
 use hexwake_model::wire::tablet_reply::Outcome;
 use hexwake_model::wire::tablets_server::Tablets;
 use hexwake_model::wire::{
-    BackupRequest, ChangeFencesReply, ChangeFencesRequest, Chunk, EraseRequest, HeatReply, ListFencesReply,
-    ListFencesRequest, Moves, Nothing, READ_VERSION, ReadReply, ReadRequest, RetentionRule, StatusReply, SweepReply,
-    TabletReply, TabletStatus, WatchRequest, filter,
+    BackupRequest, ChangeFencesReply, ChangeFencesRequest, Chunk, EraseEventsReply, EraseEventsRequest, EraseRequest,
+    HeatReply, ListFencesReply, ListFencesRequest, Moves, Nothing, READ_VERSION, ReadReply, ReadRequest, RetentionRule,
+    StatusReply, SweepReply, TabletReply, TabletStatus, WatchRequest, filter,
 };
-use hexwake_model::{Layout, Offsets, object_hash};
+use hexwake_model::{Choice, Erasure, Layout, Offsets};
 use hexwake_store::backup::FROM_BACKUP;
-use hexwake_store::{Cancel, Error, Limit, Read, Rule, Tablet};
+use hexwake_store::{Cancel, Chosen, Error, Limit, Read, Rule, Tablet};
 use tokio::time::timeout_at;
 use tonic::{Request, Response, Status};
 
@@ -32,6 +34,8 @@ const REPLAY_GRACE: Duration = Duration::from_secs(3);
 const RECOVERY_WAIT: Duration = Duration::from_secs(8);
 /// Only a question that carries a long path is this large.
 const LARGE_QUESTION_BYTES: usize = 64 << 10;
+/// Every read tests its events against these, until a sweep.
+const MAX_MASKS: usize = 256;
 
 pub struct Service {
     /// The address that this process is known by.
@@ -54,6 +58,10 @@ impl Drop for CancelOnDrop {
 
 fn busy() -> Status {
     Status::unavailable("too many reads are waiting for the tablets: try again shortly")
+}
+
+fn nothing_erased(status: Status) -> Status {
+    Status::aborted(format!("nothing was erased: {}", status.message()))
 }
 
 impl Service {
@@ -81,8 +89,10 @@ impl Service {
         let slow_to_prepare = has_many_points || question.encoded_len() > LARGE_QUESTION_BYTES;
         let limit = Limit { rows: request.limit as usize, attrs_bytes: request.attrs_bytes as usize };
         let (attrs, present) = (request.attrs.map(|attrs| attrs.names), request.present);
-        let prepare =
-            move || Read::new(filter, question, limit, now_ms()).map(|read| read.with_attrs(attrs).in_present(present));
+        let prepare = move || {
+            Read::new(filter, question, limit, now_ms())
+                .map(|read| read.with_attrs(attrs).in_present(present).of_whole_records(request.whole_records))
+        };
         let read = if slow_to_prepare {
             self.pool.run(prepare).ok_or_else(busy)?.await.map_err(|_| busy())?
         } else {
@@ -113,6 +123,30 @@ impl Service {
             replies.push(TabletReply { shard, lag_ms, outcome: Some(outcome) });
         }
         Ok(replies)
+    }
+
+    /// Returns how many events it erased. Without a `timeout` for that, it only counts them.
+    async fn erase_in(
+        &self,
+        tablet: Arc<Tablet>,
+        events: EventChoice,
+        timeout: Option<Duration>,
+    ) -> Result<u64, Status> {
+        let choice = Choice::new(&events).map_err(Status::invalid_argument)?;
+        let erased = match timeout {
+            Some(timeout) => self.admin.erase(tablet.shard(), Erasure::of_events(events, now_ms()), timeout).await?,
+            None => None,
+        };
+        let count =
+            move |cancel: &Cancel| erased.unwrap_or_else(|| Chosen::new(&tablet, &choice)).count(now_ms(), cancel);
+        let guard = CancelOnDrop(Cancel::default());
+        let counted = async { self.pool.run_all([count], &guard.0)?.pop()?.await.ok() }.await;
+        let counted =
+            counted.map_or(Err("too many reads are waiting".into()), |count| count.map_err(|it| it.to_string()));
+        let done = if timeout.is_some() { "erased, but not" } else { "not" };
+        let count = counted.map_err(|why| Status::aborted(format!("the events were {done} counted: {why}")))?;
+        counter!(metrics::ERASED_EVENTS).increment(timeout.map_or(0, |_| count));
+        Ok(count)
     }
 
     async fn pass(&self, barrier: &Barrier, shards: &[u32], deadline: tokio::time::Instant) -> Result<(), Status> {
@@ -232,11 +266,33 @@ impl Tablets for Service {
 
     async fn erase(&self, request: Request<EraseRequest>) -> Result<Response<Nothing>, Status> {
         let (EraseRequest { kind, id, timeout_ms }, started) = (request.into_inner(), Instant::now());
-        let deadline = started + Duration::from_millis(timeout_ms.min(u32::MAX.into()));
-        let shard = self.layout()?.shard_of(object_hash(&kind, &id));
-        let behind = |status: Status| Status::aborted(format!("nothing was erased: {}", status.message()));
-        self.pass(&Barrier::now(), &[shard], deadline.into()).await.map_err(behind)?;
-        self.admin.erase(shard, kind, id).await.map(|()| Response::new(Nothing {}))
+        let timeout = Duration::from_millis(timeout_ms.min(u32::MAX.into()));
+        let shard = self.layout()?.shard_of(&kind, &id);
+        self.pass(&Barrier::now(), &[shard], (started + timeout).into()).await.map_err(nothing_erased)?;
+        self.admin.erase(shard, Erasure::new(&kind, &id, now_ms()), timeout).await.map(|_| Response::new(Nothing {}))
+    }
+
+    async fn erase_events(&self, request: Request<EraseEventsRequest>) -> Result<Response<EraseEventsReply>, Status> {
+        let EraseEventsRequest { events, shards, dry_run, timeout_ms } = request.into_inner();
+        let (events, timeout) = (events.unwrap_or_default(), Duration::from_millis(timeout_ms.min(u32::MAX.into())));
+        if events.layout != Some(self.layout()?) {
+            return Err(Status::aborted(
+                "nothing was erased, because the store has changed its layout: send this again",
+            ));
+        }
+        self.pass(&Barrier::now(), &shards, (Instant::now() + timeout).into()).await.map_err(nothing_erased)?;
+        let tablets = shards.iter().map(|shard| self.current_tablet(*shard)).collect::<Result<Vec<_>, _>>()?;
+        if !dry_run && tablets.iter().any(|tablet| tablet.mask_count() >= MAX_MASKS) {
+            self.admin.start_sweep();
+            let why = format!("{MAX_MASKS} erasures wait for a sweep, which has now begun: send this again after it");
+            return Err(nothing_erased(Status::aborted(why)));
+        }
+        let of_tablet = |tablet: Arc<Tablet>| {
+            let events = EventChoice { shard: tablet.shard(), ..events.clone() };
+            self.erase_in(tablet, events, (!dry_run).then_some(timeout))
+        };
+        let counts = join_all(tablets.into_iter().map(of_tablet)).await;
+        Ok(Response::new(EraseEventsReply { events: counts.into_iter().sum::<Result<_, _>>()? }))
     }
 
     async fn change_fences(

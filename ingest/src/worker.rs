@@ -10,7 +10,7 @@ use crossbeam_channel::{Receiver, never, select};
 use hexwake_model::stored::AlertType;
 use hexwake_model::time::now_ms;
 use hexwake_model::{Erasure, Partition, Position};
-use hexwake_store::{Batch, Recovery, Sweep, Verdicts, Writer};
+use hexwake_store::{Batch, Chosen, Recovery, Sweep, Verdicts, Writer};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -29,8 +29,8 @@ const MAX_HEAD_BYTES: usize = 1 << 30;
 const COMMANDS_PER_SYNC: usize = 9;
 const IDLE_WAIT: Duration = Duration::from_millis(200);
 
-/// Those who wait for an erasure to be applied, by its identity. They get it back with its offsets.
-pub type ErasureWaiters = Mutex<HashMap<u64, oneshot::Sender<Erasure>>>;
+/// Those who wait for an erasure to be applied, by its identity. They get what [`Writer::erase`] returns.
+pub type ErasureWaiters = Mutex<HashMap<u64, oneshot::Sender<(Erasure, Option<Chosen>)>>>;
 
 /// What other threads ask of a worker, between two commands. It concerns only this replica, so it has no place in
 /// the stream.
@@ -150,7 +150,7 @@ impl Worker {
             };
             depth.set(commands.len() as f64);
             let stops = matches!(request, Some(Request::Stop));
-            let seal_waiter = request.map_or(Ok(None), |request| self.answer(request))?;
+            let seal_waiter = request.map_or(Ok(None), |request| self.answer(request, &mut sealing))?;
             let count = match (stops, is_paused) {
                 (true, _) => commands.len(),
                 (false, true) => 0,
@@ -158,7 +158,7 @@ impl Worker {
             };
             let mut begins = false;
             for envelope in first.into_iter().chain(commands.try_iter()).take(count) {
-                begins |= self.apply(envelope, &meters)?;
+                begins |= self.apply(envelope, &meters, &mut sealing)?;
                 if !stops && self.writer.head_bytes() >= head_bytes {
                     break;
                 }
@@ -210,7 +210,7 @@ impl Worker {
     }
 
     /// Returns who waits for a seal, if anyone does.
-    fn answer(&mut self, request: Request) -> Result<Option<oneshot::Sender<()>>, Fault> {
+    fn answer(&mut self, request: Request, sealing: &mut Sealing) -> Result<Option<oneshot::Sender<()>>, Fault> {
         Ok(match request {
             Request::Recover { step, done } => {
                 self.writer.recover(&step)?;
@@ -218,7 +218,8 @@ impl Worker {
                 None
             }
             Request::Recall { erasures, done } => {
-                self.writer.recall(&*erasures);
+                self.finish_seal(sealing)?;
+                self.writer.recall(&*erasures)?;
                 let _ = done.send(());
                 None
             }
@@ -233,7 +234,12 @@ impl Worker {
     }
 
     /// Returns whether the command says where reading begins.
-    fn apply(&mut self, Envelope { command, feed, .. }: Envelope, meters: &Meters) -> Result<bool, Fault> {
+    fn apply(
+        &mut self,
+        Envelope { command, feed, .. }: Envelope,
+        meters: &Meters,
+        sealing: &mut Sealing,
+    ) -> Result<bool, Fault> {
         match command {
             Command::Write(mut records) => {
                 let admitted = self.sequencer.admit(&mut records, self.writer.applied(), Instant::now())?;
@@ -257,9 +263,12 @@ impl Worker {
             }
             Command::Erase(erasure) => {
                 self.advance(feed)?;
-                let applied = self.writer.erase(erasure)?;
+                if erasure.events.is_some() {
+                    self.finish_seal(sealing)?;
+                }
+                let (applied, chosen) = self.writer.erase(erasure)?;
                 if let Some(waiter) = self.erasure_waiters.lock().remove(&applied.identity()) {
-                    let _ = waiter.send(applied);
+                    let _ = waiter.send((applied, chosen));
                 }
                 Ok(false)
             }
@@ -269,6 +278,12 @@ impl Worker {
                 Ok(false)
             }
         }
+    }
+
+    /// An erasure of chosen events writes a seal of its own.
+    fn finish_seal(&self, sealing: &mut Sealing) -> Result<(), Fault> {
+        sealing.wait();
+        self.health.fault().filter(|_| self.writer.is_sealing()).map_or(Ok(()), Err)
     }
 
     /// Moves past a command that has no records.

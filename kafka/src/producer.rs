@@ -8,6 +8,7 @@ use futures_util::FutureExt;
 use futures_util::future::{Map, try_join_all};
 use parking_lot::Mutex;
 use rdkafka::error::KafkaError;
+use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord, Producer as _};
 use rdkafka::types::RDKafkaErrorCode;
 
@@ -53,6 +54,14 @@ pub struct Outgoing<'a> {
     pub partition: Option<i32>,
     pub key: Option<&'a [u8]>,
     pub value: &'a [u8],
+    /// The name of a header, which needs no value.
+    pub header: Option<&'a str>,
+}
+
+impl Outgoing<'_> {
+    pub(crate) fn headers(self) -> Option<OwnedHeaders> {
+        self.header.map(|key| OwnedHeaders::new().insert(Header { key, value: None::<&str> }))
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -111,8 +120,8 @@ impl Producer {
 
     /// Records reach their partition in the order of these calls.
     pub fn enqueue(&self, record: Outgoing<'_>) -> std::result::Result<Delivery, SendError> {
-        let Outgoing { topic, partition, key, value } = record;
-        let record = FutureRecord { partition, key, ..FutureRecord::to(topic).payload(value) };
+        let (Outgoing { topic, partition, key, value, .. }, headers) = (record, record.headers());
+        let record = FutureRecord { partition, key, headers, ..FutureRecord::to(topic).payload(value) };
         let delivery = self.client.get().send_result(record).map_err(|(error, _)| SendError(error))?;
         Ok(delivery.map(outcome))
     }

@@ -65,8 +65,9 @@ impl Transactions {
         let deadline = Instant::now() + TRANSACTION_TIMEOUT;
         let write = || {
             self.producer.begin_transaction()?;
-            for Outgoing { topic, partition, key, value } in records {
-                let mut record = BaseRecord { partition, key, ..BaseRecord::to(topic).payload(value) };
+            for record in records {
+                let (Outgoing { topic, partition, key, value, .. }, headers) = (record, record.headers());
+                let mut record = BaseRecord { partition, key, headers, ..BaseRecord::to(topic).payload(value) };
                 while let Err((error, returned)) = self.producer.send(record) {
                     if error.rdkafka_error_code() != Some(RDKafkaErrorCode::QueueFull) || Instant::now() > deadline {
                         return Err(error);

@@ -73,6 +73,12 @@ pub fn select(json: &str, names: &[&str]) -> String {
     kept
 }
 
+/// The same as [`select`], or all attributes if there is no list.
+#[inline]
+pub fn only<'a>(json: &'a str, names: Option<&[&str]>) -> Cow<'a, str> {
+    names.map_or(json.into(), |names| select(json, names).into())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

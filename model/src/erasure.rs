@@ -1,8 +1,13 @@
-//! The order to erase an object.
+//! The order to erase an object, or some events.
+
+use std::collections::HashSet;
+use std::ops::Range;
 
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
-use crate::{Erasure, object_hash, random_id};
+use crate::condition::Condition;
+use crate::stored::EventChoice;
+use crate::{Erasure, EventRef, Layout, object_hash, random_id};
 
 fn fingerprint(kind: &str, id: &str) -> [u8; 16] {
     xxh3_128([kind, id].join("\0").as_bytes()).to_be_bytes()
@@ -17,6 +22,22 @@ impl Erasure {
             offsets: Vec::new(),
             at_ms: Some(at_ms),
             id: Some(random_id()),
+            events: None,
+        }
+    }
+
+    /// No later erasure stands in for it, so its fingerprint, which is its key in Kafka, is its own.
+    pub fn of_events(events: EventChoice, at_ms: i64) -> Self {
+        let fingerprint = [random_id(), random_id()].map(u64::to_be_bytes).concat();
+        Self { fingerprint, at_ms: Some(at_ms), id: Some(random_id()), events: Some(events), ..Self::default() }
+    }
+
+    /// False only if the tablet can hold none of its events.
+    pub fn may_concern(&self, layout: Layout, shard: u32) -> bool {
+        match &self.events {
+            Some(events) => events.layout != Some(layout) || events.shard == shard,
+            // Its hashes do not tell the object's group.
+            None => layout.by_group || layout.shard_with_hash(self.object_hash, "") == shard,
         }
     }
 
@@ -36,5 +57,49 @@ impl Erasure {
             }
             hasher.digest()
         })
+    }
+}
+
+pub fn id_hash(id: &str) -> [u8; 16] {
+    xxh3_128(id.as_bytes()).to_be_bytes()
+}
+
+/// An [`EventChoice`], ready to test events.
+#[derive(Debug)]
+pub struct Choice {
+    kinds: HashSet<String>,
+    id_hashes: HashSet<Vec<u8>>,
+    id_prefix: String,
+    /// The tablet whose objects it is for.
+    tablet: Option<(Layout, u32)>,
+    pub times: Range<i64>,
+    /// With its text.
+    pub condition: Option<(Condition, String)>,
+}
+
+impl Choice {
+    pub fn new(events: &EventChoice) -> Result<Self, String> {
+        let EventChoice { kinds, id_hashes, id_prefix, from_ms, to_ms, condition, layout, shard } = events.clone();
+        Ok(Self {
+            kinds: kinds.into_iter().collect(),
+            id_hashes: id_hashes.into_iter().collect(),
+            id_prefix,
+            tablet: layout.filter(|layout| layout.shards > 0).map(|layout| (layout, shard)),
+            times: from_ms..to_ms,
+            condition: if condition.is_empty() { None } else { Some((Condition::parse(&condition)?, condition)) },
+        })
+    }
+
+    pub fn names(&self, kind: &str, id: &str) -> bool {
+        (self.kinds.is_empty() || self.kinds.contains(kind))
+            && id.starts_with(&self.id_prefix)
+            && (self.id_hashes.is_empty() || self.id_hashes.contains(&id_hash(id)[..]))
+            && self.tablet.is_none_or(|(layout, shard)| layout.shard_of(kind, id) == shard)
+    }
+
+    pub fn includes(&self, event: EventRef<'_>) -> bool {
+        self.times.contains(&event.ts_ms)
+            && self.names(event.kind, event.id)
+            && self.condition.as_ref().is_none_or(|(condition, _)| condition.passes_json(event.attrs))
     }
 }

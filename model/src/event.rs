@@ -180,6 +180,11 @@ pub fn object_hash(kind: &str, id: &str) -> u64 {
     xxh3_64_with_seed(id.as_bytes(), xxh3_64(kind.as_bytes()))
 }
 
+/// An id up to its first slash, or all of one that has none.
+pub fn group_of(id: &str) -> &str {
+    id.split_once('/').map_or(id, |(group, _)| group)
+}
+
 pub fn check_kind(kind: &str) -> Result<(), Invalid> {
     // Many scripts need combining marks to spell a word, which `is_alphanumeric` alone would refuse.
     let allowed = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-' | '.') || unicode_ident::is_xid_continue(c);

@@ -7,11 +7,16 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
-use crate::EventRef;
 use crate::render::Style;
+use crate::{EventRef, group_of};
 
 /// Well under the 1 MB that brokers take by default.
 const FULL_RECORD_BYTES: usize = 256 << 10;
+
+/// A record with this header is stored whole or, if any of its events is invalid, not at all.
+pub const ATOMIC_HEADER: &str = "hexwake.atomic";
+/// A record of this size also fits one parcel of a cluster's feed.
+pub const MAX_ATOMIC_BYTES: usize = 768 << 10;
 
 pub struct KeyedRecord {
     /// `KIND/ID`. No kind has a slash, so no two objects have the same.
@@ -47,6 +52,13 @@ impl KeyedRecords {
     /// The size of all values.
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// All events as one record, keyed by the first one's group.
+    pub fn into_one_record(self) -> Option<KeyedRecord> {
+        let (_, first_id) = self.objects.first()?.0.key.split_once('/')?;
+        let key = group_of(first_id).into();
+        Some(KeyedRecord { key, value: self.objects.into_iter().flat_map(|(record, _)| record.value).collect() })
     }
 
     /// They must be sent in this order.

@@ -19,10 +19,11 @@ pub mod render;
 pub mod selector;
 pub mod time;
 
-pub use event::{EventRef, Found, SortKey, admit_kind, attrs_hash, check_id, check_kind, object_hash};
+pub use erasure::{Choice, id_hash};
+pub use event::{EventRef, Found, SortKey, admit_kind, attrs_hash, check_id, check_kind, group_of, object_hash};
 pub use geo::Point;
 pub use invalid::{Cause, Invalid, printable, quoted};
-pub use keyed::{KeyedRecord, KeyedRecords};
+pub use keyed::{ATOMIC_HEADER, KeyedRecord, KeyedRecords, MAX_ATOMIC_BYTES};
 pub use offsets::{Offsets, Partition, Position};
 pub use owned::Event;
 pub use stored::{Erasure, LastRecord, Layout};
@@ -37,6 +38,12 @@ pub mod wire {
     tonic::include_proto!("hexwake.tablets");
 
     pub use crate::stored::{Circle, Rect, Ring, Rings};
+
+    impl Names {
+        pub fn as_strs(&self) -> Vec<&str> {
+            self.names.iter().map(String::as_str).collect()
+        }
+    }
 
     /// The metadata key of the secret that the processes share.
     pub const SECRET_KEY: &str = "hexwake-secret";
@@ -58,9 +65,32 @@ pub fn random_id() -> u64 {
 }
 
 impl Layout {
-    /// The tablet that holds all rows of the object with this [`object_hash`].
-    pub fn shard_of(&self, object_hash: u64) -> u32 {
-        (object_hash % u64::from(self.shards)) as u32
+    /// The tablet that holds all rows of an object.
+    pub fn shard_of(&self, kind: &str, id: &str) -> u32 {
+        self.shard_with_hash(object_hash(kind, id), id)
+    }
+
+    /// The same, for a caller that has the [`object_hash`] already.
+    #[inline]
+    pub fn shard_with_hash(&self, object_hash: u64, id: &str) -> u32 {
+        let hash = if self.by_group { xxhash_rust::xxh3::xxh3_64(group_of(id).as_bytes()) } else { object_hash };
+        (hash % u64::from(self.shards)) as u32
+    }
+
+    /// In order, the tablets that may hold objects with these names. An empty list stands for all names.
+    pub fn shards_for(&self, kinds: &[String], ids: &[String], id_prefix: &str) -> Vec<u32> {
+        let mut shards: Vec<u32> = if self.by_group && id_prefix.contains('/') {
+            vec![self.shard_of("", id_prefix)]
+        } else if self.by_group && !ids.is_empty() {
+            ids.iter().map(|id| self.shard_of("", id)).collect()
+        } else if (1..=1024).contains(&(kinds.len() * ids.len())) {
+            kinds.iter().flat_map(|kind| ids.iter().map(|id| self.shard_of(kind, id))).collect()
+        } else {
+            (0..self.shards).collect()
+        };
+        shards.sort_unstable();
+        shards.dedup();
+        shards
     }
 
     /// The H3 resolution of the area rows.

@@ -177,6 +177,21 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         })
 }
 
+/// A time as a request spells it: RFC 3339, Unix time, a date, `now`, or relative, as in `-15m`. A time of day without an
+/// offset is refused unless there is a zone.
+pub fn parse_instant(text: &str, zone: Option<TimeZone>, now_ms: i64) -> Result<i64, String> {
+    if let Some(start_ms) = crate::calendar::parse_date(text, zone.as_ref()) {
+        return Ok(start_ms);
+    }
+    match text.strip_prefix('-').filter(|_| text.ends_with(char::is_alphabetic)) {
+        Some(ago) => parse_duration(ago).map(|ago| now_ms - ago.as_millis() as i64),
+        None if text == "now" => Ok(now_ms),
+        None => TimeFormat { patterns: Vec::new(), zone }
+            .parse(text)
+            .map_err(|why| format!("{why}; or relative, as in -15m")),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
+use crate::access::Grant;
 use crate::params::{Params, Route};
 use crate::plan::{MAX_LIMIT, MAX_TIMEOUT, Plan, RowsEach};
 use crate::problem::{Problem, Result};
@@ -78,10 +79,7 @@ impl Pages {
         let attempt = || async {
             let mut pages = self.clone();
             let (events, meta) = pages.next().await?;
-            match meta.missing_tablets.iter().find(|shard| !missing.contains(shard)) {
-                Some(shard) => Err(Problem::unavailable(format!("tablet {shard} has gone missing"))),
-                None => Ok((pages, events)),
-            }
+            lacks_no_more(&meta, missing).map(|()| (pages, events))
         };
         let pauses = ConstantBuilder::new().with_delay(RETRY_PAUSE).without_max_times();
         let (pages, events) =
@@ -91,16 +89,14 @@ impl Pages {
     }
 
     /// The columns for the `first` page and all that follow.
-    async fn table(&self, first: &[Event], params: &Params) -> Result<Table> {
+    async fn table(&self, (first, meta): (&[Event], &Meta), params: &Params) -> Result<Table> {
         let mut survey = KeySurvey::default();
-        // The newest positions may have changed since they were read.
-        if self.left == 0 || self.is_of_latest() {
-            crate::compute(true, || first.iter().for_each(|event| survey.add_attrs(&event.attrs)));
-        }
+        crate::compute(true, || first.iter().for_each(|event| survey.add_attrs(&event.attrs)));
         if self.left > 0 {
             // This one read covers as much as all the pages.
             let timeout = if params.has("timeout") { self.plan.timeout } else { MAX_TIMEOUT };
-            summaries::add_keys(&self.app, &Plan { timeout, ..self.plan.clone() }, &mut survey).await?;
+            let surveyed = summaries::add_keys(&self.app, &Plan { timeout, ..self.plan.clone() }, &mut survey).await?;
+            lacks_no_more(&surveyed, &meta.missing_tablets)?;
         }
         survey.into_table().ok_or_else(|| {
             Problem::bad(format!(
@@ -112,6 +108,11 @@ impl Pages {
     fn is_of_latest(&self) -> bool {
         matches!(self.plan.question, Question::Latest(_))
     }
+}
+
+fn lacks_no_more(meta: &Meta, missing: &[u32]) -> Result<()> {
+    let lost = meta.missing_tablets.iter().find(|shard| !missing.contains(shard));
+    lost.map_or(Ok(()), |shard| Err(Problem::unavailable(format!("tablet {shard} has gone missing"))))
 }
 
 /// What a writer has written since it was last taken.
@@ -217,16 +218,18 @@ pub async fn export(State(app): State<Arc<App>>, request: Request) -> Result<Res
     let writer = match (is_flat, format.is_table()) {
         (false, _) => Writer::new(format, written.clone()),
         (true, false) => Writer::flat(format, Table::default(), written.clone()),
-        (true, true) => Writer::flat(format, pages.table(&first, &params).await?, written.clone()),
+        (true, true) => Writer::flat(format, pages.table((&first, &meta), &params).await?, written.clone()),
     };
     let output = (writer.map_err(failed)?, written);
     let unbuffered = [(HeaderName::from_static("x-accel-buffering"), "no")];
     let response = (headers, unbuffered, meta.headers(), body(chunks)).into_response();
+    let grant = Grant::of(&head.extensions).clone();
     tokio::spawn(async move {
         let _permit = permit;
         tokio::select! {
             biased;
             () = out.closed() => {}
+            _ = grant.expiry() => tracing::warn!("an export broke off: its token has expired"),
             outcome = transfer(pages, (first, meta), output, &out) => {
                 if let Err(problem) = outcome {
                     tracing::warn!("an export broke off: {}", problem.detail);

@@ -1,9 +1,9 @@
 //! Reads which objects, times and attributes a request asks about.
 
-use hexwake_model::calendar::{Steps, parse_date};
+use hexwake_model::calendar::Steps;
 use hexwake_model::condition::Condition;
 use hexwake_model::stored::Fence;
-use hexwake_model::time::{TimeFormat, parse_duration, parse_zone};
+use hexwake_model::time::{parse_duration, parse_instant, parse_zone};
 use hexwake_model::wire::Filter;
 use hexwake_model::{check_id, check_kind, quoted};
 
@@ -12,22 +12,10 @@ use crate::problem::{Problem, Result};
 
 pub fn instant(params: &Params, name: &'static str, now_ms: i64) -> Result<Option<i64>> {
     let zone = params.parsed("timezone", parse_zone)?;
-    if let Some(start_ms) = params.text(name).and_then(|text| parse_date(text, zone.as_ref())) {
-        return Ok(Some(start_ms));
-    }
-    // A time of day without an offset is refused unless the request says whose clock it is by.
-    let format = TimeFormat { patterns: Vec::new(), zone };
-    params.parsed(name, |text| match text.strip_prefix('-').filter(|_| text.ends_with(char::is_alphabetic)) {
-        Some(ago) => parse_duration(ago).map(|ago| now_ms - ago.as_millis() as i64),
-        None if text == "now" => Ok(now_ms),
-        None => format.parse(text).map_err(|invalid| {
-            let plus_became_space = text.contains('T') && text.contains(' ');
-            if plus_became_space {
-                "in a URL, write the `+` of an offset as %2B".into()
-            } else {
-                format!("{invalid}; or relative, as in -15m")
-            }
-        }),
+    params.parsed(name, |text| {
+        let plus_became_space = text.contains('T') && text.contains(' ');
+        let fix = |why| if plus_became_space { "in a URL, write the `+` of an offset as %2B".into() } else { why };
+        parse_instant(text, zone, now_ms).map_err(fix)
     })
 }
 
@@ -90,30 +78,37 @@ pub fn filter(params: &Params, object: Option<(String, String)>, at_ms: Option<i
 
 /// What passes both the filter and the fence.
 pub fn within_fence(mut filter: Filter, fence: &Fence) -> Result<Filter> {
-    let other = fence.filter();
+    let mut other = fence.filter();
     if filter.shape.is_some() && other.shape.is_some() {
         let name = quoted(&fence.name);
         return Err(Problem::bad(format!("the fence {name} has a shape, and so has the read: keep one")));
     }
-    filter.shape = filter.shape.or(other.shape);
+    filter.shape = filter.shape.or(other.shape.take());
+    if filter.condition.is_empty() {
+        filter.condition = std::mem::take(&mut other.condition);
+    } else if !other.condition.is_empty() {
+        filter.condition = format!("({}) AND ({})", filter.condition, other.condition);
+        let too_large = |why| Problem::bad(format!("where is not valid together with that of the fence: {why}"));
+        Condition::parse(&filter.condition).map_err(too_large)?;
+    }
+    Ok(intersect(filter, other))
+}
+
+/// Narrows a filter to the names and the times of another.
+pub fn intersect(mut filter: Filter, other: Filter) -> Filter {
     if other.id_prefix.starts_with(&filter.id_prefix) {
         filter.id_prefix.clone_from(&other.id_prefix);
     }
     let can_pass = keep_common(&mut filter.kinds, other.kinds)
         && keep_common(&mut filter.ids, other.ids)
         && filter.id_prefix.starts_with(&other.id_prefix);
-    if !can_pass {
+    filter.from_ms = filter.from_ms.max(other.from_ms);
+    filter.to_ms = filter.to_ms.min(other.to_ms);
+    if !can_pass || filter.from_ms > filter.to_ms {
         // An empty list would let every name through, but no event is in an empty stretch of time.
         (filter.from_ms, filter.to_ms) = (0, 0);
     }
-    if filter.condition.is_empty() {
-        filter.condition = other.condition;
-    } else if !other.condition.is_empty() {
-        filter.condition = format!("({}) AND ({})", filter.condition, other.condition);
-        let too_large = |why| Problem::bad(format!("where is not valid together with that of the fence: {why}"));
-        Condition::parse(&filter.condition).map_err(too_large)?;
-    }
-    Ok(filter)
+    filter
 }
 
 /// An empty list stands for all names. Returns false, and changes nothing, if the lists have none in common.

@@ -33,6 +33,7 @@ mod tablets;
 mod tiles;
 mod write;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -43,7 +44,7 @@ use hexwake_net::{Connector, Listener, Secret};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-pub use crate::access::{Access, Role};
+pub use crate::access::{Access, AuditLog, Limits, OpenId, Scope, sign};
 pub use crate::server::ClientLimits;
 
 #[derive(Debug, Clone)]
@@ -74,6 +75,8 @@ pub struct Config {
     pub max_future: Duration,
     /// Set if the broker is the embedded one. A write is then durable only once the tablets have it.
     pub embedded_log: Option<LogId>,
+    /// With the embedded broker: the directory in which atomic writes outlive a crash.
+    pub pending_writes: Option<PathBuf>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -82,6 +85,8 @@ pub enum Error {
     Kafka(#[from] hexwake_kafka::Error),
     #[error("--ingest {0:?} is not an address: use HOST:PORT")]
     Address(String),
+    #[error("cannot finish the atomic writes that a crash broke off: {0}")]
+    PendingWrites(std::io::Error),
 }
 
 struct App {
@@ -104,7 +109,7 @@ pub async fn serve(
     shutdown: CancellationToken,
 ) -> Result<(), Error> {
     metrics::describe();
-    let access = Arc::new(config.access.clone());
+    let guard = Arc::new(access::Guard::new(config.access.clone()));
     let app = Arc::new(App {
         url: listener.url(),
         exports: Arc::new(Semaphore::new(export::MAX_EXPORTS)),
@@ -120,11 +125,13 @@ pub async fn serve(
         .merge(extra)
         .fallback(problem::no_route)
         .method_not_allowed_fallback(problem::wrong_method)
-        .layer(middleware::from_fn_with_state(access.clone(), access::guard_token))
-        .layer(access.cors())
-        .layer(middleware::from_fn_with_state(access, access::guard_site))
+        .layer(middleware::from_fn_with_state(guard.clone(), access::guard_token))
+        .layer(guard.access.cors())
+        .layer(middleware::from_fn_with_state(guard.clone(), access::guard_site))
         .layer(middleware::from_fn(metrics::observe));
+    shutdown.run_until_cancelled(write::finish_pending(&app)).await.transpose().map_err(Error::PendingWrites)?;
     tokio::select! {
+        () = guard.follow_provider() => {}
         () = server::serve(listener, router, app.config.clients, shutdown) => {}
         () = app.tablets.follow_cluster() => {}
         () = metrics::watch_ingest(&app.tablets) => {}

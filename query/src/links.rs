@@ -5,12 +5,19 @@ use axum::http::uri::{Authority, PathAndQuery};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::App;
+use crate::access::{Grant, TOKEN_IN_URL};
 
 const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// The text as one segment of a path.
 pub fn segment(text: &str) -> String {
     utf8_percent_encode(text, UNRESERVED).to_string()
+}
+
+/// The URL with the request's token, if that came in a URL. A client that sends it in this way has no other.
+pub fn with_token(url: String, request: &Parts) -> String {
+    let Some(token) = &Grant::of(&request.extensions).in_url else { return url };
+    format!("{url}{}{TOKEN_IN_URL}={}", if url.contains('?') { '&' } else { '?' }, segment(token.expose()))
 }
 
 /// What the proxy nearest to the client has put in a header. Each further one adds to the list.

@@ -4,7 +4,8 @@ use axum::Json;
 use serde_json::{Map, Value, json};
 use utoipa::OpenApi;
 
-use crate::admin::Swept;
+use crate::access::TOKEN_IN_URL;
+use crate::admin::{Erased, Swept};
 use crate::fences::{Deleted, FencePage, Stored};
 use crate::keys::Keys;
 use crate::params::{Parameter, Route, Type};
@@ -19,7 +20,7 @@ use crate::{ogc, tiles};
 #[openapi(
     info(title = "Hexwake", description = "Where moving things are and were."),
     components(schemas(
-        EventPage, CellPage, Receipt, Status, Rejections, Keys, Swept, FencePage, Stored, Deleted, Problem
+        EventPage, CellPage, Receipt, Status, Rejections, Keys, Swept, Erased, FencePage, Stored, Deleted, Problem
     ))
 )]
 struct Schemas;
@@ -213,6 +214,7 @@ pub async fn document() -> Json<Value> {
         "Stores events: all of them, or none if any is invalid.",
         content("application/json", "Receipt"),
     );
+    write["parameters"] = Route::Write.parameters().map(in_query).collect();
     write["requestBody"] = json!({ "required": true, "content": {
         "application/json": { "schema": { "oneOf": [event, { "type": "array", "items": event }] } },
         "application/x-ndjson": { "schema": { "type": "string" } },
@@ -241,8 +243,18 @@ pub async fn document() -> Json<Value> {
     add_fences(&mut document["paths"]);
     document["paths"][Route::Object.path()]["delete"] =
         without_answer("erase", "Erases all that was written of an object so far.", "No read returns it any more.");
-    document["components"]["securitySchemes"] = json!({ "token": { "type": "http", "scheme": "bearer" } });
+    let mut erase = operation(
+        "erase_events",
+        "Erases the events so far that pass the filters.",
+        content("application/json", "Erased"),
+    );
+    erase["parameters"] = Route::Erase.parameters().map(in_query).collect();
+    document["paths"][Route::Erase.path()]["delete"] = erase;
+    document["components"]["securitySchemes"] = json!({
+        "token": { "type": "http", "scheme": "bearer" },
+        "link": { "type": "apiKey", "in": "query", "name": TOKEN_IN_URL, "description": "Only on a GET." },
+    });
     // Whether a token is needed depends on how the server was started.
-    document["security"] = json!([{}, { "token": [] }]);
+    document["security"] = json!([{}, { "token": [] }, { "link": [] }]);
     Json(document)
 }

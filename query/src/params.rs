@@ -27,6 +27,9 @@ pub enum Route {
     /// Its parameters are the settings of one fence.
     Fence,
     Fences,
+    Write,
+    /// `DELETE` on the path of events.
+    Erase,
     Export,
     Tile,
     TileJson,
@@ -42,7 +45,8 @@ impl Route {
 
     pub fn path(self) -> &'static str {
         match self {
-            Events => "/v1/events",
+            Events | Erase => "/v1/events",
+            Write => "/v1/write",
             Latest => "/v1/latest",
             Cells => "/v1/cells",
             Object => "/v1/objects/{kind}/{id}",
@@ -103,8 +107,8 @@ impl Parameter {
 }
 
 use Route::{
-    Activity, Alerts, Cells, Contacts, Events, Export, Fence, Fences, Items, Latest, Object, Objects, Ogc, Stops,
-    Stream, Tile, TileJson, Track, Trips, Visits,
+    Activity, Alerts, Cells, Contacts, Erase, Events, Export, Fence, Fences, Items, Latest, Object, Objects, Ogc,
+    Stops, Stream, Tile, TileJson, Track, Trips, Visits, Write,
 };
 use Type::{Boolean, Integer, Json, List, Number, Numbers, OneOf, Text};
 
@@ -114,9 +118,9 @@ type Routes = &'static [&'static [Route]];
 const REPORTS: &[Route] = &[Objects, Visits, Stops, Trips, Activity, Contacts];
 /// Answers without pages, for other tools.
 const FILES: &[Route] = &[Export, Tile, TileJson];
-const FLEET: Routes = &[&[Events, Latest, Cells, Stream, Alerts, Fence], REPORTS, FILES];
+const FLEET: Routes = &[&[Events, Latest, Cells, Stream, Alerts, Fence, Erase], REPORTS, FILES];
 const SHAPED: Routes = &[&[Events, Latest, Cells, Track, Stream, Fence], REPORTS, FILES];
-const TIMED: Routes = &[&[Events, Latest, Cells, Track, Stream], REPORTS, FILES];
+const TIMED: Routes = &[&[Events, Latest, Cells, Track, Stream, Erase], REPORTS, FILES];
 const PAGED: Routes = &[&[Events, Latest, Cells, Track, Fences], REPORTS];
 const OF_EVENTS: Routes = &[&[Events, Latest, Object, Track, Stream]];
 const OF_STOPS: Routes = &[&[Stops, Trips, Activity]];
@@ -146,7 +150,7 @@ const PARAMETERS: &[Parameter] = &[
     parameter("from", Text, TIMED, "From this time on: RFC 3339, Unix time, a date, or relative, as in -15m."),
     parameter("to", Text, TIMED, "Before this time."),
     parameter("timezone", Text, TIMED, "Where dates and steps start at midnight, as in Europe/Berlin. UTC by default."),
-    parameter("where", Text, &[&Route::READS, &[Stream, Fence], FILES], "A condition on attributes, in CQL2 text: status = 'free' AND seats >= 4."),
+    parameter("where", Text, &[&Route::READS, &[Stream, Fence, Erase], FILES], "A condition on attributes, in CQL2 text: status = 'free' AND seats >= 4."),
     parameter("fence", Text, READS_AND_STREAM, "The name of a fence, for its shape and its filters."),
     parameter("attrs", List, &[&[Events, Latest, Object, Track, Stream], FILES], "Only these attributes, comma-separated. Empty gives none."),
     parameter("nearest", Integer, &[&[Latest]], "This many objects nearest to `lat` and `lon`, nearest first."),
@@ -177,6 +181,9 @@ const PARAMETERS: &[Parameter] = &[
     parameter("flatten", Boolean, &[&[Export]], "Each attribute by itself. The default for csv and parquet."),
     parameter("latest", Boolean, &[&[Export]], "Each object's last event, in place of its history."),
     parameter("limit", Integer, &[&[Export]], "At most this many events. By default, all."),
+    parameter("atomic", Boolean, &[&[Write]], "All the events are stored or none, through any crash."),
+    parameter("dry_run", Boolean, &[&[Erase]], "Only counts."),
+    parameter("timeout", Text, &[&[Erase]], "For the tablets to catch up, and again to apply it: 1m by default, 10m at most."),
     parameter("f", OneOf(&["json", "geojson"]), OGC, "The answer is JSON either way."),
     parameter("bbox", Numbers, ITEMS, "West,south,east,north."),
     parameter("datetime", Text, ITEMS, "An instant, or an interval with both ends included. `..` is an open end."),
@@ -279,6 +286,10 @@ impl Params {
             _ => self.values.push((parameter, value)),
         }
         Ok(())
+    }
+
+    pub fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.values.iter().map(|(parameter, value)| (parameter.name, value.as_str()))
     }
 
     pub fn all(&self, name: &'static str) -> impl Iterator<Item = &str> {

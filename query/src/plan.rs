@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use hexwake_model::Layout;
 use hexwake_model::geo::{Shape, cover};
 use hexwake_model::render::Style;
 use hexwake_model::stored::{Cursor, Fence, Token};
@@ -11,10 +12,10 @@ use hexwake_model::wire::{
     CellsQuestion, Count, EventsQuestion, Filter, LatestQuestion, MovementQuestion, Names, NearestQuestion,
     READ_VERSION, ReadRequest, filter,
 };
-use hexwake_model::{Layout, object_hash};
 use prost::Message;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::access::Grant;
 use crate::filter::{filter, instant, step, within_fence};
 use crate::params::{Params, Route};
 use crate::problem::{Problem, Result};
@@ -62,11 +63,20 @@ pub struct Plan {
     pub simplify_m: Option<f64>,
     /// Whether its shape takes long to cover.
     pub is_heavy: bool,
+    /// Whether the reader may not see the whole fleet, and so must not learn how much of it was looked at.
+    pub is_limited: bool,
 }
 
 impl Plan {
     /// `object` is the kind and id in the path of an object route, and `fence` is the one that the parameters name.
-    pub fn new(route: Route, params: &Params, object: Option<(String, String)>, fence: Option<&Fence>) -> Result<Self> {
+    pub fn new(
+        route: Route,
+        params: &Params,
+        object: Option<(String, String)>,
+        fence: Option<&Fence>,
+        grant: &Grant,
+    ) -> Result<Self> {
+        object.iter().try_for_each(|(kind, id)| grant.limits.check_object(kind, id))?;
         let resumed: Option<Cursor> =
             params.parsed("cursor", |text| cursor::decode(text).ok_or("pass `next` of the page before, whole"))?;
         let now_ms = resumed.as_ref().map_or_else(now_ms, |cursor| cursor.now_ms.clamp(0, ALL_TIME.end));
@@ -75,7 +85,7 @@ impl Plan {
         // The filter of contacts chooses the others, and not the object in the URL.
         let (subject, object) = if route == Route::Contacts { (object, None) } else { (None, object) };
         let filter = Filter { shape: shapes::shape(params, origin)?, ..filter(params, object, at_ms, now_ms)? };
-        let filter = fence.into_iter().try_fold(filter, within_fence)?;
+        let filter = grant.limits.narrow(fence.into_iter().try_fold(filter, within_fence)?)?;
 
         let descending = params.text("order") == Some("desc");
         let nearest = params.integer("nearest", 1..=MAX_LIMIT)?;
@@ -111,13 +121,6 @@ impl Plan {
             resume(&mut question, resumed);
         }
 
-        let timeout = params.parsed("timeout", |text| {
-            parse_duration(text).and_then(|timeout| {
-                Some(timeout)
-                    .filter(|timeout| (Duration::from_millis(1)..=MAX_TIMEOUT).contains(timeout))
-                    .ok_or("use 1ms to 10m".into())
-            })
-        })?;
         Ok(Self {
             route,
             filter,
@@ -132,7 +135,7 @@ impl Plan {
                 .map_or(matches!(route, Route::Object | Route::Track), |chosen| chosen == "strong"),
             after: params
                 .parsed("after", |text| cursor::decode(text).ok_or("pass the `token` that /v1/write gave, whole"))?,
-            timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
+            timeout: timeout(params)?.unwrap_or(DEFAULT_TIMEOUT),
             max_lag: params.parsed("max_lag", parse_duration)?,
             allow_partial: params.flag("allow_partial"),
             format: match params.text("format") {
@@ -143,6 +146,7 @@ impl Plan {
             style: Style { keys_only: params.text("fields") == Some("keys"), origin },
             simplify_m: params.metres("simplify")?,
             is_heavy: false,
+            is_limited: grant.is_limited(),
         })
     }
 
@@ -179,6 +183,7 @@ impl Plan {
         self.attrs.is_some()
             || self.present
             || self.route.is_report()
+            || self.filter.visible_attrs.is_some()
             || self.filter.clip.is_some()
             || matches!(self.question, Question::Keys(_))
             || !self.filter.condition.is_empty()
@@ -193,14 +198,8 @@ impl Plan {
 
     /// The request for a store of this layout: its shape as key ranges, sent only to the tablets that matter.
     pub fn request(&self, layout: Layout, rows: RowsEach) -> ReadRequest {
-        let Filter { kinds, ids, shape, .. } = &self.filter;
-        let mut shards: Vec<u32> = if (1..=1024).contains(&(kinds.len() * ids.len())) {
-            kinds.iter().flat_map(|kind| ids.iter().map(|id| layout.shard_of(object_hash(kind, id)))).collect()
-        } else {
-            (0..layout.shards).collect()
-        };
-        shards.sort_unstable();
-        shards.dedup();
+        let Filter { kinds, ids, id_prefix, shape, .. } = &self.filter;
+        let shards = layout.shards_for(kinds, ids, id_prefix);
         let reads_history = match &self.question {
             Question::Events(_) | Question::Movement(_) => true,
             Question::Latest(LatestQuestion { at_ms, .. }) | Question::Nearest(NearestQuestion { at_ms, .. }) => {
@@ -214,7 +213,7 @@ impl Plan {
         ReadRequest {
             layout: Some(layout),
             attrs_bytes: (self.answer_shares() * ATTRS_BYTES_PER_SHARE / shards.len() as u32).min(MAX_ATTRS_BYTES),
-            limit: if rows == RowsEach::Share && self.can_share() {
+            limit: if rows == RowsEach::Share && self.can_share() && shards.len() > 1 {
                 share_of(self.limit, layout.shards)
             } else {
                 self.limit
@@ -228,8 +227,15 @@ impl Plan {
             strong: self.strong,
             after: self.after.clone(),
             timeout_ms: 0,
+            // A stream tells of each move by itself.
+            whole_records: self.route != Route::Stream && !(ids.is_empty() && id_prefix.is_empty()),
         }
     }
+}
+
+pub fn timeout(params: &Params) -> Result<Option<Duration>> {
+    let is_valid = |timeout: &Duration| (Duration::from_millis(1)..=MAX_TIMEOUT).contains(timeout);
+    params.parsed("timeout", |text| Some(parse_duration(text)?).filter(is_valid).ok_or(String::from("use 1ms to 10m")))
 }
 
 fn resume(question: &mut Question, cursor: Cursor) {

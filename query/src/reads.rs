@@ -12,6 +12,7 @@ use prost::Message;
 use tokio::sync::SemaphorePermit;
 use tokio::time::Instant;
 
+use crate::access::{Grant, note_parameters};
 use crate::merge::{Page, merge};
 use crate::params::{Params, Route};
 use crate::plan::{Plan, RowsEach};
@@ -50,7 +51,10 @@ pub async fn ask(route: Route, app: &App, object: Option<(String, String)>, requ
     let (body, _body_permit) = app.bodies.read(body).await?;
     let heavy = body.len() > HEAVY_BYTES;
     let params = compute(heavy, || Params::new(route, head.uri.query().unwrap_or_default(), &body))?;
-    let plan = plan(route, app, &params, object, heavy).await?;
+    if !body.is_empty() {
+        note_parameters(&head.extensions, &params);
+    }
+    let plan = plan(route, app, (&params, object), Grant::of(&head.extensions), heavy).await?;
     Ok(Asked { head, params, plan, _body_permit })
 }
 
@@ -58,13 +62,13 @@ pub async fn ask(route: Route, app: &App, object: Option<(String, String)>, requ
 pub async fn plan(
     route: Route,
     app: &App,
-    params: &Params,
-    object: Option<(String, String)>,
+    (params, object): (&Params, Option<(String, String)>),
+    grant: &Grant,
     heavy: bool,
 ) -> Result<Plan> {
-    let fence = fences::named_in(params, app).await?;
+    let fence = fences::named_in(params, app, grant).await?;
     let heavy = heavy || fence.as_ref().is_some_and(|fence| fence.encoded_len() > HEAVY_BYTES);
-    Ok(Plan { is_heavy: heavy, ..compute(heavy, || Plan::new(route, params, object, fence.as_ref()))? })
+    Ok(Plan { is_heavy: heavy, ..compute(heavy, || Plan::new(route, params, object, fence.as_ref(), grant))? })
 }
 
 pub async fn read(route: Route, State(app): State<Arc<App>>, path: PathParams, request: Request) -> Result<Response> {
@@ -82,6 +86,9 @@ pub async fn read(route: Route, State(app): State<Arc<App>>, path: PathParams, r
     meta.scanned += scanned;
     meta.elapsed_ms = started.elapsed().as_micros() as f64 / 1e3;
     metrics::count_rows(route, meta.scanned, page.rows.len());
+    if plan.is_limited {
+        meta.scanned = 0;
+    }
     compute(page.rows.len() > MANY_ROWS, || respond(&plan, page, &meta, &head, &app.admission))
 }
 

@@ -34,7 +34,7 @@ pub struct Meta {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(required = false)]
     pub missing_tablets: Vec<u32>,
-    /// How many events the tablets looked at.
+    /// How many events the tablets looked at. It is 0 for a token with limits.
     pub scanned: u64,
     pub elapsed_ms: f64,
 }
@@ -96,6 +96,7 @@ pub fn respond(plan: &Plan, mut page: Page, meta: &Meta, request: &Parts, admiss
             let (kind, id) = (quoted(&plan.filter.kinds[0]), quoted(&plan.filter.ids[0]));
             let Filter { condition, shape, id_prefix, to_ms, .. } = &plan.filter;
             let passing = match (shape.is_some() || !id_prefix.is_empty() || *to_ms != i64::MAX, condition.is_empty()) {
+                _ if plan.is_limited => " and a newest event that passes the filters and the token's limits",
                 (true, _) => " and a newest event that passes the fence",
                 (false, false) => " and a newest event that passes `where`",
                 (false, true) => "",

@@ -1,8 +1,9 @@
-//! Every route of the API, and which of them need no token.
+//! Every route of the API, and what each asks of a token.
 
 use std::sync::Arc;
 
 use axum::Router;
+use axum::http::Method;
 use axum::routing::{delete, get, post};
 
 use crate::params::Route;
@@ -13,12 +14,22 @@ pub fn is_open(path: &str) -> bool {
     matches!(path, "/" | "/healthz" | "/readyz" | "/metrics" | "/openapi.json") || path.starts_with("/assets/")
 }
 
+/// Whether the route's handler applies a token's limits. Any other refuses a token that has some.
+pub fn applies_limits(method: &Method, route: &str) -> bool {
+    let others =
+        [Route::Stream, Route::Alerts, Route::Export, Route::Tile, Route::TileJson, Route::Fence, Route::Write];
+    Route::READS.into_iter().chain(others).any(|known| known.path().trim_end_matches(".mvt") == route)
+        || route.starts_with("/ogc")
+        || route == Route::Fences.path() && method.is_safe()
+}
+
 pub fn routes() -> Router<Arc<App>> {
     let mut router = Router::new()
-        .route("/v1/write", post(write::write))
+        .route(Route::Write.path(), post(write::write))
         .route("/v1/sweep", post(admin::sweep))
         .route("/v1/backup", get(admin::backup))
         .route(Route::Object.path(), delete(admin::erase))
+        .route(Route::Erase.path(), delete(admin::erase_events))
         .route(Route::Fence.path(), get(fences::get).put(fences::put).delete(fences::delete))
         .route(Route::Fences.path(), get(fences::list).post(fences::put_many).delete(fences::delete_many))
         .route(Route::Stream.path(), get(streams::positions).post(streams::positions))

@@ -42,6 +42,8 @@ pub struct Status {
     fences: u64,
     alerts: Alerts,
     resolution: u32,
+    /// `object` or `group`.
+    shard_by: &'static str,
     /// The last rule is that of all other kinds.
     retention: Vec<Rule>,
     tablets: Vec<Tablet>,
@@ -170,6 +172,7 @@ pub async fn status(State(app): State<Arc<App>>) -> Result<Json<Status>> {
         alerts,
         retention: any.retention.iter().cloned().map(rule).collect(),
         resolution: survey.layout.resolution,
+        shard_by: if survey.layout.by_group { "group" } else { "object" },
         tablets: tablets.iter().map(tablet).collect(),
         missing_tablets: survey.missing(),
         nodes: survey.nodes.iter().map(|(one, heard)| node(&one.address, heard)).collect(),

@@ -11,6 +11,7 @@ use crate::merge::Rows;
 use crate::plan::{MAX_LIMIT, Plan, RowsEach};
 use crate::problem::Result;
 use crate::reads::{answers, page};
+use crate::respond::Meta;
 
 /// If the plan is of the latest positions, the moment that it asks about.
 fn moment(plan: &Plan) -> Option<Option<i64>> {
@@ -18,13 +19,13 @@ fn moment(plan: &Plan) -> Option<Option<i64>> {
 }
 
 /// Adds the keys of all the events on the plan's pages.
-pub async fn add_keys(app: &App, plan: &Plan, survey: &mut KeySurvey) -> Result<()> {
+pub async fn add_keys(app: &App, plan: &Plan, survey: &mut KeySurvey) -> Result<Meta> {
     let question = Question::Keys(KeysQuestion { latest: moment(plan).is_some(), at_ms: moment(plan).flatten() });
     let (plan, deadline) = (Plan { question, limit: 1, ..plan.clone() }, Instant::now() + plan.timeout);
     let _admitted = app.admission.admit(&plan, deadline).await?;
-    let (answers, _) = answers(app, &plan, RowsEach::WholePage, deadline).await?;
+    let (answers, meta) = answers(app, &plan, RowsEach::WholePage, deadline).await?;
     answers.iter().for_each(|answer| survey.add_keys(&answer.keys));
-    Ok(())
+    Ok(meta)
 }
 
 /// How many of the events on the plan's pages are in each cell. `None` if there are more cells than `limit`.

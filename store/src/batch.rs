@@ -60,6 +60,11 @@ impl Batch {
         self.rejected.push((origin, events));
     }
 
+    /// Drops the last events, as far as they came in this record.
+    pub fn take_back(&mut self, origin: Origin) {
+        while self.items.pop_if(|item| item.origin == origin).is_some() {}
+    }
+
     /// Drops all that came from one partition.
     pub fn discard(&mut self, partition: Partition) {
         self.items.retain(|item| item.origin.partition != partition);

@@ -1,43 +1,65 @@
 //! The erasures that a tablet has applied. They keep erased events out when a log is read again.
 
 use foldhash::HashMap;
-use hexwake_model::{Erasure, EventRef, Offsets};
+use hexwake_model::{Choice, Erasure, EventRef, Offsets};
 use smallvec::SmallVec;
 
-use crate::{Origin, Positions};
+use crate::{Error, Origin, Positions, Result};
 
 #[derive(Default)]
 pub struct Tombstones {
     /// By the object's hash.
     by_object: HashMap<u64, SmallVec<[Erasure; 1]>>,
+    /// Those of chosen events.
+    choices: Vec<(Erasure, Choice)>,
+    /// The furthest that any of those reaches, in offsets and in time. Nearly every record is past both.
+    choices_end: (Offsets, Option<i64>),
     /// Those that the next seal must write.
     unsealed: Vec<Erasure>,
 }
 
 impl Tombstones {
     pub fn contains(&self, erasure: &Erasure) -> bool {
-        let mut known = self.by_object.get(&erasure.object_hash).into_iter().flatten();
+        let of_object = self.by_object.get(&erasure.object_hash).into_iter().flatten();
+        let mut known =
+            of_object.chain(self.choices.iter().map(|(known, _)| known).filter(|_| erasure.events.is_some()));
         known.any(|known| known.identity() == erasure.identity())
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Erasure> {
-        self.by_object.values().flatten()
+        self.by_object.values().flatten().chain(self.choices.iter().map(|(erasure, _)| erasure))
     }
 
     /// Adds one that is on disk.
-    pub fn load(&mut self, erasure: Erasure) {
-        self.by_object.entry(erasure.object_hash).or_default().push(erasure);
+    pub fn load(&mut self, erasure: Erasure) -> Result<()> {
+        let Some(choice) = choice_of(&erasure)? else {
+            self.by_object.entry(erasure.object_hash).or_default().push(erasure);
+            return Ok(());
+        };
+        let (offsets, at_ms) = &mut self.choices_end;
+        offsets.extend(Offsets::from_stored(&erasure.offsets).iter());
+        *at_ms = erasure.at_ms.max(*at_ms);
+        self.choices.push((erasure, choice));
+        Ok(())
     }
 
-    pub fn add(&mut self, erasure: Erasure) {
+    pub fn add(&mut self, erasure: Erasure) -> Result<()> {
+        if erasure.events.is_some() {
+            if !self.contains(&erasure) {
+                self.load(erasure.clone())?;
+                self.unsealed.push(erasure);
+            }
+            return Ok(());
+        }
         let known = self.by_object.entry(erasure.object_hash).or_default();
         match known.iter_mut().find(|known| known.identity() == erasure.identity()) {
             // An old erasure has its time only in the copy that was read from its topic.
             Some(known) if known.at_ms.is_none() && erasure.at_ms.is_some() => known.clone_from(&erasure),
-            Some(_) => return,
+            Some(_) => return Ok(()),
             None => known.push(erasure.clone()),
         }
         self.unsealed.push(erasure);
+        Ok(())
     }
 
     pub fn take_unsealed(&mut self) -> Vec<Erasure> {
@@ -50,11 +72,33 @@ impl Tombstones {
         erasures.any(|erasure| erasure.is_of(kind, id) && Offsets::from_stored(&erasure.offsets).reach(offsets))
     }
 
+    /// What the erasures chose that came after all records before these offsets.
+    pub fn choices_after(&self, offsets: &Offsets) -> impl Iterator<Item = &Choice> {
+        let later = self.choices.iter().filter(|(erasure, _)| Offsets::from_stored(&erasure.offsets).reach(offsets));
+        later.map(|(_, choice)| choice)
+    }
+
     #[inline]
     pub fn covers<'a>(&self, object_hash: u64, origin: Origin, event: impl Fn() -> EventRef<'a>) -> bool {
         let covers = |erasure: &Erasure| was_written_before(origin, erasure) && erasure.is_of(event().kind, event().id);
         self.by_object.get(&object_hash).is_some_and(|erasures| erasures.iter().any(covers))
+            || !self.choices.is_empty() && self.has_chosen(origin, event())
     }
+
+    fn has_chosen(&self, origin: Origin, event: EventRef<'_>) -> bool {
+        let (offsets, at_ms) = &self.choices_end;
+        (origin.is_before(offsets) || Some(origin.ts_ms) <= *at_ms)
+            && self
+                .choices
+                .iter()
+                .any(|(erasure, choice)| was_written_before(origin, erasure) && choice.includes(event))
+    }
+}
+
+/// `None` if it is of an object.
+pub fn choice_of(erasure: &Erasure) -> Result<Option<Choice>> {
+    let refused = |why| Error::Refused(format!("an erasure cannot be applied, so it may be a newer Hexwake's: {why}"));
+    erasure.events.as_ref().map(Choice::new).transpose().map_err(refused)
 }
 
 /// Offsets decide in the logs that the erasure's store had read. In any other, only the record's timestamp can.

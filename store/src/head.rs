@@ -30,6 +30,23 @@ pub struct Slot {
     pub kind: u16,
     pub span: RangeInclusive<i64>,
     pub rows: Vec<Row>,
+    /// The number of each row's batch, if the tablet numbers them.
+    batches: Vec<u32>,
+}
+
+/// The numbers of batches wrap around.
+#[inline]
+pub fn is_after(batch: u32, other: u32) -> bool {
+    batch.wrapping_sub(other).cast_signed() > 0
+}
+
+impl Slot {
+    /// How many of its rows came up to this batch, or else in any.
+    #[inline]
+    pub fn rows_until(&self, batch: Option<u32>) -> usize {
+        let is_later = |own: &&u32| batch.is_some_and(|batch| is_after(**own, batch));
+        self.rows.len() - self.batches.iter().rev().take_while(is_later).count()
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,6 +70,8 @@ pub struct Head {
     pub slots: Vec<Slot>,
     pub attrs: Attrs,
     pub span: Option<RangeInclusive<i64>>,
+    /// The number of the batch that is being applied, if the tablet numbers them.
+    pub batch: Option<u32>,
     by_cell: BTreeMap<(u64, u16), u32>,
     /// For each object, its events that were on time. Their times rise strictly. In a fleet that seldom reports,
     /// most have one, which needs no allocation.
@@ -101,12 +120,16 @@ impl Head {
         let slot = match in_same_cell {
             Some(last) => last.slot,
             None => *self.by_cell.entry((cell, kind)).or_insert_with(|| {
-                self.index_bytes +=
-                    32 + push_counted(&mut self.slots, Slot { cell, kind, span: ts_ms..=ts_ms, rows: Vec::new() });
+                self.index_bytes += 32
+                    + push_counted(
+                        &mut self.slots,
+                        Slot { cell, kind, span: ts_ms..=ts_ms, rows: Vec::new(), batches: Vec::new() },
+                    );
                 self.slots.len() as u32 - 1
             }),
         };
-        let Slot { span, rows, .. } = &mut self.slots[slot as usize];
+        let Slot { span, rows, batches, .. } = &mut self.slots[slot as usize];
+        self.index_bytes += self.batch.map_or(0, |batch| push_counted(batches, batch));
         let place = RowAddress { slot, row: rows.len() as u32 };
         self.index_bytes +=
             push_counted(rows, Row { ts_ms, point: event.point, object, attrs: self.attrs.add(event.attrs) });
@@ -127,9 +150,13 @@ impl Head {
     }
 
     fn on_time(&self, object: u32, times: Range<i64>) -> impl Iterator<Item = Row> {
+        self.on_time_places(object, times).map(|place| self.row(place))
+    }
+
+    fn on_time_places(&self, object: u32, times: Range<i64>) -> impl Iterator<Item = RowAddress> {
         let trail = self.trails.get(object as usize).map_or(&[][..], SmallVec::as_slice);
         let first = trail.partition_point(|place| self.row(*place).ts_ms < times.start);
-        trail[first..].iter().map(|place| self.row(*place)).take_while(move |row| row.ts_ms < times.end)
+        trail[first..].iter().copied().take_while(move |place| self.row(*place).ts_ms < times.end)
     }
 
     /// An object's events within `times`, in no set order.
@@ -139,19 +166,26 @@ impl Head {
         self.on_time(object, times).chain(late)
     }
 
-    /// Shows `take` the next few of those events, and returns whether there may be more.
+    /// Shows `take` the next few of those events, but none after `until_batch`. Returns whether there may be more.
     pub fn track_step(
         &self,
         object: u32,
         times: Range<i64>,
         cursor: &mut TrackCursor,
+        until_batch: Option<u32>,
         mut take: impl FnMut(Row),
     ) -> bool {
+        let mut take = |place: RowAddress| {
+            let batch = self.slots[place.slot as usize].batches.get(place.row as usize);
+            if batch.zip(until_batch).is_none_or(|(batch, until)| !is_after(*batch, until)) {
+                take(self.row(place));
+            }
+        };
         let mut taken = 0;
         let start_ms = cursor.on_time_ms.map_or(times.start, |last_ms| last_ms + 1);
-        for row in self.on_time(object, start_ms..times.end).take(MAX_EVENTS) {
-            cursor.on_time_ms = Some(row.ts_ms);
-            take(row);
+        for place in self.on_time_places(object, start_ms..times.end).take(MAX_EVENTS) {
+            cursor.on_time_ms = Some(self.row(place).ts_ms);
+            take(place);
             taken += 1;
         }
         let first =
@@ -159,7 +193,7 @@ impl Head {
         let late = self.late.range((first, Bound::Unbounded)).take_while(|key| (key.0, key.1) < (object, times.end));
         for key in late.take(MAX_EVENTS - taken) {
             cursor.late = Some(*key);
-            take(self.row(key.3));
+            take(key.3);
             taken += 1;
         }
         taken == MAX_EVENTS

@@ -6,6 +6,7 @@
 pub mod backup;
 mod batch;
 mod cancel;
+mod chosen;
 mod erasures;
 mod error;
 mod fences;
@@ -13,6 +14,7 @@ mod format;
 mod head;
 mod heat;
 mod manifest;
+mod masks;
 mod moves;
 mod objects;
 mod open;
@@ -31,6 +33,7 @@ mod writer;
 
 pub use batch::{Batch, Origin};
 pub use cancel::Cancel;
+pub use chosen::Chosen;
 pub use error::{Error, Result};
 pub use fences::{Fences, Outbox, Recovery, Summary, Verdicts};
 #[doc(hidden)]

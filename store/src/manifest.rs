@@ -11,6 +11,7 @@ use crate::{Error, Result};
 
 pub const NAME: &str = "hexwake-store";
 const UNFINISHED: &str = "unfinished\n";
+const BY_GROUP: &str = "shard_by = group\n";
 const LOCK: &str = "LOCK";
 
 pub fn tablet_name(shard: u32) -> String {
@@ -62,11 +63,14 @@ pub fn write_durably(dir: &Path, name: &str, text: &str) -> Result<()> {
     write().map_err(Error::at(dir))
 }
 
-pub fn write(dir: &Path, Layout { shards, resolution, period_ms }: Layout) -> Result<()> {
+pub fn write(dir: &Path, Layout { shards, resolution, period_ms, by_group }: Layout) -> Result<()> {
+    let shard_by = if by_group { BY_GROUP } else { "" };
     write_durably(
         dir,
         NAME,
-        &format!("format = {VERSION}\nshards = {shards}\nresolution = {resolution}\nperiod_ms = {period_ms}\n"),
+        &format!(
+            "format = {VERSION}\nshards = {shards}\nresolution = {resolution}\nperiod_ms = {period_ms}\n{shard_by}"
+        ),
     )
 }
 
@@ -86,7 +90,12 @@ pub fn parse(manifest: &str) -> Result<Layout> {
         value.ok_or_else(|| Error::Refused(format!("the file {NAME} is damaged: it has no valid {name}")))
     };
     check_version(number("format")?)?;
-    Ok(Layout { shards: number("shards")?, resolution: number("resolution")?, period_ms: number("period_ms")?.into() })
+    Ok(Layout {
+        shards: number("shards")?,
+        resolution: number("resolution")?,
+        period_ms: number("period_ms")?.into(),
+        by_group: manifest.contains(BY_GROUP),
+    })
 }
 
 pub fn check_version(version: u32) -> Result<()> {

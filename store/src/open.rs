@@ -16,13 +16,14 @@ use crate::fences::Catalog;
 use crate::format::VERSION;
 use crate::format::keys::{Keys, Meta};
 use crate::format::state::StateExt;
+use crate::masks::{Mask, Masks};
 use crate::objects::Objects;
 use crate::segment::{self, IndexCache, Segment};
 use crate::tablet::View;
 use crate::{Cancel, Counts, Error, Fences, Result, Retention, Tablet, Writer, backup, manifest};
 
 const HOUR_MS: i64 = 3_600_000;
-const DEFAULT_LAYOUT: Layout = Layout { shards: 4, resolution: 6, period_ms: 24 * HOUR_MS };
+const DEFAULT_LAYOUT: Layout = Layout { shards: 4, resolution: 6, period_ms: 24 * HOUR_MS, by_group: false };
 
 /// What is `None` is taken from the store, or is the default for a new one.
 #[derive(Debug, Clone)]
@@ -30,6 +31,7 @@ pub struct Options {
     pub shards: Option<u32>,
     pub resolution: Option<u32>,
     pub period_ms: Option<i64>,
+    pub by_group: Option<bool>,
     /// For RocksDB's blocks and the segments' footers, of all tablets together.
     pub cache_bytes: usize,
     pub retention: Arc<Retention>,
@@ -37,7 +39,14 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { shards: None, resolution: None, period_ms: None, cache_bytes: 64 << 20, retention: Arc::default() }
+        Self {
+            shards: None,
+            resolution: None,
+            period_ms: None,
+            by_group: None,
+            cache_bytes: 64 << 20,
+            retention: Arc::default(),
+        }
     }
 }
 
@@ -194,8 +203,9 @@ fn remove_unlisted_segments(tablet: &Tablet) -> Result<()> {
     Ok(())
 }
 
-fn as_flags(Layout { shards, resolution, period_ms }: Layout) -> String {
-    format!("--shards {shards} --resolution {resolution} --period {}m", period_ms / 60_000)
+fn as_flags(Layout { shards, resolution, period_ms, by_group }: Layout) -> String {
+    let shard_by = if by_group { "group" } else { "object" };
+    format!("--shards {shards} --resolution {resolution} --period {}m --shard-by {shard_by}", period_ms / 60_000)
 }
 
 pub(crate) fn layout_with(base: Layout, options: &Options) -> Result<Layout> {
@@ -203,6 +213,7 @@ pub(crate) fn layout_with(base: Layout, options: &Options) -> Result<Layout> {
         shards: options.shards.unwrap_or(base.shards),
         resolution: options.resolution.unwrap_or(base.resolution),
         period_ms: options.period_ms.unwrap_or(base.period_ms),
+        by_group: options.by_group.unwrap_or(base.by_group),
     };
     if !(1..=256).contains(&layout.shards)
         || layout.resolution > 15
@@ -290,6 +301,8 @@ impl Store {
                 sealed: Arc::new(state),
                 segments: Arc::default(),
                 retired,
+                masks: Masks::default(),
+                batch: 0,
                 readers: Arc::default(),
             }),
             fences: Fences::new(self.fences.clone(), shard),
@@ -308,6 +321,11 @@ impl Store {
             Ok(())
         })?;
         tablet.view.lock().segments = segments.into();
+        tablet.each_meta(Meta::Mask, |seal, mask| {
+            let mut view = tablet.view.lock();
+            view.masks = view.masks.with(Mask::load(seal as u32, mask)?.into());
+            Ok(())
+        })?;
         if create {
             tablet.commit(WriteBatch::new(), |_| ())?;
         }

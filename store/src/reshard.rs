@@ -31,7 +31,7 @@ pub fn reshard(from: &Path, to: &Path, options: &Options, mut progress: impl FnM
         let mut writers = (0..layout.shards).map(|shard| store.tablet(shard, true)).collect::<Result<Vec<_>>>()?;
         // They are told while they are empty, so they erase none of the events that were written later.
         for writer in &mut writers {
-            writer.recall(sources.iter().flat_map(Writer::erasures));
+            writer.recall(sources.iter().flat_map(Writer::erasures))?;
         }
         let mut cursors: Vec<(&Writer, Option<EventKey>)> = sources.iter().map(|source| (source, None)).collect();
         // The tablets are read side by side in time order, which fills the new rows as ingest would.
@@ -43,7 +43,7 @@ pub fn reshard(from: &Path, to: &Path, options: &Options, mut progress: impl FnM
             let mut batches: Vec<_> = writers.iter().map(|_| Batch::default()).collect();
             for event in &events {
                 let hash = object_hash(&event.kind, &event.id);
-                batches[layout.shard_of(hash) as usize].push(event.view(), hash, Origin::NOWHERE);
+                batches[layout.shard_with_hash(hash, &event.id) as usize].push(event.view(), hash, Origin::NOWHERE);
             }
             for (writer, batch) in writers.iter_mut().zip(&batches) {
                 copied += writer.apply(batch)?.events;

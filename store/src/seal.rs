@@ -8,6 +8,7 @@ use hexwake_model::Offsets;
 use hexwake_model::stored::FenceState;
 use hexwake_model::time::ALL_TIME;
 use parking_lot::RwLock;
+use prost::Message;
 use rocksdb::WriteBatch;
 
 use crate::format::attrs::Attrs;
@@ -16,6 +17,8 @@ use crate::format::directory::{self, Entry};
 use crate::format::keys::{Keys, Meta, RowKey, Series};
 use crate::format::state::StateExt;
 use crate::head::Head;
+use crate::masks::Mask;
+use crate::tablet::View;
 use crate::{Counts, Positions, Result, Tablet};
 
 /// A read with a small limit opens about one block for each event that it returns.
@@ -39,6 +42,8 @@ pub struct Seal {
     /// What has changed of the objects, the erasures, the fences, the visits and the outbox.
     pub(crate) meta_rows: Vec<MetaRow>,
     pub(crate) journal: Range<u64>,
+    /// Of an erasure that came after the head's last event.
+    pub(crate) mask: Option<Mask>,
 }
 
 impl Seal {
@@ -65,7 +70,12 @@ impl Seal {
             }
         }
 
-        self.tablet.commit(batch, |state| {
+        let mask = self.mask.map(|mask| Arc::new(Mask { seal: self.number, ..mask }));
+        mask.iter()
+            .for_each(|mask| batch.put(keys.meta(Meta::Mask, mask.seal.into()), mask.to_stored().encode_to_vec()));
+        let show_mask = |view: &mut View| view.masks = view.masks.all().iter().cloned().chain(mask).collect();
+
+        self.tablet.commit_with(batch, show_mask, |state| {
             (state.seal, state.kinds, state.complete_at_ms) = (self.number, self.kinds, self.complete_at_ms);
             (state.repeats, state.rejected) = (self.counts.repeats, self.counts.rejected);
             if let Some(positions) = &self.positions {

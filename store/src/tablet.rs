@@ -20,6 +20,7 @@ use crate::format::keys::{Keys, Meta};
 use crate::format::state::StateExt;
 use crate::head::Head;
 use crate::heat::Heat;
+use crate::masks::Masks;
 use crate::objects::Objects;
 use crate::segment::{IndexCache, Segment};
 use crate::{Cancel, Error, Fences, Outbox, Result, Retention, Watching};
@@ -35,6 +36,9 @@ pub(crate) struct View {
     pub segments: Arc<[Arc<Segment>]>,
     /// The objects whose events are hidden until a sweep removes them.
     pub retired: Arc<FixedBitSet>,
+    pub masks: Masks,
+    /// In a store that is sharded by group: the number of the last batch that has been applied whole.
+    pub batch: u32,
     /// Counts the views, so that rows are deleted only once those from before have gone.
     pub readers: Arc<()>,
 }
@@ -170,6 +174,11 @@ impl Tablet {
         segments + others.filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum::<u64>()
     }
 
+    /// How many erasures of chosen events wait for a sweep. Each slows the reads that meet it.
+    pub fn mask_count(&self) -> usize {
+        self.view().masks.all().len()
+    }
+
     pub fn segment_count(&self) -> usize {
         self.view().segments.len()
     }
@@ -217,7 +226,7 @@ impl Tablet {
 
     /// Writes `rows` in one batch with a `change` of the state, and shows both to readers.
     pub(crate) fn commit<T>(&self, rows: WriteBatch, change: impl FnOnce(&mut State) -> T) -> Result<T> {
-        self.commit_with(rows, None, change)
+        self.commit_with(rows, |_| (), change)
     }
 
     /// Puts the `new` segments in the place of the `old`, at once for readers and through any crash.
@@ -243,18 +252,23 @@ impl Tablet {
             segments.push(segment.into());
         }
         let events = segments.iter().map(|segment| segment.info.events).sum();
-        self.commit_with(rows, Some(segments.into()), |state| {
-            state.segment_events = events;
-            change(state);
-        })?;
+        self.commit_with(
+            rows,
+            |view| view.segments = segments.into(),
+            |state| {
+                state.segment_events = events;
+                change(state);
+            },
+        )?;
         old.iter().for_each(|segment| segment.set_listed(false));
         Ok(())
     }
 
-    fn commit_with<T>(
+    /// A commit that also changes what else readers see, with `show`.
+    pub(crate) fn commit_with<T>(
         &self,
         mut rows: WriteBatch,
-        segments: Option<Arc<[Arc<Segment>]>>,
+        show: impl FnOnce(&mut View),
         change: impl FnOnce(&mut State) -> T,
     ) -> Result<T> {
         let _committing = self.committing.lock();
@@ -268,7 +282,7 @@ impl Tablet {
         let mut view = self.view.lock();
         view.sealing.take_if(|_| state.seal != before.seal);
         view.sealed = Arc::new(state);
-        view.segments = segments.unwrap_or_else(|| view.segments.clone());
+        show(&mut view);
         Ok(outcome)
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 use hexwake_model::geo::{Locator, Rect};
@@ -9,11 +10,13 @@ use hexwake_model::stored;
 use rocksdb::ReadOptions;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64_with_seed};
 
+use crate::format::attrs::Attrs;
 use crate::format::block::{Block, Row};
 use crate::format::directory::{self, Entry};
 use crate::format::keys::{Keys, RowKey, Series};
 use crate::format::segment::decode_bounds;
 use crate::format::state::{GenerationRef, StateExt};
+use crate::masks::{Mask, Masks};
 use crate::objects::Objects;
 use crate::open::open_read_only;
 use crate::rewrite::Cursor;
@@ -55,7 +58,7 @@ fn ensure(sound: bool, flaw: &'static str) -> Result<()> {
 fn check(tablet: &Tablet) -> Result<u64> {
     let (view, objects) = (tablet.view(), tablet.objects.read());
     let retired = objects.retired();
-    let known = Known { objects: &objects, retired: &retired };
+    let known = Known { objects: &objects, retired: &retired, masks: &view.masks };
     let [frozen, active] = view.sealed.generations(tablet.keys);
     let active_keys = Keys { second_prefix: view.sealed.second_prefix, ..tablet.keys };
     check_rows(tablet, active_keys, active.map_or(&[], |active| active.periods), i64::MIN, &known)?;
@@ -74,10 +77,16 @@ fn check(tablet: &Tablet) -> Result<u64> {
 struct Known<'a> {
     objects: &'a Objects,
     retired: &'a FixedBitSet,
+    masks: &'a Masks,
 }
 
 impl Known<'_> {
-    fn check(&self, object: u32, ts_ms: i64, kind: Option<u16>) -> Result<()> {
+    /// `masks` are those that hide where the row is.
+    fn check(&self, row: &Row, attrs: &Attrs, masks: &[Arc<Mask>], kind: Option<u16>) -> Result<()> {
+        if masks.iter().any(|mask| mask.hides(row, || attrs.get(row.attrs))) {
+            return Ok(());
+        }
+        let Row { object, ts_ms, .. } = *row;
         let Some(known) = self.objects.numbers().contains(&object).then(|| self.objects.live(object)).flatten() else {
             return ensure(self.retired.contains(object as usize), "an event is of an unknown object");
         };
@@ -92,10 +101,10 @@ fn check_segment(segment: &Segment, index: &Index, known: &Known<'_>) -> Result<
         xxh3_64_with_seed(&cell.to_le_bytes(), u64::from(run) << 32 | u64::from(object))
     };
     let mut sums: Vec<_> = index.resolutions().map(|resolution| (Locator::new(resolution), 0_u64)).collect();
-    let mut cursor = Cursor::new(segment)?;
+    let (mut cursor, masks) = (Cursor::new(segment, &Masks::default())?, known.masks.of_segment(&segment.info));
     while let Some(run) = cursor.advance()? {
         for row in &cursor.block.rows {
-            known.check(row.object, row.ts_ms, Some(cursor.kind))?;
+            known.check(row, &cursor.block.attrs, &masks, Some(cursor.kind))?;
             ensure(
                 segment.span().contains(&row.ts_ms) && segment.bounds().contains(row.point),
                 "an event is outside its bounds",
@@ -164,7 +173,12 @@ fn check_rows(tablet: &Tablet, keys: Keys, listed: &[stored::Period], from_ms: i
             };
             tally.add((object, ts_ms, point, block.attrs.get(attrs), seal));
             let area = if let Series::Area { kind, cell } = series { Some((kind, cell)) } else { None };
-            known.check(object, ts_ms, area.map(|(kind, _)| kind))?;
+            known.check(
+                &Row { ts_ms, point, object, attrs },
+                &block.attrs,
+                known.masks.of_seal(seal),
+                area.map(|(kind, _)| kind),
+            )?;
             ensure(
                 area.is_none_or(|(_, cell)| u64::from(locator.cell(point)) == cell),
                 "an event is in the row of another cell",

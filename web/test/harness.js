@@ -41,14 +41,15 @@ export async function startDev(t, ...options) {
 }
 
 /** The test fails on any script error or refusal by the page's policy. Requests to other hosts are noted, and not sent. */
-export async function open(t, url, viewport = { width: 1280, height: 760 }) {
+export async function open(t, url, viewport = { width: 1280, height: 760 }, server = url) {
   const context = await browser.newContext({ viewport, timezoneId: "Asia/Tokyo" });
   const [page, errors, foreign] = [await context.newPage(), [], []];
   page.setDefaultTimeout(60_000);
   page.on("pageerror", (error) => errors.push(error.message));
   page.on("console", (message) => message.text().includes("Content Security Policy") && errors.push(message.text()));
   await context.route(
-    (address) => address.protocol.startsWith("http") && address.origin !== new URL(url).origin,
+    (address) =>
+      address.protocol.startsWith("http") && ![url, server].some((own) => address.origin === new URL(own).origin),
     (route) => {
       foreign.push(route.request().url());
       return route.fulfill({ status: 204, headers: { "access-control-allow-origin": "*" } });

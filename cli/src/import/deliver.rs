@@ -108,6 +108,7 @@ impl Destination {
                 partition: None,
                 key: Some(key.as_bytes()),
                 value,
+                header: None,
             });
             producer.enqueue_all(outgoing.collect()).await?.await?;
             return Ok(());
@@ -142,7 +143,16 @@ impl Destination {
     }
 
     async fn wait_until_stored(&self, client: &Client, oldest_ms: BTreeMap<String, i64>) -> anyhow::Result<()> {
-        let status = client.status().await?;
+        let status = match client.status().await {
+            // A token that has limits may not ask for it, and one that only writes may not read either.
+            Err(error) if error.is_forbidden() => {
+                return Ok(client
+                    .catch_up(CATCH_UP)
+                    .await
+                    .or_else(|error| if error.is_forbidden() { Ok(()) } else { Err(error) })?);
+            }
+            status => status?,
+        };
         for (kind, oldest_ms) in oldest_ms {
             if let Some(floor_ms) =
                 status.max_age_ms(&kind).map(|age_ms| now_ms() - age_ms).filter(|floor_ms| oldest_ms < *floor_ms)

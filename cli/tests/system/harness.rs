@@ -180,6 +180,7 @@ pub struct Api {
     pub url: String,
     http: reqwest::Client,
     patient: bool,
+    token: Option<String>,
 }
 
 impl Api {
@@ -192,12 +193,17 @@ impl Api {
             url: format!("http://{host}:{port}"),
             http: reqwest::Client::builder().no_proxy().build().unwrap(),
             patient: false,
+            token: None,
         }
     }
 
     /// Its `get` and `post` try again after a 503, which a cluster gives whenever one node stalls for a second.
     pub fn patient(&self) -> Self {
         Self { patient: true, ..self.clone() }
+    }
+
+    pub fn with_token(&self, token: &str) -> Self {
+        Self { token: Some(token.into()), ..self.clone() }
     }
 
     fn attempt(&self, ask: impl Fn() -> Reply) -> Reply {
@@ -217,11 +223,12 @@ impl Api {
     /// The status is 0 if nothing answers.
     pub fn request(&self, method: Method, path: &str, adjust: impl FnOnce(RequestBuilder) -> RequestBuilder) -> Reply {
         block_on(async {
-            match adjust(self.http.request(method, format!("{}{path}", self.url))).send().await {
+            let request = self.http.request(method, format!("{}{path}", self.url));
+            match adjust(self.token.iter().fold(request, RequestBuilder::bearer_auth)).send().await {
                 Ok(reply) => Reply {
                     status: reply.status().as_u16(),
                     headers: reply.headers().clone(),
-                    text: reply.text().await.unwrap(),
+                    text: reply.text().await.unwrap_or_else(|error| format!("it broke off: {error}")),
                 },
                 Err(error) => Reply { status: 0, headers: HeaderMap::new(), text: error.to_string() },
             }

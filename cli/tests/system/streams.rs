@@ -118,6 +118,20 @@ fn an_event_that_is_dated_ahead_is_sent_when_its_time_comes() {
 }
 
 #[test]
+fn an_erased_event_that_is_dated_ahead_is_not_sent_when_its_time_comes() {
+    let dev = Dev::start("");
+    let mut stream = Sse::open(&dev.api, "/v1/stream?max_age=10m&bbox=0,0,1,1");
+    assert_eq!(stream.next().0, "ready");
+    let start_ms = now_ms();
+    let fixes = [("erased", 64_000), ("erased", 600_000), ("kept", 64_500)];
+    dev.api.write(&fixes.map(|(id, ahead_ms)| event("car", id, (0.5, 0.5), start_ms + ahead_ms)));
+    let erased = dev.api.delete(&format!("/v1/events?id=erased&to={}", start_ms + 100_000)).json();
+    assert_eq!(erased["erased"], 1);
+    let (name, data) = stream.next();
+    assert_eq!((&*name, &data["id"]), ("position", &json!("kept")));
+}
+
+#[test]
 fn a_slow_client_holds_up_nothing_and_then_gets_the_newest_state() {
     let Dev { api, .. } = &Dev::start("");
     let text = "x".repeat(20_000);

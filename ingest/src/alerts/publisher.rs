@@ -163,13 +163,19 @@ impl Publisher {
         let pack = |entry: &Arc<OutboxEntry>| Vec::from_iter(alerts.state_topic.pack(stream, entry));
         let states = Vec::from_iter(entries.iter().filter(|_| session.offset.is_some()).flat_map(pack));
         let partition = session.offset.map(|offset| offset.partition);
-        let states =
-            states.iter().map(|value| Outgoing { topic: &alerts.state_topic.name, partition, key: None, value });
+        let states = states.iter().map(|value| Outgoing {
+            topic: &alerts.state_topic.name,
+            partition,
+            key: None,
+            value,
+            header: None,
+        });
         let raised = entries.iter().flat_map(|entry| &entry.alerts).map(|alert| Outgoing {
             topic: &config.alerts_topic,
             partition: None,
             key: Some(alert.key.as_bytes()),
             value: &alert.json,
+            header: None,
         });
         let count = raised.clone().count();
         if count > 0 || session.offset.is_some() {

@@ -12,7 +12,7 @@ use crate::Config;
 use crate::fault::Failure;
 
 /// Of the parcels, the checkpoints and this topic.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 #[derive(Default)]
 pub struct Known {
@@ -56,7 +56,7 @@ impl Control {
     }
 
     fn record<'a>(&'a self, key: &'a str, value: &'a [u8]) -> Outgoing<'a> {
-        Outgoing { topic: &self.topic, partition: Some(0), key: Some(key.as_bytes()), value }
+        Outgoing { topic: &self.topic, partition: Some(0), key: Some(key.as_bytes()), value, header: None }
     }
 
     pub fn propose(&self, config: ClusterConfig) -> Result<(), Failure> {

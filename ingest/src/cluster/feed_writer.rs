@@ -30,7 +30,13 @@ impl FeedWriter {
     }
 
     pub fn enqueue(&self, shard: u32, parcel: &[u8]) -> Result<Delivery, SendError> {
-        self.producer.enqueue(Outgoing { topic: &self.topic, partition: Some(shard as i32), key: None, value: parcel })
+        self.producer.enqueue(Outgoing {
+            topic: &self.topic,
+            partition: Some(shard as i32),
+            key: None,
+            value: parcel,
+            header: None,
+        })
     }
 
     /// Sends each parcel once the one before it has been acknowledged.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use ::metrics::counter;
+use hexwake_model::Erasure;
 use hexwake_store::{Error, Writer};
 use tokio_util::sync::CancellationToken;
 
@@ -143,7 +144,12 @@ fn load(node: &Node, shard: u32) -> Result<(Writer, Cursor), Failure> {
             (resumed, if restored { "restored" } else { "created" })
         }
     };
-    writer.recall(&erasures);
+    // The feed brings its own erasures of events. If they came early, this copy's fences would never see what the other
+    // copies' have judged. No read comes here until it has caught up.
+    let is_in_feed = |erasure: &&Erasure| {
+        erasure.events.is_some() && erasure.offsets.iter().any(|it| it.log == node.feed_of(shard).log)
+    };
+    writer.recall(erasures.iter().filter(|erasure| !is_in_feed(erasure)))?;
     tracing::info!("tablet {shard} is {how}, at offset {} of its feed", cursor.position().next);
     counter!(metrics::MOVES, "how" => how).increment(1);
     Ok((writer, cursor))

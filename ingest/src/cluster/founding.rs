@@ -75,7 +75,8 @@ fn find_or_found(
             (false, Start::Earliest) => Offsets::default(),
         };
         control.propose(ClusterConfig {
-            version: VERSION,
+            // A node that knows only version 1 would send a group's events to the wrong tablets.
+            version: if layout.by_group { VERSION } else { 1 },
             layout: Some(layout),
             begin: begin.to_stored(),
             seeded: stands_alone,
@@ -83,9 +84,9 @@ fn find_or_found(
         })?;
         return Err(Failure::Transient(format!("the cluster {} is being founded", cluster.name)));
     };
-    if found.version != VERSION {
+    if !(1..=VERSION).contains(&found.version) {
         return Err(refusal(format!(
-            "the cluster has format version {}, and this Hexwake reads {VERSION}: use a newer Hexwake",
+            "the cluster has format version {}, and this Hexwake reads up to {VERSION}: use a newer Hexwake",
             found.version
         )));
     }
@@ -111,7 +112,7 @@ fn seed(shared: &Shared, cluster: &Cluster, store: &mut Store, inspector: &Inspe
         writers.len(),
         config.data.display()
     );
-    writers.iter_mut().for_each(|writer| writer.recall(&erasures));
+    writers.iter_mut().try_for_each(|writer| writer.recall(&erasures))?;
     let tablets = Vec::from_iter(writers.iter().map(|writer| writer.tablet().clone()));
     let tell = |shard: u32, step| Ok(writers[shard as usize].recover(&step)?);
     alerts::recover(config, &shared.alerts.state_topic, inspector, &tablets, tell)?;

@@ -14,7 +14,7 @@ const REJECTION_BYTES: usize = 16;
 
 /// The parcels of a command, none larger than `max_bytes`. Most commands need one.
 ///
-/// A parcel may end within a record. Its range then ends before that record, so a tablet could not tell if that
+/// A parcel may end within a record that is too large for one. Its range then ends before that record, so a tablet could not tell if that
 /// parcel were lost. So each must have reached the feed, with all before it, before the next is sent.
 pub fn pack(command: &Command, max_bytes: usize) -> Vec<Vec<u8>> {
     let records = match command {
@@ -32,17 +32,23 @@ pub fn pack(command: &Command, max_bytes: usize) -> Vec<Vec<u8>> {
     for range in &records.ranges {
         packer.open(range);
         let mut rejected = records.batch.rejected_of(range.partition).peekable();
-        for (origin, event) in records.batch.events_of(range.partition) {
+        for record in Vec::from_iter(records.batch.events_of(range.partition)).chunk_by(|a, b| a.0 == b.0) {
+            let origin = record[0].0;
             // A record's invalid events come after its valid ones, so they are counted only with its last parcel.
             while let Some((origin, count)) = rejected.next_if(|(rejected, _)| rejected.offset < origin.offset) {
                 packer.add_rejection(origin, count);
             }
-            packer.add_event(origin, event);
+            packer.keep_together(origin, record.iter().map(|(_, event)| bytes_of(*event)).sum());
+            record.iter().for_each(|(_, event)| packer.add_event(origin, *event));
         }
         rejected.for_each(|(origin, count)| packer.add_rejection(origin, count));
     }
     packer.finish_parcel();
     packer.full
+}
+
+fn bytes_of(event: EventRef<'_>) -> usize {
+    EVENT_BYTES + event.kind.len() + event.id.len() + event.attrs.len()
 }
 
 struct Packer {
@@ -68,8 +74,15 @@ impl Packer {
         self.previous = [0; 3];
     }
 
-    /// Returns the range that has room for so many bytes of the record at `offset`.
-    fn reserve(&mut self, bytes: usize, offset: i64) -> &mut PackedRange {
+    /// A record that fits one parcel is not split, so that a tablet applies it in one step.
+    fn keep_together(&mut self, record: Origin, bytes: usize) {
+        if RANGE_BYTES + bytes <= self.max_bytes {
+            self.make_room(bytes, record.offset);
+        }
+    }
+
+    /// Starts a new parcel unless this one has room for so many bytes of the record at `offset`.
+    fn make_room(&mut self, bytes: usize, offset: i64) {
         if self.bytes + bytes > self.max_bytes {
             let cut = self.parcel.ranges.last_mut().expect("a range is open");
             let rest = OffsetRange { from: offset, first: false, skips: false, ..range_of(cut) };
@@ -78,13 +91,18 @@ impl Packer {
             self.finish_parcel();
             self.open(&rest);
         }
+    }
+
+    /// Returns the range that those bytes go into.
+    fn reserve(&mut self, bytes: usize, offset: i64) -> &mut PackedRange {
+        self.make_room(bytes, offset);
         self.bytes += bytes;
         self.parcel.ranges.last_mut().expect("a range is open")
     }
 
     fn add_event(&mut self, origin: Origin, event: EventRef<'_>) {
         let texts = [event.kind, event.id, event.attrs];
-        self.reserve(EVENT_BYTES + texts.iter().map(|text| text.len()).sum::<usize>(), origin.offset);
+        self.reserve(bytes_of(event), origin.offset);
         let [offset, ts_ms, record_ms] =
             std::mem::replace(&mut self.previous, [origin.offset, event.ts_ms, origin.ts_ms]);
         let range = self.parcel.ranges.last_mut().expect("a range is open");
@@ -188,6 +206,19 @@ mod tests {
         let ranges =
             vec![OffsetRange { partition, from: 0, to: Position { next: 2, last }, first: true, skips: false }];
         Command::Write(Records { ranges, batch, first_record_ms: Some(1) })
+    }
+
+    #[test]
+    fn a_record_that_fits_a_parcel_is_never_split() {
+        let (partition, mut batch) = (Partition { log: 1, index: 0 }, Batch::default());
+        for number in 0..70 {
+            let event = EventRef { kind: "k", id: "i", ts_ms: number, point: Point::default(), attrs: "" };
+            batch.push(event, 0, Origin { partition, offset: number / 7, ts_ms: 0 });
+        }
+        let ranges = vec![OffsetRange { partition, from: 0, to: 10.into(), first: false, skips: false }];
+        let parcels = pack(&Command::Write(Records { ranges, batch, first_record_ms: None }), 1000);
+        let events = |bytes: &Vec<u8>| Parcel::decode(&bytes[..]).unwrap().ranges[0].offset_steps.len();
+        assert_eq!(Vec::from_iter(parcels.iter().map(events)), [14; 5]);
     }
 
     #[test]

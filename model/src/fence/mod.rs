@@ -107,7 +107,6 @@ impl stored::Fence {
             fence::Shape::Corridor(corridor) => filter::Shape::Corridor(corridor),
         });
         Filter {
-            clip: None,
             kinds: self.kinds.clone(),
             ids: self.ids.clone(),
             id_prefix: self.id_prefix.clone(),
@@ -115,7 +114,7 @@ impl stored::Fence {
             shape,
             from_ms: i64::MIN,
             to_ms: i64::MAX,
-            cover: Vec::new(),
+            ..Filter::default()
         }
     }
 }

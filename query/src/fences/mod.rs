@@ -11,12 +11,13 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use hexwake_model::quoted;
 use hexwake_model::stored::{Fence, FenceCursor};
-use hexwake_model::wire::{FenceNames, ListFencesRequest};
+use hexwake_model::wire::{FenceNames, ListFencesReply, ListFencesRequest};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 pub use self::parse::{alert_types, many as parse_many};
 use self::spell::FenceJson;
+use crate::access::{Grant, forbidden, note};
 use crate::admin::refuse_parameters;
 use crate::params::{Params, Route};
 use crate::plan::{DEFAULT_LIMIT, MAX_LIMIT};
@@ -58,21 +59,50 @@ fn missing(status: StatusCode, name: &str) -> Problem {
     Problem::new(status, format!("there is no fence named {}: see /v1/fences", quoted(name)))
 }
 
-async fn find(app: &App, name: &str) -> Result<Option<Fence>> {
+pub async fn find(app: &App, name: &str) -> Result<Option<Fence>> {
     let request = ListFencesRequest { names: Some(exactly(name)), after: String::new(), limit: 1 };
     Ok(app.tablets.list_fences(request).await?.fences.pop())
 }
 
 /// The fence of a read's `fence=NAME`.
-pub async fn named_in(params: &Params, app: &App) -> Result<Option<Fence>> {
+pub async fn named_in(params: &Params, app: &App, grant: &Grant) -> Result<Option<Fence>> {
     let Some(name) = params.text("fence") else { return Ok(None) };
-    find(app, name).await?.ok_or_else(|| missing(StatusCode::BAD_REQUEST, name)).map(Some)
+    let fence = find(app, name).await?.filter(|fence| !grant.is_limited() || grant.limits.may_use(fence));
+    fence.ok_or_else(|| missing(StatusCode::BAD_REQUEST, name)).map(Some)
+}
+
+/// Whether there is a fence of this name that a token with limits may neither see nor change.
+async fn is_anothers(app: &App, name: &str, grant: &Grant) -> Result<bool> {
+    Ok(grant.is_limited() && find(app, name).await?.is_some_and(|fence| !grant.limits.owns(&fence)))
+}
+
+/// The first of the `wanted` fences that the token may see, and whether there may be more.
+async fn list_own(app: &App, mut wanted: ListFencesRequest, grant: &Grant) -> Result<ListFencesReply> {
+    if !grant.is_limited() {
+        return app.tablets.list_fences(wanted).await;
+    }
+    let (limit, mut own) = (std::mem::replace(&mut wanted.limit, MAX_LIMIT) as usize, Vec::new());
+    loop {
+        let ListFencesReply { fences, more } = app.tablets.list_fences(wanted.clone()).await?;
+        wanted.after = fences.last().map(|last| last.name.clone()).unwrap_or_default();
+        own.extend(fences.into_iter().filter(|fence| grant.limits.owns(fence)));
+        // A page ends only at a fence of the token's own, since its cursor has that fence's name.
+        if !more || !own.is_empty() {
+            let more = more || own.len() > limit;
+            own.truncate(limit);
+            return Ok(ListFencesReply { fences: own, more });
+        }
+    }
 }
 
 pub async fn get(State(app): State<Arc<App>>, path: PathParams, request: Request) -> Result<Response> {
+    let grant = Grant::of(request.extensions()).clone();
     refuse_parameters(&app, request, "returns the fence").await?;
     let name = name_in(path)?;
-    let fence = find(&app, &name).await?.ok_or_else(|| missing(StatusCode::NOT_FOUND, &name))?;
+    let fence = find(&app, &name)
+        .await?
+        .filter(|fence| grant.limits.owns(fence))
+        .ok_or_else(|| missing(StatusCode::NOT_FOUND, &name))?;
     Ok(Json(FenceJson::of(&fence)).into_response())
 }
 
@@ -81,13 +111,24 @@ pub async fn put(State(app): State<Arc<App>>, path: PathParams, request: Request
     let (body, _permit) = app.bodies.read(body).await?;
     let name = name_in(path)?;
     let fence = compute(body.len() > HEAVY_BYTES, || parse::one(&name, head.uri.query().unwrap_or_default(), &body))?;
+    let grant = Grant::of(&head.extensions);
+    if !grant.limits.owns(&fence) {
+        return Err(forbidden("the fence must keep within the token's limits: give it their kind, id or id_prefix"));
+    }
+    if is_anothers(&app, &name, grant).await? {
+        return Err(forbidden("a fence of this name exists, and is not within the token's limits"));
+    }
     app.tablets.change_fences(vec![fence.clone()], None).await?;
     Ok(Json(FenceJson::of(&fence)).into_response())
 }
 
 pub async fn delete(State(app): State<Arc<App>>, path: PathParams, request: Request) -> Result<StatusCode> {
+    let grant = Grant::of(request.extensions()).clone();
     refuse_parameters(&app, request, "deletes the fence").await?;
     let name = name_in(path)?;
+    if is_anothers(&app, &name, &grant).await? {
+        return Err(missing(StatusCode::NOT_FOUND, &name));
+    }
     match app.tablets.change_fences(Vec::new(), Some(exactly(&name))).await? {
         0 => Err(missing(StatusCode::NOT_FOUND, &name)),
         _ => Ok(StatusCode::NO_CONTENT),
@@ -103,7 +144,8 @@ pub async fn list(State(app): State<Arc<App>>, request: Request) -> Result<Respo
         after: resumed.unwrap_or_default().after,
         limit: params.integer("limit", 1..=MAX_LIMIT)?.unwrap_or(DEFAULT_LIMIT),
     };
-    let listed = app.tablets.list_fences(wanted).await?;
+    let grant = Grant::of(request.extensions()).clone();
+    let listed = list_own(&app, wanted, &grant).await?;
     let last = listed.fences.last().filter(|_| listed.more);
     let next = last.map(|last| cursor::encode(&FenceCursor { after: last.name.clone() }));
     let spell = || serde_json::to_vec(&FencePage { fences: listed.fences.iter().map(FenceJson::of).collect(), next });
@@ -120,6 +162,7 @@ pub async fn put_many(State(app): State<Arc<App>>, request: Request) -> Result<J
     }
     let fences = compute(body.len() > HEAVY_BYTES, || parse_many(&body))?;
     let stored = fences.len();
+    note(&head.extensions, "stored", stored);
     app.tablets.change_fences(fences, None).await?;
     Ok(Json(Stored { stored }))
 }

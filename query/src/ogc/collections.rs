@@ -70,7 +70,7 @@ async fn describe(visit: &Visit, collection: Collection, deadline: Instant) -> V
 
 pub async fn list(State(app): State<Arc<App>>, request: Request) -> Result<Response> {
     let (visit, deadline) = (Visit::new(Route::Ogc, app, request)?, Instant::now() + PATIENCE);
-    let all = visit.kinds().await?.into_iter().flat_map(Collection::of_kind);
+    let all = visit.kinds(|_| true).await?.into_iter().flat_map(Collection::of_kind);
     let described = stream::iter(Vec::from_iter(all.map(|collection| describe(&visit, collection, deadline))));
     let collections: Vec<_> = described.buffered(CONCURRENT_EXTENTS).collect().await;
     Ok(document(JSON, json!({ "links": [visit.link("self", JSON, "/collections")], "collections": collections })))

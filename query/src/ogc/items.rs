@@ -161,7 +161,8 @@ async fn redirect_to_track(visit: &Visit, collection: &Collection, id: &str) -> 
             quoted(id)
         )));
     }
-    Ok((page.rows.len() > 0).then(|| Redirect::to(&format!("{items}&limit={MAX_LIMIT}")).into_response()))
+    Ok((page.rows.len() > 0)
+        .then(|| Redirect::to(&links::with_token(format!("{items}&limit={MAX_LIMIT}"), &visit.head)).into_response()))
 }
 
 pub async fn one(State(app): State<Arc<App>>, path: PathParams, request: Request) -> Result<Response> {

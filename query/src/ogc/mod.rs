@@ -16,6 +16,7 @@ use hexwake_model::{check_kind, quoted};
 use serde_json::{Value, json};
 
 pub use self::api::paths;
+use crate::access::Grant;
 use crate::params::{Params, Route};
 use crate::plan::Plan;
 use crate::problem::{Problem, Result};
@@ -59,17 +60,25 @@ impl Visit {
 
     /// `path` follows that of the landing page.
     fn link(&self, rel: &str, media_type: &str, path: &str) -> Value {
-        json!({ "rel": rel, "type": media_type, "href": format!("{}{path}", self.root) })
+        json!({ "rel": rel, "type": media_type, "href": links::with_token(format!("{}{path}", self.root), &self.head) })
     }
 
-    /// The kinds that have collections.
-    async fn kinds(&self) -> Result<Vec<String>> {
-        self.app.tablets.kinds().await
+    /// Those of the `wanted` kinds that have collections. A token with limits learns only of kinds that it has events of.
+    async fn kinds(&self, wanted: impl Fn(&String) -> bool) -> Result<Vec<String>> {
+        let mut visible = Vec::new();
+        for kind in Vec::from_iter(self.app.tablets.kinds().await?.into_iter().filter(wanted)) {
+            let events = Collection { route: Route::Events, kind };
+            let plan = self.plan(&events, vec![("limit", "1".into())]).await?;
+            if !plan.is_limited || reads::page(&self.app, &plan).await?.0.rows.len() > 0 {
+                visible.push(events.kind);
+            }
+        }
+        Ok(visible)
     }
 
     async fn collection(&self, id: &str) -> Result<Collection> {
         match Collection::named(id) {
-            Some(collection) if self.kinds().await?.contains(&collection.kind) => Ok(collection),
+            Some(collection) if !self.kinds(|kind| *kind == collection.kind).await?.is_empty() => Ok(collection),
             _ => Err(Problem::new(
                 StatusCode::NOT_FOUND,
                 format!("there is no collection {}: see /ogc/collections", quoted(id)),
@@ -80,7 +89,7 @@ impl Visit {
     /// The plan of the collection's own route in `/v1`, with these parameters.
     async fn plan(&self, collection: &Collection, parameters: Vec<(&str, String)>) -> Result<Plan> {
         let params = Params::of(collection.route, [("kind", collection.kind.clone())].into_iter().chain(parameters))?;
-        reads::plan(collection.route, &self.app, &params, None, false).await
+        reads::plan(collection.route, &self.app, (&params, None), Grant::of(&self.head.extensions), false).await
     }
 }
 

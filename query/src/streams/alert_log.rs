@@ -11,8 +11,9 @@ use std::time::{Duration, Instant};
 
 use compact_str::CompactString;
 use hexwake_kafka::{Connection, Error, Inspector, LogId, Next, Record, Scan};
+use hexwake_model::time::TimeFormat;
 use parking_lot::{Mutex, RwLock};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use tokio::sync::{Semaphore, watch};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -39,6 +40,12 @@ pub struct Heading {
     pub r#type: CompactString,
     pub kind: CompactString,
     pub id: CompactString,
+    #[serde(rename = "ts", default, deserialize_with = "time")]
+    pub ts_ms: Option<i64>,
+}
+
+fn time<'a, D: Deserializer<'a>>(json: D) -> Result<Option<i64>, D::Error> {
+    TimeFormat::default().parse(<&str>::deserialize(json)?).map(Some).map_err(serde::de::Error::custom)
 }
 
 pub struct Alert {

@@ -1,14 +1,18 @@
 //! `/v1/alerts`: the alerts' topic as server-sent events. An event's id holds the next offset of every partition.
 
-use std::collections::HashSet;
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::response::Response;
+use backon::{ConstantBuilder, Retryable};
 use hexwake_kafka::Error;
+use hexwake_model::attrs::members;
 use hexwake_model::selector::Selector;
 use hexwake_model::stored::{AlertCursor, AlertType};
 use tokio::sync::watch;
@@ -16,7 +20,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::alert_log::{Batch, Heading, Log};
 use super::{KEEP_ALIVE, LAST_EVENT_ID, Sender};
-use crate::fences::alert_types;
+use crate::access::{Grant, Limits};
+use crate::fences::{self, alert_types};
 use crate::filter::filter;
 use crate::params::{Params, Route, invalid};
 use crate::problem::{Problem, Result};
@@ -24,6 +29,7 @@ use crate::tablets::STATUS_TIMEOUT;
 use crate::{App, cursor};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
+const PATIENTLY: ConstantBuilder = ConstantBuilder::new().with_delay(RETRY_PAUSE).without_max_times();
 /// The log of a cursor from before the topic was made. It stands for the start of whichever topic comes.
 const NO_LOG: u64 = 0;
 
@@ -32,22 +38,26 @@ struct Wanted {
     fences: HashSet<String>,
     types: Vec<AlertType>,
     objects: Selector,
+    times: Range<i64>,
+    grant: Arc<Grant>,
 }
 
 impl Wanted {
-    fn new(params: &Params) -> Result<Self> {
+    fn new(params: &Params, grant: Arc<Grant>) -> Result<Self> {
         let types = alert_types(params, "type")?.unwrap_or(AlertType::ALL.into());
         if types.is_empty() {
             return Err(invalid("type", "", "use enter, exit, dwell or cross"));
         }
-        let objects = Selector::new(&filter(params, None, None, 0)?).map_err(Problem::bad)?;
-        Ok(Self { fences: params.all("fence").map(String::from).collect(), types, objects })
+        let filter = grant.limits.narrow(filter(params, None, None, 0)?)?;
+        let (objects, times) = (Selector::new(&filter).map_err(Problem::bad)?, filter.from_ms..filter.to_ms);
+        Ok(Self { fences: params.all("fence").map(String::from).collect(), types, objects, times, grant })
     }
 
     fn includes(&self, alert: &Heading) -> bool {
         (self.fences.is_empty() || self.fences.contains(alert.fence.as_str()))
             && self.types.iter().any(|wanted| wanted.name() == alert.r#type)
             && self.objects.names(&alert.kind, &alert.id)
+            && alert.ts_ms.is_none_or(|ts_ms| self.times.contains(&ts_ms))
     }
 }
 
@@ -63,7 +73,7 @@ pub async fn alerts(State(app): State<Arc<App>>, request: Request) -> Result<Res
     let (head, body) = request.into_parts();
     let (body, _body_permit) = app.bodies.read(body).await?;
     let params = Params::new(Route::Alerts, head.uri.query().unwrap_or_default(), &body)?;
-    let wanted = Arc::new(Wanted::new(&params)?);
+    let wanted = Arc::new(Wanted::new(&params, Grant::of(&head.extensions).clone())?);
     let last_id = head.headers.get(LAST_EVENT_ID).map(|id| id.to_str().unwrap_or("?")).filter(|id| !id.is_empty());
     let decode =
         |id| cursor::decode(id).ok_or_else(|| invalid("Last-Event-ID", id, "pass the id of an alert's event, whole"));
@@ -130,6 +140,15 @@ fn start(app: &App, resumed: Option<AlertCursor>, log: Option<Log>) -> Result<Al
     Ok(cursor)
 }
 
+/// `None` if the alert is not spelled as Hexwake spells it.
+fn with_visible_attrs(alert: &[u8], limits: &Limits) -> Option<Vec<u8>> {
+    let alert = str::from_utf8(alert).ok()?;
+    let (_, attrs) = members(alert).find(|(key, _)| *key == r#""attrs""#)?;
+    let start = alert.strip_suffix('}')?.strip_suffix(attrs)?;
+    let visible = limits.visible(attrs);
+    Some([start, if visible.is_empty() { "{}" } else { &visible }, "}"].concat().into())
+}
+
 impl Feed {
     async fn run(mut self) -> Result<Infallible> {
         // So that a client which reconnects before its first alert misses nothing.
@@ -183,9 +202,22 @@ impl Feed {
 
     async fn send(&mut self, Batch { alerts, next }: Batch) -> Result<()> {
         let _room = self.app.streams.reserve(alerts.iter().map(|alert| alert.bytes()).sum())?;
+        let limits = &self.wanted.grant.limits;
+        // An alert of a fence on a hidden attribute would give its value away. So might one of a fence that is gone.
+        let mut usable = HashMap::new();
         for alert in alerts {
+            let mut json = Cow::from(&*alert.json);
+            if limits.attrs.is_some() {
+                let name = &alert.heading.fence;
+                if !usable.contains_key(name) {
+                    let fence = (|| fences::find(&self.app, name)).retry(PATIENTLY).await?;
+                    usable.insert(name.clone(), fence.is_some_and(|fence| limits.may_use(&fence)));
+                }
+                let Some(visible) = with_visible_attrs(&alert.json, limits).filter(|_| usable[name]) else { continue };
+                json = visible.into();
+            }
             self.cursor.next[alert.partition] = alert.offset + 1;
-            self.sender.push("alert", Some(&cursor::encode(&self.cursor)), |data| data.extend_from_slice(&alert.json));
+            self.sender.push("alert", Some(&cursor::encode(&self.cursor)), |data| data.extend_from_slice(&json));
             self.sender.flush_if_full().await?;
         }
         self.cursor.next = next;

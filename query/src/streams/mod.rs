@@ -21,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 use self::alert_log::AlertLog;
 pub use self::alerts::alerts;
 pub use self::positions::positions;
+use crate::access::Grant;
 use crate::params::Route;
 use crate::problem::{Problem, Result};
 use crate::server::Client;
@@ -91,10 +92,13 @@ impl Streams {
         let mut last_word = new_sender();
         let feed = feed(new_sender());
         let shutdown = self.shutdown.clone();
+        let grant = Grant::of(&request.extensions).clone();
         tokio::spawn(async move {
             let open = gauge!(metrics::STREAMS, "route" => route.path());
             open.increment(1);
             tokio::select! {
+                biased;
+                problem = grant.expiry() => last_word.reset(&problem.detail).await,
                 Err(problem) = feed => last_word.reset(&problem.detail).await,
                 () = out.closed() => {}
                 () = shutdown.cancelled() => {}

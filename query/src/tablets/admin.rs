@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use hexwake_model::wire::{BackupRequest, Chunk, EraseRequest, Nothing, TabletHeat};
-use hexwake_model::{Layout, object_hash};
+use hexwake_model::stored::EventChoice;
+use hexwake_model::wire::{BackupRequest, Chunk, EraseEventsRequest, EraseRequest, Filter, Nothing, TabletHeat};
+use hexwake_model::{Layout, id_hash};
 use tokio::time::Instant;
 use tonic::Response;
 
 use super::node::{Node, within};
 use super::{STATUS_TIMEOUT, Survey, Tablets};
+use crate::plan::MAX_TIMEOUT;
 use crate::problem::{Problem, Result};
 
 impl Survey {
@@ -41,7 +43,7 @@ impl Tablets {
 
     pub async fn erase(&self, request: EraseRequest) -> Result<()> {
         let (survey, timeout_ms) = (self.look().await?, request.timeout_ms);
-        let shard = survey.layout.shard_of(object_hash(&request.kind, &request.id));
+        let shard = survey.layout.shard_of(&request.kind, &request.id);
         // The timeout is for catching up. The tablet's write and Kafka's come after it.
         let (node, timeout) = (survey.holder(shard)?, Duration::from_millis(timeout_ms));
         within(Instant::now() + 3 * timeout, node.client().erase(request))
@@ -49,6 +51,52 @@ impl Tablets {
             .map_err(|status| node.problem(&status))?;
         self.wait_for_replicas(survey.layout, shard, timeout).await.map_err(|why| {
             Problem::unavailable(format!("the erasure is safe in Kafka, but a node may still show the object: {why}"))
+        })
+    }
+
+    /// Returns how many events it erased, or in a dry run would have. It does not look at the filter's shape.
+    pub async fn erase_events(&self, filter: Filter, dry_run: bool, timeout: Duration) -> Result<u64> {
+        let (survey, Filter { kinds, ids, id_prefix, from_ms, to_ms, condition, .. }) = (self.look().await?, filter);
+        if from_ms >= to_ms {
+            return Ok(0);
+        }
+        // Such a node would take it for the erasure of an unknown object, and keep the events.
+        survey.refuse_first_release()?;
+        let (layout, shards) = (survey.layout, survey.layout.shards_for(&kinds, &ids, &id_prefix));
+        let id_hashes = ids.iter().map(|id| id_hash(id).into()).collect();
+        let events =
+            EventChoice { kinds, id_hashes, id_prefix, from_ms, to_ms, condition, layout: Some(layout), shard: 0 };
+        let erase = |(node, shards): (Arc<Node>, Vec<u32>)| {
+            let request = EraseEventsRequest {
+                events: Some(events.clone()),
+                shards,
+                dry_run,
+                timeout_ms: timeout.as_millis() as u64,
+            };
+            // Counting comes after catching up and erasing.
+            let deadline = Instant::now() + 2 * timeout + MAX_TIMEOUT;
+            async move {
+                within(deadline, node.client().erase_events(request)).await.map_err(|status| node.problem(&status))
+            }
+        };
+        let replies = join_all(survey.shares(shards.iter().copied())?.into_iter().map(erase)).await;
+        let is_uneven = !dry_run && replies.iter().any(|reply| reply.is_ok());
+        let erased =
+            replies.into_iter().map(|reply| Ok(reply?.events)).sum::<Result<u64>>().map_err(
+                |problem| match is_uneven {
+                    true => Problem::unavailable(format!(
+                        "only some nodes have erased, so send this again. On another, {}",
+                        problem.detail
+                    )),
+                    false => problem,
+                },
+            )?;
+        let replicas =
+            shards.into_iter().filter(|_| !dry_run).map(|shard| self.wait_for_replicas(layout, shard, timeout));
+        try_join_all(replicas).await.map(|_| erased).map_err(|why| {
+            Problem::unavailable(format!(
+                "the erasure of {erased} events is safe in Kafka, but a node may still show them: {why}"
+            ))
         })
     }
 

@@ -10,8 +10,8 @@ use hexwake_model::wire::{ChangeFencesRequest, FenceNames, ListFencesReply, List
 use tokio::time::Instant;
 use tonic::{Code, Status};
 
-use super::Tablets;
 use super::node::{Node, within};
+use super::{Survey, Tablets};
 use crate::plan::DEFAULT_TIMEOUT;
 use crate::problem::{Problem, Result};
 
@@ -19,7 +19,7 @@ use crate::problem::{Problem, Result};
 const MAX_CHANGE_TIME: Duration = Duration::from_secs(300);
 
 fn too_old(node: &Node) -> Problem {
-    Problem::unavailable(format!("ingest at {} is too old for fences and streams: upgrade it", node.address))
+    Problem::unavailable(format!("ingest at {} is too old for this: upgrade it", node.address))
 }
 
 pub(super) fn problem(node: &Node, status: &Status) -> Problem {
@@ -30,16 +30,21 @@ pub(super) fn problem(node: &Node, status: &Status) -> Problem {
     }
 }
 
+impl Survey {
+    /// The first release names no topic of alerts.
+    pub(super) fn refuse_first_release(&self) -> Result<()> {
+        let old = self.nodes.iter().find(|(_, heard)| heard.as_ref().is_ok_and(|it| it.alerts_topic.is_empty()));
+        old.map_or(Ok(()), |(node, _)| Err(too_old(node)))
+    }
+}
+
 impl Tablets {
     /// Returns how many fences it deleted. The change holds for exactly what is written after it.
     pub async fn change_fences(&self, put: Vec<Fence>, delete: Option<FenceNames>) -> Result<u64> {
         let survey = self.look().await?;
         let layout = survey.layout;
         // Such a node would pass over the change in its feed, and its tablets would differ from their replicas.
-        let old = survey.nodes.iter().find(|(_, heard)| heard.as_ref().is_ok_and(|it| it.alerts_topic.is_empty()));
-        if let Some((node, _)) = old {
-            return Err(too_old(node));
-        }
+        survey.refuse_first_release()?;
         if self.cluster.is_some() {
             let catch_up = |(node, shards): (Arc<Node>, Vec<u32>)| async move {
                 let behind = |status| Problem::unavailable(format!("no fence was changed: {}", node.explain(&status)));

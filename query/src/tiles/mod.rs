@@ -105,10 +105,11 @@ pub async fn describe(State(app): State<Arc<App>>, request: Request) -> Result<R
     let query = head.uri.query().filter(|query| !query.is_empty());
     // A brace would be taken for a placeholder.
     let query = query.map(|query| format!("?{}", query.replace('{', "%7B").replace('}', "%7D"))).unwrap_or_default();
+    let tiles = format!("{}{}{query}", links::base_url(&app, &head), Route::Tile.path());
     let document = json!({
         "tilejson": "3.0.0",
         "name": "Hexwake",
-        "tiles": [format!("{}{}{query}", links::base_url(&app, &head), Route::Tile.path())],
+        "tiles": [links::with_token(tiles, &head)],
         "minzoom": 0,
         "maxzoom": MAX_ZOOM,
         "vector_layers": [

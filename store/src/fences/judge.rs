@@ -6,10 +6,10 @@ use foldhash::HashSet;
 use hexwake_model::fence::{Fence, MAX_GAP_MS};
 use hexwake_model::geo::GreatArc;
 use hexwake_model::stored::{
-    self, Alert, AlertType, FenceChange, FenceState, Fix, JudgedRange, Judgement, OutboxEntry, StreamPosition, Visit,
-    VisitsRow,
+    self, Alert, AlertType, FenceChange, FenceState, Fix, JudgedRange, Judgement, ObjectVisits, OutboxEntry,
+    StreamPosition, Visit, VisitsRow,
 };
-use hexwake_model::{EventRef, Offsets};
+use hexwake_model::{Choice, EventRef, Layout, Offsets, object_hash};
 use prost::Message;
 use rocksdb::WriteBatch;
 use smallvec::SmallVec;
@@ -17,7 +17,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::catalog::{Catalog, Entry};
 use super::stream_of;
-use super::visits::{Visitor, Visitors};
+use super::visits::{Visitor, Visitors, drop_events};
 use crate::format::keys::Meta;
 use crate::objects::MAX_AHEAD_MS;
 use crate::seal::MetaRow;
@@ -134,13 +134,13 @@ impl Judge {
         [before, after]: [&Offsets; 2],
     ) {
         let ranges = self.judged.iter().map(|range| (range, Offsets::from_stored(&range.offsets)));
-        let replayed = Vec::from_iter(
-            ranges
-                .filter(|(_, offsets)| !before.reach(offsets))
-                .map(|(range, offsets)| (u64::from(range.shards), u64::from(range.shard), offsets)),
-        );
-        let was_judged = |hash: u64, origin: Origin| {
-            replayed.iter().any(|(shards, shard, offsets)| hash % shards == *shard && origin.is_before(offsets))
+        let replayed = Vec::from_iter(ranges.filter(|(_, offsets)| !before.reach(offsets)).map(|(range, offsets)| {
+            (Layout { shards: range.shards, by_group: range.by_group, ..Layout::default() }, range.shard, offsets)
+        }));
+        let was_judged = |hash: u64, id: &str, origin: Origin| {
+            replayed
+                .iter()
+                .any(|(layout, shard, offsets)| layout.shard_with_hash(hash, id) == *shard && origin.is_before(offsets))
         };
         let judgement = self.next_judgement(after);
         let catalog = self.tablet.fences.catalog.read();
@@ -152,7 +152,8 @@ impl Judge {
             alerts: Vec::new(),
             verdicts: &mut self.verdicts,
         };
-        let new = events.filter(|((_, hash, origin), arrival)| !arrival.is_repeat && !was_judged(*hash, *origin));
+        let new = events
+            .filter(|((event, hash, origin), arrival)| !arrival.is_repeat && !was_judged(*hash, event.id, *origin));
         let new = Vec::from_iter(new.map(|((event, hash, _), arrival)| (event, hash, arrival.newest)));
         for group in new.chunks(PREFETCHED_EVENTS) {
             group.iter().for_each(|(_, hash, _)| self.visitors.prefetch(*hash));
@@ -167,12 +168,12 @@ impl Judge {
 
     pub(super) fn next_judgement(&mut self, applied: &Offsets) -> Judgement {
         self.number += 1;
-        let shard = self.tablet.shard();
+        let (Layout { shards, by_group, .. }, shard) = (self.tablet.layout, self.tablet.shard());
         let offsets = Offsets::from_iter(applied.iter()).to_stored();
         Judgement {
             stream: stream_of(self.tablet.fences.summary.lock().store_id.unwrap_or_default(), shard),
             number: self.number,
-            judged: Some(JudgedRange { shards: self.tablet.layout.shards, shard, offsets }),
+            judged: Some(JudgedRange { shards, shard, offsets, by_group }),
             ..Judgement::default()
         }
     }
@@ -261,6 +262,29 @@ impl Judge {
         self.visitors.remove(hash, is_name);
     }
 
+    /// Drops what the visits hold of erased events.
+    pub fn forget_events(&mut self, choice: &Choice) {
+        for mut object in
+            Vec::from_iter(self.visitors.iter().filter(|it| it.is_named_by(choice)).map(Visitor::to_stored))
+        {
+            drop_events(&mut object, choice);
+            self.visitors.replace(&object);
+        }
+    }
+
+    /// Drops the visits that a recovery has brought back for objects whose every event is erased.
+    pub fn forget_erased_objects(&mut self) {
+        let objects = self.tablet.objects.read();
+        for ObjectVisits { kind, id, .. } in
+            Vec::from_iter(self.visitors.iter().filter(|it| it.last.is_none()).map(Visitor::to_stored))
+        {
+            let hash = object_hash(&kind, &id);
+            if objects.find(&kind, &id, hash).is_none() {
+                self.visitors.remove(hash, |other_kind, other_id| other_kind == kind && other_id == id);
+            }
+        }
+    }
+
     /// The entries since the last [`Self::release`].
     pub fn raised(&self) -> &[OutboxEntry] {
         &self.raised
@@ -324,6 +348,11 @@ impl<'a> Outcome<'a> {
     fn visit(&mut self, visitor: &mut Visitor, event: EventRef<'_>, stored: Option<Fix>) -> bool {
         let time_of = |fix: Option<Fix>| fix.map(|fix| fix.ts_ms);
         let was_ahead = visitor.ahead;
+        // A recovery has brought back the visits of an object whose every event is erased.
+        let was_erased = stored.is_none() && visitor.last.is_none() && !visitor.visits.is_empty();
+        if was_erased {
+            visitor.visits.clear();
+        }
         // The second holds for an event that came while there were no fences.
         let stored_is_ahead = was_ahead || time_of(stored) > Some(self.horizon_ms);
         // During a replay, the visits can be further on than the stored events.
@@ -339,7 +368,7 @@ impl<'a> Outcome<'a> {
             return false;
         }
         // Only a recovery leaves such a state behind, and it has now served its purpose.
-        let is_leftover = visitor.visits.is_empty() && visitor.last.is_some();
+        let is_leftover = was_erased || visitor.visits.is_empty() && visitor.last.is_some();
         visitor.ahead = stored_is_ahead && time_of(stored) > Some(event.ts_ms);
         let changed = self.step_all(visitor, previous, event) || was_ahead || visitor.ahead || is_leftover;
         if changed {

@@ -9,6 +9,7 @@ use prost::Message;
 
 use super::catalog::Entry;
 use super::judge::{Judge, entry_of};
+use super::visits::{Visitor, drop_events};
 use crate::erasures::Tombstones;
 use crate::{Error, Result, Tablet};
 
@@ -58,7 +59,11 @@ impl Judge {
     }
 
     fn note_judged(&mut self, new: JudgedRange) {
-        match self.judged.iter_mut().find(|range| (range.shards, range.shard) == (new.shards, new.shard)) {
+        match self
+            .judged
+            .iter_mut()
+            .find(|range| (range.shards, range.shard, range.by_group) == (new.shards, new.shard, new.by_group))
+        {
             Some(range) => {
                 range.offsets = Offsets::from_stored(&[&range.offsets[..], &new.offsets].concat()).to_stored()
             }
@@ -76,9 +81,11 @@ impl Judge {
         let judged = Offsets::from_stored(judgement.judged.as_ref().map_or(&[], |range| &range.offsets));
         for object in &judgement.objects {
             let hash = object_hash(&object.kind, &object.id);
-            let is_own = self.tablet.layout.shard_of(hash) == self.tablet.shard();
+            let is_own = self.tablet.layout.shard_with_hash(hash, &object.id) == self.tablet.shard();
             if is_own && !erased.covers_all(hash, &object.kind, &object.id, &judged) {
-                self.visitors.replace(object);
+                let mut object = object.clone();
+                erased.choices_after(&judged).for_each(|choice| drop_events(&mut object, choice));
+                self.visitors.replace(&object);
             }
         }
         Ok(())
@@ -134,10 +141,13 @@ impl Judge {
             let position = position_of(source);
             ancestors.push(position);
             source.judged.iter().cloned().for_each(|range| self.note_judged(range));
-            let own = source.visitors.iter().filter(|visitor| layout.shard_of(visitor.hash) == shard);
-            own.for_each(|visitor| self.visitors.replace(&visitor.to_stored()));
+            let own =
+                source.visitors.iter().map(Visitor::to_stored).filter(|it| layout.shard_of(&it.kind, &it.id) == shard);
+            own.for_each(|object| self.visitors.replace(&object));
             for waiting in source.tablet.outbox.first(usize::MAX) {
-                let own = waiting.alerts.iter().filter(|alert| layout.shard_of(alert.object_hash) == shard);
+                let own = waiting.alerts.iter().filter(|alert| {
+                    alert.key.split_once('/').is_some_and(|(kind, id)| layout.shard_of(kind, id) == shard)
+                });
                 let inherited = waiting.inherited.or(Some(StreamPosition { number: waiting.number, ..position }));
                 let entry = entry_of(&self.next_judgement(applied), own.cloned().collect());
                 self.raised.push(OutboxEntry { inherited, ..entry });

@@ -5,8 +5,8 @@
 use compact_str::CompactString;
 use foldhash::HashSet;
 use hashbrown::HashTable;
-use hexwake_model::object_hash;
 use hexwake_model::stored::{Fix, ObjectVisits, Visit, VisitsRow};
+use hexwake_model::{Choice, EventRef, object_hash};
 use prost::Message;
 use smallvec::SmallVec;
 
@@ -29,6 +29,10 @@ impl Visitor {
         Self { hash, kind: kind.into(), id: id.into(), visits: SmallVec::new(), last: None, ahead: false }
     }
 
+    pub fn is_named_by(&self, choice: &Choice) -> bool {
+        choice.names(&self.kind, &self.id)
+    }
+
     pub fn to_stored(&self) -> ObjectVisits {
         ObjectVisits {
             kind: self.kind.to_string(),
@@ -38,6 +42,20 @@ impl Visitor {
             ahead: self.ahead,
         }
     }
+}
+
+/// Drops the erased events that an object's state holds. The visits go on, since their alerts have been sent.
+pub fn drop_events(ObjectVisits { kind, id, visits, last, ahead }: &mut ObjectVisits, erased: &Choice) {
+    if !erased.names(kind, id) {
+        return;
+    }
+    // An entry or an exit that waits to be confirmed would carry its first event into an alert.
+    for visit in visits.iter_mut() {
+        visit.pending.take_if(|event| erased.includes(EventRef { kind, id, ..event.view() }));
+    }
+    visits.retain(|visit| !visit.is_empty());
+    // A fix has no attributes to test. The stored events stand in for it, unless the newest is dated ahead.
+    last.take_if(|last| erased.times.contains(&last.ts_ms) && (!*ahead || erased.condition.is_none()));
 }
 
 #[derive(Default)]

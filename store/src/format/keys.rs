@@ -85,6 +85,7 @@ pub enum Meta {
     Names = b'n',
     Outbox = b'o',
     Visits = b'p',
+    Mask = b'q',
     Erasure = b'r',
     State = b's',
 }

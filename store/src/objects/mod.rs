@@ -52,6 +52,8 @@ pub struct Object {
     /// No track row of this object is in an earlier period.
     pub first_period: i32,
     pub kind: u16,
+    /// The batch that brought its newest event, if the tablet numbers them.
+    pub batch: u32,
     life: Life,
     id_len: u16,
     id_start: u32,
@@ -84,6 +86,8 @@ pub struct Objects {
     /// The objects whose newest events are after `ahead_of_ms`. They may not be in the square where they are now.
     ahead: BTreeSet<u32>,
     ahead_of_ms: i64,
+    /// The number of the batch that is being applied.
+    pub batch: u32,
 }
 
 impl Objects {
@@ -213,6 +217,7 @@ impl Objects {
             attrs: event.attrs.into(),
             first_period: period,
             kind,
+            batch: self.batch,
             id_len: event.id.len() as u16,
             id_start: page.ids.len() as u32,
             place_in_square: 0,
@@ -270,6 +275,7 @@ impl Objects {
         let object = &mut self.objects[number as usize];
         let (left, place) = (square_of(object.point), object.place_in_square);
         (object.ts_ms, object.point) = (event.ts_ms, event.point);
+        object.batch = self.batch;
         // Comparing them first would cost a miss of the cache.
         if !(object.attrs.is_empty() && event.attrs.is_empty()) {
             object.attrs = event.attrs.into();

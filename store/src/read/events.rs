@@ -47,13 +47,12 @@ impl Visitor for Page<'_, '_> {
                 continue;
             }
             let event = EventRef { attrs: &block.attrs.get(row.attrs), ..event };
-            let seen = self.question.after.as_ref().filter(|after| after.ts_ms == row.ts_ms).is_some_and(|after| {
-                let order = event.sort_key().cmp(&after.sort_key());
-                if self.question.descending { order.is_ge() } else { order.is_le() }
+            self.top.offer_if(row.ts_ms, event, |event| {
+                self.question.after.as_ref().filter(|after| after.ts_ms == row.ts_ms).is_none_or(|after| {
+                    let order = event.sort_key().cmp(&after.sort_key());
+                    if self.question.descending { order.is_lt() } else { order.is_gt() }
+                })
             });
-            if !seen {
-                self.top.offer(row.ts_ms, event);
-            }
         }
         Ok(())
     }

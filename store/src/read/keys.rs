@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use hexwake_model::EventRef;
-use hexwake_model::attrs::select;
+use hexwake_model::attrs::only;
 use hexwake_model::columns::KeySurvey;
 use hexwake_model::wire::{Answer, KeysQuestion};
 
@@ -16,15 +16,13 @@ use crate::format::block::{Block, Row};
 struct Keys<'a> {
     /// If set, the only attributes to look at.
     names: Option<Vec<&'a str>>,
+    visible: Option<Vec<&'a str>>,
     survey: KeySurvey,
 }
 
 impl Keys<'_> {
     fn add(&mut self, attrs: &str) {
-        match &self.names {
-            Some(names) => self.survey.add_attrs(&select(attrs, names)),
-            None => self.survey.add_attrs(attrs),
-        }
+        self.survey.add_attrs(&only(&only(attrs, self.visible.as_deref()), self.names.as_deref()));
     }
 }
 
@@ -64,7 +62,7 @@ pub fn read<'a>(
     question: &KeysQuestion,
     read: &'a Read,
 ) -> Result<Answer> {
-    let mut keys = Keys { names: read.attr_names(), survey: KeySurvey::default() };
+    let mut keys = Keys { names: read.attr_names(), visible: read.visible_names(), survey: KeySurvey::default() };
     if question.latest {
         latest::each(scanner, selection, question.at_ms, &mut keys)?;
     } else {

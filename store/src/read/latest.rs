@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use fixedbitset::FixedBitSet;
 use hexwake_model::geo::{Origin, Rect};
+use hexwake_model::time::ALL_TIME;
 use hexwake_model::wire::{Answer, LatestQuestion};
 use hexwake_model::{EventRef, attrs_hash};
 
@@ -14,6 +15,7 @@ use super::top::Top;
 use super::{Read, Scanner, Source, Visitor};
 use crate::Result;
 use crate::format::block::{Block, Row};
+use crate::head::is_after;
 use crate::objects::Objects;
 
 /// With more objects than this in a box, looking at all objects is no slower than listing them.
@@ -49,6 +51,8 @@ pub fn each(
     let listed = match (at_ms, scope.bounds) {
         (_, None) => None,
         _ if scope.tracks().is_some() => None,
+        // The index has only where objects are now.
+        (None, _) if scanner.until_batch.is_some() => None,
         (None, Some(bounds)) => {
             let ahead = ahead(scanner, scope);
             near(scanner, bounds, &ahead).map(|near| [near, ahead].concat())
@@ -94,9 +98,12 @@ fn check<S: Sink>(
             && condition.is_none_or(|condition| condition.passes_json(attrs))
     };
     let mut candidates = Copies::default();
+    // For each candidate, whether the event to show is an earlier one than its newest.
+    let mut moved_on = Vec::new();
     while !places.is_empty() {
         scanner.cancel.check()?;
         candidates.clear();
+        moved_on.clear();
         let objects = tablet.objects.read();
         for place in places.by_ref().take(OBJECTS_PER_LOCK) {
             let number = listed.map_or(place, |listed| listed[place as usize]);
@@ -105,11 +112,13 @@ fn check<S: Sink>(
                 continue;
             }
             let (row, attrs) = objects.newest(number);
-            let has_moved_on = at_ms.is_some_and(|at_ms| row.ts_ms > at_ms);
+            let has_moved_on = at_ms.is_some_and(|at_ms| row.ts_ms > at_ms)
+                || scanner.until_batch.is_some_and(|until| is_after(objects.get(number).batch, until));
             let may_pass = || scope.times.contains(&row.ts_ms) && matcher.may_match(&row) && sink.wants_row(&row);
             if !((has_moved_on || may_pass()) && sink.wants_object(&objects, number)) {
                 continue;
             }
+            moved_on.push(has_moved_on);
             if S::NEEDS_TEXT || condition.is_some() {
                 candidates.push(row, objects.name(number), if has_moved_on { "" } else { attrs });
             } else {
@@ -121,20 +130,18 @@ fn check<S: Sink>(
         }
         drop(objects);
 
-        for (row, event) in candidates.iter() {
-            let Some(at_ms) = at_ms.filter(|at_ms| row.ts_ms > *at_ms) else {
+        for ((row, event), has_moved_on) in candidates.iter().zip(&moved_on) {
+            if !has_moved_on {
                 if passes(&row, event.attrs) && matcher.matches(&row) {
                     sink.take(row, event);
                 }
                 continue;
-            };
+            }
             if !sink.wants_object(&tablet.objects.read(), row.object) {
                 continue;
             }
-            let mut last = Last { times: scope.times.start..at_ms + 1, found: None };
-            scanner.all(Source::Tracks(&[row.object]), Some(Order::Newest), &mut last)?;
-            if let Some((row, attrs)) = last
-                .found
+            let times = scope.times.start..at_ms.map_or(ALL_TIME.end, |at_ms| at_ms + 1);
+            if let Some((row, attrs)) = last_event(scanner, row.object, times)?
                 .filter(|(row, attrs)| scope.times.contains(&row.ts_ms) && passes(row, attrs) && matcher.matches(row))
             {
                 sink.take(row, EventRef { ts_ms: row.ts_ms, point: row.point, attrs: &attrs, ..event });
@@ -166,7 +173,13 @@ impl Visitor for Visitors<'_, '_> {
     }
 }
 
-/// Finds the last event of one track.
+/// An object's last event within the times, with its attributes.
+pub fn last_event(scanner: &mut Scanner<'_>, object: u32, times: Range<i64>) -> Result<Option<(Row, String)>> {
+    let mut last = Last { times, found: None };
+    scanner.all(Source::Tracks(&[object]), Some(Order::Newest), &mut last)?;
+    Ok(last.found)
+}
+
 struct Last {
     times: Range<i64>,
     found: Option<(Row, String)>,
@@ -262,7 +275,7 @@ pub fn nearest(
     read: &Read,
 ) -> Result<Answer> {
     let empty = ByDistance { origin, within_m: f64::INFINITY, top: Top::new(read, false) };
-    if at_ms.is_none() && selection.scope.tracks().is_none() {
+    if at_ms.is_none() && selection.scope.tracks().is_none() && scanner.until_batch.is_none() {
         let ahead = ahead(scanner, &selection.scope);
         let mut of_ahead = empty.clone();
         check(scanner, selection, Some(ahead.clone()), None, &mut of_ahead)?;

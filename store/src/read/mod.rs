@@ -19,10 +19,11 @@ use hexwake_model::condition::Condition;
 use hexwake_model::geo::{Origin, Shape};
 use hexwake_model::time::ALL_TIME;
 use hexwake_model::wire::read_request::Question;
-use hexwake_model::wire::{Answer, Filter};
-pub(crate) use scan::{Order, Scanner, Source, Visitor};
-pub(crate) use selection::OBJECTS_PER_LOCK;
+use hexwake_model::wire::{Answer, Filter, Names};
+pub(crate) use latest::last_event;
+pub(crate) use scan::{Area, Order, Scanner, Source, Visitor};
 use selection::Selection;
+pub(crate) use selection::{MAX_TRACKS, OBJECTS_PER_LOCK};
 
 use crate::{Cancel, Error, Result, Tablet};
 
@@ -36,6 +37,7 @@ pub struct Read {
     condition: Option<Condition>,
     attrs: Option<Vec<String>>,
     present: bool,
+    whole_records: bool,
     times: Range<i64>,
     question: Question,
     /// Set if the question is about movement.
@@ -72,6 +74,7 @@ impl Read {
             condition,
             attrs: None,
             present: false,
+            whole_records: false,
             question,
             movement,
             limit,
@@ -89,6 +92,16 @@ impl Read {
         Self { present, ..self }
     }
 
+    /// With `whole_records`, a store that is sharded by group shows the tablet as it was between two batches.
+    pub fn of_whole_records(self, whole_records: bool) -> Self {
+        Self { whole_records, ..self }
+    }
+
+    /// If set, no other attributes may show in the answer, or in its order.
+    fn visible_names(&self) -> Option<Vec<&str>> {
+        self.filter.visible_attrs.as_ref().map(Names::as_strs)
+    }
+
     fn attr_names(&self) -> Option<Vec<&str>> {
         self.attrs.as_ref().map(|names| names.iter().map(String::as_str).collect())
     }
@@ -97,7 +110,10 @@ impl Read {
 impl Tablet {
     /// This tablet's first rows of the answer. It has fewer than the limit with `more` set only if they are large.
     pub fn read(&self, read: &Read, cancel: &Cancel) -> Result<Answer> {
-        let mut scanner = Scanner::new(self, self.view(), cancel);
+        let view = self.view();
+        let until_batch = (read.whole_records && self.layout.by_group).then_some(view.batch);
+        let mut scanner = Scanner::new(self, view, cancel);
+        scanner.until_batch = until_batch;
         let mut selection = Selection::new(self, read, cancel)?;
         scanner.hide_before(selection.scope.floors_ms.clone());
         scanner.condition = read.condition.as_ref();

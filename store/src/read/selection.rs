@@ -8,7 +8,7 @@ use hexwake_model::geo::{Locator, Rect, Shape};
 use hexwake_model::wire::CellRange;
 use hexwake_model::{Point, object_hash};
 
-use super::scan::{Area, Order, Source};
+use super::scan::{Area, EVERY_CELL, Order, Source};
 use super::{Read, Scanner, Visitor};
 use crate::format::block::Row;
 use crate::objects::{MAX_AHEAD_MS, Object};
@@ -17,10 +17,8 @@ use crate::{Cancel, Result, Tablet};
 /// How many objects are looked at for each hold of their lock, so that the writer never waits long.
 pub const OBJECTS_PER_LOCK: usize = 4096;
 /// Up to this many objects are read by their tracks. With a shape, the area rows win much sooner.
-const MAX_TRACKS: usize = 4096;
+pub const MAX_TRACKS: usize = 4096;
 const MAX_TRACKS_WITH_SHAPE: usize = 16;
-
-const EVERY_CELL: &[CellRange] = &[CellRange { first: 0, last: u64::MAX - 1 }];
 
 /// The exact test of an event's object and position.
 pub struct Matcher<'a> {

@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use hexwake_model::attrs::only;
 use hexwake_model::wire::Answer;
 use hexwake_model::{EventRef, Found};
 
@@ -16,6 +17,7 @@ pub struct Top<'a> {
     limit: Limit,
     /// If set, the only attributes to keep.
     names: Option<Vec<&'a str>>,
+    visible: Option<Vec<&'a str>>,
     descending: bool,
     kept: Vec<Ranked>,
     attrs_bytes: usize,
@@ -33,7 +35,15 @@ fn compare(a: &Ranked, b: &Ranked, descending: bool) -> Ordering {
 
 impl<'a> Top<'a> {
     pub fn new(read: &'a Read, descending: bool) -> Self {
-        Self { limit: read.limit, names: read.attr_names(), descending, kept: Vec::new(), attrs_bytes: 0, beyond: None }
+        Self {
+            limit: read.limit,
+            names: read.attr_names(),
+            visible: read.visible_names(),
+            descending,
+            kept: Vec::new(),
+            attrs_bytes: 0,
+            beyond: None,
+        }
     }
 
     /// No event of a rank past this one can be in the answer.
@@ -54,7 +64,14 @@ impl<'a> Top<'a> {
     }
 
     pub fn offer(&mut self, rank: i64, event: EventRef<'_>) {
-        if !self.wants(rank, event) {
+        self.offer_if(rank, event, |_| true);
+    }
+
+    /// `is_new` is asked about the event as the answer would show it.
+    #[inline]
+    pub fn offer_if(&mut self, rank: i64, event: EventRef<'_>, is_new: impl FnOnce(EventRef<'_>) -> bool) {
+        let event = EventRef { attrs: &only(event.attrs, self.visible.as_deref()), ..event };
+        if !is_new(event) || !self.wants(rank, event) {
             return;
         }
         let found = Found::new(event, self.names.as_deref());

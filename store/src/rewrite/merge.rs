@@ -12,6 +12,7 @@ use super::outputs::{Lifetime, MIN_PERIOD_EVENTS, lifetimes};
 use crate::format::block::{Block, Row};
 use crate::format::segment::MAX_EVENTS;
 use crate::format::segment::run::Wanted;
+use crate::masks::{self, Mask, Masks};
 use crate::segment::{Index, RunReader, Segment};
 use crate::{Result, Tablet};
 
@@ -33,18 +34,31 @@ pub struct Cursor<'a> {
     reader: RunReader,
     /// A place in the index's `by_object`.
     next_run: usize,
+    masks: Vec<Arc<Mask>>,
     pub kind: u16,
     pub block: Block,
 }
 
 impl<'a> Cursor<'a> {
-    pub fn new(segment: &'a Segment) -> Result<Self> {
+    /// It leaves out the events that the masks hide.
+    pub fn new(segment: &'a Segment, masks: &Masks) -> Result<Self> {
         let index = segment.read(|index| Ok(index.clone()))?;
-        Ok(Self { segment, index, reader: RunReader::default(), next_run: 0, kind: 0, block: Block::default() })
+        let masks = masks.of_segment(&segment.info);
+        Ok(Self { segment, index, masks, reader: RunReader::default(), next_run: 0, kind: 0, block: Block::default() })
     }
 
-    /// Puts the next run into `block`, and returns its number.
+    /// Puts the next run that has any event left into `block`, and returns its number.
     pub fn advance(&mut self) -> Result<Option<u32>> {
+        while let Some(run) = self.read_next()? {
+            masks::apply(&self.masks, &mut self.block);
+            if !self.block.rows.is_empty() {
+                return Ok(Some(run));
+            }
+        }
+        Ok(None)
+    }
+
+    fn read_next(&mut self) -> Result<Option<u32>> {
         let runs = &self.index.by_object[self.next_run..];
         let Some(&run) = runs.first() else { return Ok(None) };
         self.next_run += 1;
@@ -59,13 +73,14 @@ impl<'a> Cursor<'a> {
     }
 }
 
-/// Shows `take` the events of all the segments, each with its kind, in the order of kind, object and time.
+/// Shows `take` the segments' events that the masks do not hide, each with its kind, in the order of kind, object and time.
 pub fn copy(
     tablet: &Tablet,
     segments: &[Arc<Segment>],
+    masks: &Masks,
     mut take: impl FnMut(u16, Row, &str) -> Result<()>,
 ) -> Result<()> {
-    let mut cursors = segments.iter().map(|segment| Cursor::new(segment)).collect::<Result<Vec<_>>>()?;
+    let mut cursors = segments.iter().map(|segment| Cursor::new(segment, masks)).collect::<Result<Vec<_>>>()?;
     let key_at =
         |cursor: &Cursor<'_>, row: usize| cursor.block.rows.get(row).map(|row| (cursor.kind, row.object, row.ts_ms));
     // Each cursor's next event, with the cursor's place and the event's.
@@ -142,9 +157,10 @@ impl Tablet {
             };
             let Some(inputs) = chosen else { continue };
             let mut outputs = Outputs::new(self);
+            let masks = outputs.masks.clone();
             match period {
-                Some(_) => copy(self, inputs, |kind, row, attrs| outputs.push(kind, row, attrs))?,
-                None => copy(self, inputs, |kind, row, attrs| outputs.gather(kind, row, attrs))?,
+                Some(_) => copy(self, inputs, &masks, |kind, row, attrs| outputs.push(kind, row, attrs))?,
+                None => copy(self, inputs, &masks, |kind, row, attrs| outputs.gather(kind, row, attrs))?,
             }
             self.swap_segments(inputs, outputs.finish()?, |_| ())?;
             return Ok(true);

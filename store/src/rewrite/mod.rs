@@ -37,7 +37,7 @@ impl Tablet {
     pub fn rewrite(&self, now_ms: i64, pace: Pace) -> Result<bool> {
         let state = self.view().sealed;
         if state.frozen.is_some() {
-            return self.rewrite_frozen().map(|()| true);
+            return self.rewrite_frozen().map(|_| true);
         }
         let events: u64 = state.periods.iter().map(|period| period.events).sum();
         let is_due = state.seal - state.frozen_at_seal >= SEALS_PER_GENERATION
@@ -56,20 +56,21 @@ impl Tablet {
         events > view.sealed.events() && events - view.sealed.segment_events.min(events) >= MIN_IDLE_EVENTS
     }
 
-    /// Rewrites all rows that are sealed so far.
-    pub(crate) fn rewrite_all_rows(&self) -> Result<()> {
+    /// Rewrites all rows that are sealed so far, and returns how many erased events it dropped.
+    pub(crate) fn rewrite_all_rows(&self) -> Result<u64> {
         let finish_frozen = || {
+            let mut dropped = 0;
             while self.view().sealed.frozen.is_some() {
-                self.rewrite_frozen()?;
+                dropped += self.rewrite_frozen()?;
             }
-            Ok::<_, crate::Error>(())
+            Ok::<_, crate::Error>(dropped)
         };
-        finish_frozen()?;
+        let dropped = finish_frozen()?;
         let state = self.view().sealed;
         if !state.periods.is_empty() || !state.unpurged.is_empty() {
             self.commit(WriteBatch::new(), StateExt::freeze)?;
         }
-        finish_frozen()
+        Ok(dropped + finish_frozen()?)
     }
 
     /// Leaves each period that has ended in as few segments as it can have.
@@ -78,12 +79,14 @@ impl Tablet {
         Ok(())
     }
 
-    /// Rewrites the first periods of the frozen generation, and deletes their rows.
-    fn rewrite_frozen(&self) -> Result<()> {
+    /// Rewrites the first periods of the frozen generation, and deletes their rows. Returns how many erased events it dropped.
+    fn rewrite_frozen(&self) -> Result<u64> {
         let state = self.view().sealed;
         let keys = Keys { second_prefix: !state.second_prefix, ..self.keys };
         let periods = state.frozen.as_ref().map_or(&[][..], |frozen| &frozen.periods);
         let (count, segments) = rows::rewrite_first(self, keys, periods)?;
+        let kept: u64 = segments.iter().map(|segment| segment.info.events).sum();
+        let dropped = periods[..count].iter().map(|period| period.events).sum::<u64>() - kept;
         self.swap_segments(&[], segments, |state| {
             drop(state.frozen.as_mut().map(|frozen| frozen.periods.drain(..count)))
         })?;
@@ -96,10 +99,10 @@ impl Tablet {
         ranges.iter().for_each(|keys| batch.delete_range(&keys.start, &keys.end));
         self.write(batch)?;
         if next.is_some() {
-            return ranges.iter().try_for_each(|keys| self.purge(keys));
+            return ranges.iter().try_for_each(|keys| self.purge(keys)).map(|()| dropped);
         }
         let [areas, _, tracks] = ranges;
         self.purge(&(areas.start..tracks.end))?;
-        self.commit(WriteBatch::new(), |state| state.frozen = None)
+        self.commit(WriteBatch::new(), |state| state.frozen = None).map(|()| dropped)
     }
 }

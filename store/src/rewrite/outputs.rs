@@ -10,6 +10,7 @@ use hexwake_model::stored::SegmentInfo;
 
 use crate::format::attrs::Attrs;
 use crate::format::block::Row;
+use crate::masks::Masks;
 use crate::segment::{Segment, SegmentWriter, Tools};
 use crate::{Result, Tablet};
 
@@ -27,6 +28,8 @@ pub fn lifetimes(tablet: &Tablet) -> Vec<Lifetime> {
 
 pub struct Outputs<'a> {
     tablet: &'a Tablet,
+    /// Whoever fills it must leave out the events that these hide.
+    pub masks: Masks,
     /// By kind.
     lifetimes: Vec<Lifetime>,
     open: Vec<(Lifetime, SegmentWriter)>,
@@ -41,6 +44,7 @@ impl<'a> Outputs<'a> {
     pub fn new(tablet: &'a Tablet) -> Self {
         Self {
             tablet,
+            masks: tablet.view().masks,
             lifetimes: lifetimes(tablet),
             open: Vec::new(),
             finished: Vec::new(),
@@ -67,7 +71,8 @@ impl<'a> Outputs<'a> {
 
     fn start_segment(&mut self, lifetime: Lifetime) -> Result<usize> {
         let Tablet { db, indexes, next_segment, .. } = self.tablet;
-        let info = SegmentInfo { number: next_segment.fetch_add(1, Ordering::Relaxed), ..SegmentInfo::default() };
+        let number = next_segment.fetch_add(1, Ordering::Relaxed);
+        let info = SegmentInfo { number, masked_through: self.masks.last_seal(), ..SegmentInfo::default() };
         self.open.push((lifetime, SegmentWriter::create(Segment::new(db.path(), info, indexes, false))?));
         Ok(self.open.len() - 1)
     }

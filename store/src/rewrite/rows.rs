@@ -5,10 +5,10 @@ use rocksdb::ReadOptions;
 
 use super::Outputs;
 use super::outputs::MIN_PERIOD_EVENTS;
-use crate::format::block::{Block, Row};
+use crate::format::block::Block;
 use crate::format::keys::{Keys, RowKey, Series};
 use crate::segment::Segment;
-use crate::{Error, Result, Tablet};
+use crate::{Error, Result, Tablet, masks};
 
 /// Small periods are taken together, up to about this many events.
 const MAX_GATHERED_EVENTS: u64 = 128 << 10;
@@ -33,17 +33,19 @@ pub fn rewrite_first(tablet: &Tablet, keys: Keys, periods: &[Period]) -> Result<
     let mut block = Block::default();
     let mut events = 0;
     while let Some((key, value)) = rows.item()
-        && let Some(RowKey { series: Series::Track { object }, start_ms, .. }) = keys.parse_row(key)
+        && let Some(RowKey { series: Series::Track { object }, start_ms, seal, .. }) = keys.parse_row(key)
         && start_ms < keys.times_of(last.number).end
     {
         tablet.closing.check()?;
         block.decode(start_ms, value)?;
         let kind = tablet.objects.read().kind_of(object).ok_or(Error::corrupt("an event is of an unknown object"))?;
-        for row in &block.rows {
-            let (row, attrs) = (Row { object, ..*row }, block.attrs.get(row.attrs));
-            if small > 0 { outputs.gather(kind, row, &attrs)? } else { outputs.push(kind, row, &attrs)? }
-        }
         events += block.rows.len() as u64;
+        block.rows.iter_mut().for_each(|row| row.object = object);
+        masks::apply(outputs.masks.of_seal(seal), &mut block);
+        for row in &block.rows {
+            let attrs = block.attrs.get(row.attrs);
+            if small > 0 { outputs.gather(kind, *row, &attrs)? } else { outputs.push(kind, *row, &attrs)? }
+        }
         rows.next();
     }
     // An iterator that failed looks like one that ended.

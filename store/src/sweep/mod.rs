@@ -7,10 +7,13 @@ mod criteria;
 
 use std::sync::Arc;
 
+use rocksdb::WriteBatch;
+
 use self::criteria::Criteria;
-use crate::format::block::Block;
-use crate::format::keys::Keys;
+use crate::format::block::{Block, Row};
+use crate::format::keys::{Keys, Meta};
 use crate::format::segment::run::Wanted;
+use crate::masks::{self, Mask};
 use crate::rewrite::{self, Outputs};
 use crate::segment::{Index, RunReader, Segment};
 use crate::{Result, Rule, Tablet};
@@ -42,7 +45,11 @@ impl Tablet {
         let has_rule = self.kinds().iter().any(|kind| self.retention.rule(kind) != Rule::default());
         let has_unused_kind = self.objects.read().kinds().unused().next().is_some();
         let view = self.view();
-        has_rule || has_unused_kind || !view.retired.is_empty() || !view.sealed.unpurged.is_empty()
+        has_rule
+            || has_unused_kind
+            || !view.retired.is_empty()
+            || !view.masks.all().is_empty()
+            || !view.sealed.unpurged.is_empty()
     }
 
     /// Sweeps the sealed events, and returns how many it removed. One thread at a time may.
@@ -51,7 +58,7 @@ impl Tablet {
         let retired = self.objects.read().retired_by(seal);
         // This comes first because it needs no room, and may make the room for the rest.
         let mut removed = self.delete_expired_segments(sweep)?;
-        self.rewrite_all_rows()?;
+        removed += self.rewrite_all_rows()?;
         removed += self.delete_expired_segments(sweep)?;
         let kinds = self.kinds_by_number();
         let criteria = Criteria::new(self, sweep, &kinds, &retired)?;
@@ -66,6 +73,7 @@ impl Tablet {
             }
         }
         failure.map_or(Ok(()), Err)?;
+        self.drop_masks_through(seal)?;
         if sweep.exact {
             self.merge_ended(sweep.now_ms)?;
         }
@@ -88,6 +96,17 @@ impl Tablet {
         Ok(removed)
     }
 
+    fn drop_masks_through(&self, seal: u32) -> Result<()> {
+        let mut rows = WriteBatch::new();
+        for mask in self.view().masks.all().iter().filter(|mask| mask.seal <= seal) {
+            rows.delete(self.keys.meta(Meta::Mask, mask.seal.into()));
+        }
+        if rows.is_empty() {
+            return Ok(());
+        }
+        self.commit_with(rows, |view| view.masks = view.masks.of_seal(seal + 1).iter().cloned().collect(), |_| ())
+    }
+
     /// Returns how many events it removed.
     fn delete_expired_segments(&self, sweep: Sweep) -> Result<u64> {
         let segments = self.view().segments;
@@ -105,13 +124,15 @@ impl Tablet {
 
     /// Returns how many events it removed.
     fn sweep_segment(&self, segment: Arc<Segment>, criteria: &Criteria<'_>) -> Result<u64> {
-        let is_suspect = !segment.may_have(criteria.retired).is_empty()
+        let (old, mut outputs) = (std::slice::from_ref(&segment), Outputs::new(self));
+        let (all_masks, masks) = (outputs.masks.clone(), outputs.masks.of_segment(&segment.info));
+        let is_suspect = !masks.is_empty()
+            || !segment.may_have(criteria.retired).is_empty()
             || segment.kinds().any(|kind| segment.info.first_ms < criteria.some_before_ms(kind));
-        if !is_suspect || !segment.read(|index| self.has_removals(index, criteria))? {
+        if !is_suspect || !segment.read(|index| self.has_removals(index, criteria, &masks))? {
             return Ok(0);
         }
-        let (old, mut outputs) = (std::slice::from_ref(&segment), Outputs::new(self));
-        rewrite::copy(self, old, |kind, row, attrs| {
+        rewrite::copy(self, old, &all_masks, |kind, row, attrs| {
             if criteria.removes(kind, &row, attrs) { Ok(()) } else { outputs.push(kind, row, attrs) }
         })?;
         let new = outputs.finish()?;
@@ -120,19 +141,22 @@ impl Tablet {
         Ok(segment.info.events - kept)
     }
 
-    fn has_removals(&self, index: &Index, criteria: &Criteria<'_>) -> Result<bool> {
+    fn has_removals(&self, index: &Index, criteria: &Criteria<'_>, masks: &[Arc<Mask>]) -> Result<bool> {
         let (mut reader, mut block) = (RunReader::default(), Block::default());
         for (number, run) in (0..).zip(&index.runs) {
             let next_retired =
                 criteria.retired.get(criteria.retired.partition_point(|object| *object < run.first_object));
             if run.first_ms < criteria.some_before_ms(run.kind)
                 || next_retired.is_some_and(|object| *object <= run.last_object)
+                || masks.iter().any(|mask| mask.may_hide(run.first_object..=run.last_object, run.span()))
             {
                 self.closing.check()?;
                 block.clear();
                 reader.read(index, &[number], &Wanted::ALL, &mut block.rows)?;
                 reader.add_attrs(index, &mut block.rows, &mut block.attrs)?;
-                if block.rows.iter().any(|row| criteria.removes(run.kind, row, &block.attrs.get(row.attrs))) {
+                masks::apply(masks, &mut block);
+                let goes = |row: &Row| criteria.removes(run.kind, row, &block.attrs.get(row.attrs));
+                if block.rows.len() < usize::from(run.rows) || block.rows.iter().any(goes) {
                     return Ok(true);
                 }
             }

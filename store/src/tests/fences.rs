@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use hexwake_model::Event;
 use hexwake_model::fence::Fence;
 use hexwake_model::stored::{self, FenceChange, Fix, Judgement, Visit};
+use hexwake_model::wire::Filter;
+use hexwake_model::{Erasure, Event};
 use prost::Message;
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
-use super::reads::{PARTITION, batch, erase, open_one};
+use super::reads::{PARTITION, batch, erase, everything, open_one};
+use super::removal::choice_of;
 use super::world::World;
 use crate::{Recovery, Writer};
 
@@ -153,4 +155,30 @@ fn alerts_are_those_of_the_model_through_changes_erasures_seals_and_crashes() {
         total += same;
     }
     assert!(total > 100 * super::seeds() as usize, "only {total} alerts were compared");
+}
+
+#[test]
+fn a_replay_brings_back_no_visit_of_an_object_whose_every_event_is_erased() {
+    let fence = stored::Fence { id: 1, name: "all".into(), detect: vec![0, 1], ..stored::Fence::of(everything()) };
+    let change = FenceChange { version: 1, store_id: 7, put: vec![fence], ..FenceChange::default() };
+    let log = [1000, 2000].map(|ts_ms| Event { kind: "car".into(), id: "1".into(), ts_ms, ..Event::default() });
+    let (dirs, mut kafka) = ([(); 2].map(|()| tempfile::tempdir().unwrap()), Kafka::default());
+    let mut writer = open_one(dirs[0].path(), 6);
+    writer.change_fences(Arc::new(change)).unwrap();
+    writer.apply(&batch(&log[..1], 0)).unwrap();
+    kafka.take(&mut writer, usize::MAX);
+    let (erasure, _) = writer.erase(Erasure::of_events(choice_of(&Filter { to_ms: 1500, ..everything() }), 0)).unwrap();
+
+    let mut writer = open_one(dirs[1].path(), 6);
+    writer.recall([&erasure]).unwrap();
+    writer.recover(&Recovery::Judgements(kafka.judgements.clone().into())).unwrap();
+    writer.recover(&Recovery::Finish { newest: writer.tablet().clone() }).unwrap();
+    writer.apply(&batch(&log, 0)).unwrap();
+    kafka.take(&mut writer, usize::MAX);
+    assert_eq!(
+        kafka.alerts.iter().filter(|alert| alert.contains(r#""type":"enter""#)).count(),
+        2,
+        "{:?}",
+        kafka.alerts
+    );
 }

@@ -4,6 +4,7 @@ mod backups;
 mod brute;
 mod fences;
 mod fixtures;
+mod groups;
 mod movement;
 mod moving;
 mod opening;

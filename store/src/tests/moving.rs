@@ -24,9 +24,7 @@ fn resharding_keeps_the_events_the_counts_and_the_offsets_and_not_what_was_erase
     let (writers, mut found) = (crate::open(&dirs[2], &Options::default()).unwrap(), Vec::new());
     for writer in &writers {
         let (tablet, (own, _)) = (writer.tablet(), all_pages(writer.tablet(), &everything(), 99_999));
-        assert!(own.iter().all(
-            |event| tablet.layout().shard_of(hexwake_model::object_hash(&event.kind, &event.id)) == tablet.shard()
-        ));
+        assert!(own.iter().all(|event| tablet.layout().shard_of(&event.kind, &event.id) == tablet.shard()));
         assert_eq!((writer.applied().get(PARTITION), tablet.layout().resolution), (Some(50_000), 3));
         found.extend(own);
     }

@@ -42,7 +42,7 @@ pub fn batch(log: &[Event], start: usize) -> Batch {
 }
 
 pub fn erase(writer: &mut Writer, kind: &str, id: &str) -> Erasure {
-    writer.erase(Erasure::new(kind, id, 0)).unwrap()
+    writer.erase(Erasure::new(kind, id, 0)).unwrap().0
 }
 
 pub fn rows(rows: usize) -> Limit {

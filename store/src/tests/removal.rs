@@ -6,16 +6,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use hexwake_model::Event;
+use hexwake_model::stored::EventChoice;
 use hexwake_model::wire::Filter;
+use hexwake_model::{Choice, Erasure, Event, id_hash};
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
-use super::brute::Brute;
+use super::brute::{Brute, passes};
 use super::reads::{PARTITION, all_pages, batch, check_a_read, erase, everything, open_one};
 use super::segments::{break_off_a_rewrite, rewrite_a_little};
 use super::world::{HOUR_MS, World};
-use crate::{Options, Retention, Rule, Sweep, Writer, backup, verify};
+use crate::{Cancel, Chosen, Options, Retention, Rule, Sweep, Writer, backup, verify};
 
 pub fn open_with(dir: &Path, retention: &Retention) -> Writer {
     let retention = Arc::new(retention.clone());
@@ -57,9 +58,36 @@ fn swept(held: &[Event], retention: &Retention, now_ms: i64) -> Vec<Event> {
     Brute::new(held).0.into_iter().rev().filter(keeps).collect()
 }
 
+pub fn choice_of(filter: &Filter) -> EventChoice {
+    let Filter { kinds, ids, id_prefix, from_ms, to_ms, condition, .. } = filter.clone();
+    let id_hashes = ids.iter().map(|id| id_hash(id).into()).collect();
+    EventChoice { kinds, id_hashes, id_prefix, from_ms, to_ms, condition, ..EventChoice::default() }
+}
+
+/// Holds the counts of a dry run and of the erasure against the model.
+fn erase_chosen(writer: &mut Writer, held: &mut Vec<Event>, world: &mut World, retention: &Retention) -> Erasure {
+    let filters = std::iter::repeat_with(|| Filter { shape: None, ..world.filter(held) });
+    let filter = filters.into_iter().find(|filter| *filter != everything()).unwrap();
+    let mut shown = Brute::new(held).events(&filter);
+    shown.retain(|event| !is_old(event, retention.rule(&event.kind), world.now_ms));
+    let dry_run = Chosen::new(writer.tablet(), &Choice::new(&choice_of(&filter)).unwrap());
+    let (erasure, erased) = writer.erase(Erasure::of_events(choice_of(&filter), 0)).unwrap();
+    let counts = [dry_run, erased.unwrap()].map(|chosen| chosen.count(world.now_ms, &Cancel::default()).unwrap());
+    assert_eq!(counts, [shown.len() as u64; 2], "{filter:?}");
+    held.retain(|event| !passes(&filter, event));
+    erasure
+}
+
 /// Returns how many events the sweeps removed. Every third seed has a log that cannot be replayed.
-fn live_through(seed: u64) -> u64 {
+///
+/// With `chooses`, most erasures are by time and condition. Kinds then have no maximum number, since a replay brings back
+/// what was beyond one, and such an erasure can make room for it.
+fn live_through(seed: u64, chooses: bool) -> u64 {
     let (root, mut world, volatile) = (tempfile::tempdir().unwrap(), World::new(seed), seed % 3 == 2);
+    let rule = |world: &mut World| match rule(world) {
+        Rule { max_age, .. } if chooses => Rule { max_age, ..Rule::default() },
+        any => any,
+    };
     let own_rules = ["taxi", "bus"].into_iter().take(seed as usize % 4).map(|kind| (kind.into(), rule(&mut world)));
     let retention = Retention { kinds: own_rules.collect(), other_kinds: rule(&mut world) };
     let (dir, copy) = (root.path().join("store"), root.path().join("backup"));
@@ -69,7 +97,7 @@ fn live_through(seed: u64) -> u64 {
         if volatile {
             writer.start_journal();
         } else {
-            writer.recall(erasures);
+            writer.recall(erasures).unwrap();
             writer.apply(&batch(log, 0)).unwrap();
         }
         writer
@@ -83,7 +111,9 @@ fn live_through(seed: u64) -> u64 {
             held.extend_from_slice(&log[known..]);
             writer.apply(&batch(&log, known)).unwrap();
             writer.sync().unwrap();
-            if world.random.random_ratio(1, 3) {
+            if chooses && world.random.random_ratio(1, 4) {
+                erasures.push(erase_chosen(&mut writer, &mut held, &mut world, &retention));
+            } else if world.random.random_ratio(1, if chooses { 12 } else { 3 }) {
                 let Event { kind, id, .. } = log.choose(&mut world.random).unwrap();
                 erasures.push(erase(&mut writer, kind, id));
                 held.retain(|event| (&event.kind, &event.id) != (kind, id));
@@ -95,6 +125,11 @@ fn live_through(seed: u64) -> u64 {
             5 | 6 => {
                 break_off_a_rewrite(writer.tablet(), &mut world);
                 drop(writer);
+                writer = open(&log, &erasures);
+            }
+            8 if chooses => {
+                drop(writer);
+                verify(&dir).unwrap().collect::<Result<Vec<_>, _>>().unwrap();
                 writer = open(&log, &erasures);
             }
             7 if !copy.exists() => {
@@ -139,7 +174,14 @@ fn live_through(seed: u64) -> u64 {
 #[test]
 fn reads_agree_with_brute_force_through_erasures_sweeps_crashes_and_restores() {
     let seeds = super::seeds();
-    let removed: u64 = (0..seeds).inspect(|seed| println!("seed {seed}")).map(live_through).sum();
+    let removed: u64 = (0..seeds).inspect(|seed| println!("seed {seed}")).map(|seed| live_through(seed, false)).sum();
+    assert!(removed > 500 * seeds, "the sweeps removed only {removed} events");
+}
+
+#[test]
+fn reads_agree_with_brute_force_through_erasures_by_time_and_condition() {
+    let seeds = super::seeds();
+    let removed: u64 = (0..seeds).inspect(|seed| println!("seed {seed}")).map(|seed| live_through(seed, true)).sum();
     assert!(removed > 500 * seeds, "the sweeps removed only {removed} events");
 }
 
@@ -176,6 +218,24 @@ fn a_sweep_leaves_no_trace_of_an_erased_object_in_the_files() {
         assert_eq!(sweep(&mut writer, Sweep { now_ms: 0, exact: false }), 20);
         assert_eq!(SECRETS.map(|text| files_hold(dir.path(), text)), [false; 2], "{volatile}, {reopen}");
         assert_eq!(all_pages(writer.tablet(), &everything(), 100).0.len(), 20);
+    }
+}
+
+#[test]
+fn a_sweep_leaves_no_trace_of_chosen_events_in_the_files() {
+    for is_rewritten in [false, true] {
+        let dir = tempfile::tempdir().unwrap();
+        let mut writer = open_one(dir.path(), 7);
+        let event = |number: i64| {
+            let attrs = if number < 30 { String::new() } else { format!(r#"{{"n":"{}"}}"#, SECRETS[0]) };
+            Event { kind: "car".into(), id: "1".into(), ts_ms: number, attrs, ..Event::default() }
+        };
+        writer.apply(&batch(&Vec::from_iter((0..40).map(event)), 0)).unwrap();
+        is_rewritten.then(|| sweep(&mut writer, Sweep { now_ms: 0, exact: true }));
+        drop(writer.erase(Erasure::of_events(choice_of(&Filter { from_ms: 30, ..everything() }), 0)).unwrap());
+        assert!(files_hold(dir.path(), SECRETS[0]) && writer.tablet().needs_sweep());
+        assert_eq!(sweep(&mut writer, Sweep { now_ms: 0, exact: false }), 10);
+        assert!(!files_hold(dir.path(), SECRETS[0]) && !writer.tablet().needs_sweep());
     }
 }
 
@@ -262,7 +322,7 @@ fn a_backup_that_is_further_in_some_log_is_erased_from_unless_it_has_moved_since
         writer.apply(&batch).unwrap();
         writer.close(None).unwrap();
         let mut writer = open_one(dir.path(), 7);
-        writer.recall([&erasure]);
+        writer.recall([&erasure]).unwrap();
         assert_eq!(writer.tablet().object_count(), left);
     }
 }

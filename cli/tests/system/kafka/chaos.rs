@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 
 use super::alert_audit::{Watcher, audit_alerts, boats, published, put_fences};
 use super::{Broker, Pipeline};
+use crate::groups::{convoy, whole_convoys};
 use crate::harness::*;
 
 pub const OBJECTS: u64 = 50;
@@ -109,6 +110,22 @@ pub fn audit(api: &Api, records: u64) -> Audit {
     audit
 }
 
+/// Writes three events, erases the last two by their time, and writes the last again.
+pub fn erase_a_part(api: &Api, number: usize) {
+    let events = [1, 2, 3].map(|second| event("bike", &number.to_string(), (0.0, 0.0), second));
+    api.patient().write(&events);
+    let erase = || api.delete(&format!("/v1/events?kind=bike&id={number}&from=2&timeout=5s"));
+    eventually("an erasure by time", || (erase().status == 200).then_some(()));
+    api.patient().write(&events[2..]);
+}
+
+#[track_caller]
+pub fn audit_erased_parts(api: &Api, count: usize) {
+    let events = api.all_events(json!({ "kind": "bike", "consistency": "strong", "timeout": "1m" }));
+    let seconds = String::from_iter(events.iter().map(|event| &event["ts"].as_str().unwrap()[18..19]));
+    assert_eq!(seconds, "1".repeat(count) + &"3".repeat(count));
+}
+
 /// Ends the load even if the test panics.
 pub struct Stop<'a>(pub &'a AtomicBool);
 
@@ -123,7 +140,7 @@ enum Fault {
     Kill,
     /// A kill that loses the end of a tablet's log.
     PowerCut,
-    /// Right after an erasure.
+    /// Right after an erasure of an object, and one by time.
     PowerCutOfAllTablets,
     Pause,
     QueryRestart,
@@ -156,12 +173,13 @@ fn no_fault_loses_doubles_or_brings_back_an_event_or_an_alert() {
         (pipeline.api.clone(), broker.address.clone(), AtomicBool::new(false), BTreeMap::new());
     let watcher = Watcher::start(&api);
     put_fences(&api);
-    let load = Load::with_boats();
+    let (load, mut convoys) = (Load::with_boats(), 0);
     let records = std::thread::scope(|scope| {
         let (loading, stop) = (scope.spawn(|| load.run(&brokers, &stop)), Stop(&stop));
         for (number, fault) in faults.into_iter().enumerate() {
             *tally.entry(fault).or_insert(0) += 1;
             sleep(Duration::from_millis(random.random_range(0..1500)));
+            convoys += u64::from(api.post("/v1/write?atomic=true", convoy(number as u64)).status == 200);
             match fault {
                 Fault::Kill => pipeline.restart_ingest(INGEST),
                 Fault::PowerCut => {
@@ -175,6 +193,7 @@ fn no_fault_loses_doubles_or_brings_back_an_event_or_an_alert() {
                     produce(&producer, "positions", 0, event("person", &id, (0.0, 0.0), 2));
                     let erase = || api.request(reqwest::Method::DELETE, &format!("/v1/objects/person/{id}"), |it| it);
                     eventually("an erasure", || (erase().status == 204).then_some(()));
+                    erase_a_part(&api, number);
                     pipeline.ingest.kill();
                     produce(&producer, "positions", 1, event("person", &id, (0.0, 0.0), 1));
                     (0..4).for_each(|shard| cut_log(&pipeline, shard, &mut random));
@@ -201,6 +220,8 @@ fn no_fault_loses_doubles_or_brings_back_an_event_or_an_alert() {
     println!("{} alerts", alerts.len());
     audit_alerts(&alerts, records);
     watcher.audit(&alerts);
+    audit_erased_parts(&api, kills / deaths.len());
+    assert!(convoys > 0 && whole_convoys(&api, "strong").len() as u64 >= convoys);
     let people = api.all_events(json!({ "kind": "person" }));
     assert_eq!(people.len(), kills / deaths.len());
     assert!(people.iter().all(|event| event["ts"] == "1970-01-01T00:00:01.000Z"), "{people:?}");

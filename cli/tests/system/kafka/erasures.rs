@@ -3,11 +3,13 @@
 use std::fs;
 
 use rdkafka::Message;
+use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::FutureRecord;
 use serde_json::json;
 
 use super::cluster::Cluster;
 use super::{Broker, Pipeline, fleet};
+use crate::erasure::{left, shifts};
 use crate::harness::*;
 
 fn seconds_of(api: &Api, id: &str) -> Vec<String> {
@@ -33,6 +35,7 @@ fn an_erasure_holds_when_the_backup_of_another_cluster_is_restored() {
     second.start(0);
     second.settle(1, 1);
     second.apis[0].erase("car/7");
+    assert_eq!(second.apis[0].delete("/v1/events?id_prefix=9").json()["erased"], 11);
     second.apis[0].write(&fleet(2));
     assert!(second.node(0).terminate().success());
 
@@ -48,6 +51,33 @@ fn an_erasure_holds_when_the_backup_of_another_cluster_is_restored() {
     alone.api.wait_until_ready();
     for api in [&alone.api, &third.apis[0].patient()] {
         assert_eq!([seconds_of(api, "7"), seconds_of(api, "8")], [&["02"][..], &["01", "02"]]);
+        assert!((90..100).all(|id| seconds_of(api, &id.to_string()) == ["02"]));
+    }
+}
+
+#[test]
+#[ignore = "starts Apache Kafka"]
+fn chosen_events_stay_away_when_the_topic_is_read_again_into_another_layout() {
+    let broker = Broker::start(&[]);
+    let mut pipeline = Pipeline::start(&broker, "", "");
+    let api = pipeline.api.clone();
+    api.write(&shifts());
+    assert_eq!(api.delete("/v1/events?where=driver='ann'").json()["erased"], 10);
+    api.write(&shifts()[..1]);
+    // Ingest refuses one of these events, so a record that is marked as atomic loses the other too.
+    let record = json!([event("car", "3", (1.0, 1.0), 1), {}]).to_string();
+    let header = OwnedHeaders::new().insert(Header { key: "hexwake.atomic", value: None::<&str> });
+    send(
+        &plain_producer(&broker.address, &[]),
+        FutureRecord::to("positions").payload(record.as_bytes()).headers(header),
+    );
+    for options in ["--shards 3 --shard-by group", "--shards 1", ""] {
+        assert_eq!(left(&api, "events"), "1:0 2:0 2:1 2:2 2:3 2:4 1:5 1:6 1:7 1:8 1:9");
+        assert_eq!(left(&api, "latest"), "1:9 2:4");
+        pipeline.ingest.kill();
+        fs::remove_dir_all(&pipeline.data).unwrap();
+        pipeline.restart_ingest(options);
+        api.wait_until_ready();
     }
 }
 

@@ -9,6 +9,7 @@ mod segments;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 use hexwake_model::condition::Condition;
@@ -23,6 +24,7 @@ use crate::format::keys::Keys;
 use crate::format::segment::RunInfo;
 use crate::format::state::StateExt;
 use crate::head::{Head, TrackCursor};
+use crate::masks::{self, Mask, UNSEALED};
 use crate::segment::RunReader;
 use crate::tablet::View;
 use crate::{Cancel, Result, Tablet};
@@ -84,7 +86,14 @@ pub struct Area<'a> {
     pub bounds: Option<Rect>,
 }
 
-impl Area<'_> {
+pub const EVERY_CELL: &[CellRange] = &[CellRange { first: 0, last: u64::MAX - 1 }];
+
+impl<'a> Area<'a> {
+    /// `kinds` must have every kind.
+    pub fn everywhere(kinds: &'a FixedBitSet) -> Self {
+        Self { kinds, all_kinds: true, cover: EVERY_CELL, bounds: None }
+    }
+
     fn has_kind(self, kind: u16) -> bool {
         self.kinds.contains(kind.into())
     }
@@ -114,7 +123,13 @@ pub struct Scanner<'a> {
     /// Whether the blocks that it reads stay in RocksDB's cache. It counts from the first row on.
     pub fills_cache: bool,
     pub condition: Option<&'a Condition>,
+    /// If set, it shows no event of a later batch.
+    pub until_batch: Option<u32>,
+    /// Set if the view is from before an erasure, which may have moved its objects' newest events back.
+    pub shows_erased: bool,
     view: View,
+    /// Those of the segment that is being read.
+    masks: Vec<Arc<Mask>>,
     floors_ms: Vec<i64>,
     rows: Option<DBRawIterator<'a>>,
     /// Those of the generation whose rows are being read.
@@ -131,7 +146,10 @@ impl<'a> Scanner<'a> {
             scanned: 0,
             fills_cache: true,
             condition: None,
+            until_batch: None,
+            shows_erased: false,
             view,
+            masks: Vec::new(),
             floors_ms: Vec::new(),
             rows: None,
             keys: tablet.keys,
@@ -149,13 +167,14 @@ impl<'a> Scanner<'a> {
         self.condition.filter(|_| V::FILTERED)
     }
 
-    /// Whether a block of a head or a row must have its attributes.
-    fn needs_attrs<V: Visitor>(&self) -> bool {
-        V::NEEDS_ATTRS || self.condition_for::<V>().is_some()
+    /// Whether a block of a head, or of a row of this seal, must have its attributes.
+    fn needs_attrs<V: Visitor>(&self, seal: u32) -> bool {
+        V::NEEDS_ATTRS || self.condition_for::<V>().is_some() || masks::need_attrs(self.view.masks.of_seal(seal))
     }
 
-    /// [`Self::offer`], for a block whose events have yet to be tested against the condition.
-    fn filter_and_offer<V: Visitor>(&mut self, bounds: Option<Rect>, visitor: &mut V) -> Result<()> {
+    /// [`Self::offer`], for a block of this seal whose events have yet to be tested against the masks and the condition.
+    fn filter_and_offer<V: Visitor>(&mut self, seal: u32, bounds: Option<Rect>, visitor: &mut V) -> Result<()> {
+        masks::apply(self.view.masks.of_seal(seal), &mut self.block);
         if let Some(condition) = self.condition_for::<V>() {
             let (Block { rows, attrs, .. }, times) = (&mut self.block, visitor.times());
             let bounds = bounds.unwrap_or(Rect::WORLD);
@@ -225,10 +244,12 @@ impl<'a> Scanner<'a> {
             let numbers = area.cover.iter().flat_map(|range| head.slots_in(range.first..=range.last));
             let slots = numbers.map(|number| (&head.slots[number as usize], number));
             let wanted = slots.filter(|(slot, _)| area.has_kind(slot.kind) && overlaps(&slot.span, &times));
-            wanted.map(|(slot, number)| Reverse((order.rank(&slot.span), number, slot.rows.len()))).collect()
+            wanted
+                .map(|(slot, number)| Reverse((order.rank(&slot.span), number, slot.rows_until(self.until_batch))))
+                .collect()
         };
         let bounds = area.bounds.unwrap_or(Rect::WORLD);
-        let needs_attrs = self.needs_attrs::<V>();
+        let needs_attrs = self.needs_attrs::<V>(UNSEALED);
         while let Some(Reverse((_, number, count))) =
             queue.pop().filter(|next| !order.is_past(next.0.0, &visitor.times()))
         {
@@ -243,7 +264,7 @@ impl<'a> Scanner<'a> {
                     self.block.push(Row { attrs: if needs_attrs { row.attrs } else { 0 }, ..*row }, &locked.attrs);
                 }
                 drop(locked);
-                self.filter_and_offer(None, visitor)?;
+                self.filter_and_offer(UNSEALED, None, visitor)?;
             }
         }
         Ok(())
@@ -257,11 +278,12 @@ impl<'a> Scanner<'a> {
                 self.cancel.check()?;
                 self.block.clear();
                 let locked = head.read();
-                let more =
-                    locked.track_step(object, times.clone(), &mut shown, |row| self.block.push(row, &locked.attrs));
+                let more = locked.track_step(object, times.clone(), &mut shown, self.until_batch, |row| {
+                    self.block.push(row, &locked.attrs)
+                });
                 drop(locked);
                 self.scanned += self.block.rows.len() as u64;
-                self.filter_and_offer(None, visitor)?;
+                self.filter_and_offer(UNSEALED, None, visitor)?;
                 if !more {
                     break;
                 }

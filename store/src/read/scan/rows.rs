@@ -45,7 +45,7 @@ impl<'a> Scanner<'a> {
         }
         self.keys = keys;
         let mut wanted = keys.period_of(visitor.times().start)..=keys.period_of(visitor.times().end);
-        if let Source::Tracks(numbers) = source {
+        if let (Source::Tracks(numbers), false) = (source, self.shows_erased) {
             let objects = self.tablet.objects.read();
             let first = numbers.iter().map(|number| objects.get(*number).first_period).min().unwrap_or(i32::MAX);
             let last =
@@ -282,12 +282,12 @@ impl<'a> Scanner<'a> {
     fn show<V: Visitor>(&mut self, key: RowKey, source: Source<'_>, visitor: &mut V) -> Result<()> {
         let bounds = if let Source::Area(area) = source { area.bounds } else { None };
         let value = self.rows.as_ref().and_then(DBRawIterator::value).unwrap_or_default();
-        let wanted = Wanted { times: Some(visitor.times()), bounds, attrs: self.needs_attrs::<V>() };
+        let wanted = Wanted { times: Some(visitor.times()), bounds, attrs: self.needs_attrs::<V>(key.seal) };
         self.block.decode_wanted(key.start_ms, value, &wanted)?;
         if let Series::Track { object } = key.series {
             self.block.rows.iter_mut().for_each(|row| row.object = object);
         }
         self.scanned += self.block.rows.len() as u64;
-        self.filter_and_offer(bounds, visitor)
+        self.filter_and_offer(key.seal, bounds, visitor)
     }
 }

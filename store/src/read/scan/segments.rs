@@ -6,11 +6,11 @@ use std::collections::BinaryHeap;
 use fixedbitset::FixedBitSet;
 
 use super::{Area, Order, Scanner, Source, Visitor, overlaps};
-use crate::Result;
 use crate::format::segment::RunInfo;
 use crate::format::segment::cells::Visit;
 use crate::format::segment::run::Wanted;
 use crate::segment::{Filter, Index, Segment};
+use crate::{Result, masks};
 
 /// When runs must come best first, they are read in the order of the file in batches, each this many times the last.
 const BATCH_GROWTH: usize = 2;
@@ -62,6 +62,7 @@ impl Scanner<'_> {
         for segment in wanted {
             if overlaps(&segment.span(), &visitor.times()) {
                 self.cancel.check()?;
+                self.masks = self.view.masks.of_segment(&segment.info);
                 segment.read(|index| self.segment(segment, index, source, order, visitor))?;
             }
         }
@@ -124,8 +125,14 @@ impl Scanner<'_> {
     }
 
     #[inline]
+    fn is_masked(&self, run: &RunInfo) -> bool {
+        self.masks.iter().any(|mask| mask.may_hide(run.first_object..=run.last_object, run.span()))
+    }
+
+    #[inline]
     fn shows_one_whole_object(&self, run: &RunInfo) -> bool {
         run.first_object == run.last_object
+            && !self.is_masked(run)
             && !self.view.retired.contains(run.first_object as usize)
             && self.floors_ms.get(usize::from(run.kind)).is_none_or(|floor_ms| run.first_ms >= *floor_ms)
     }
@@ -142,7 +149,7 @@ impl Scanner<'_> {
         let has_expired =
             |kind: u16| area.has_kind(kind) && self.floors_ms.get(usize::from(kind)) > Some(&segment.info.first_ms);
         let mut runs = None;
-        if is_unfiltered && !segment.kinds().any(has_expired) {
+        if is_unfiltered && self.masks.is_empty() && !segment.kinds().any(has_expired) {
             runs = visitor.count_stored(&Countable { segment, index, area, retired: &self.view.retired })?;
         }
         if let (None, Some(bounds)) = (&runs, area.bounds.filter(|bounds| !bounds.encloses(segment.bounds()))) {
@@ -172,6 +179,7 @@ impl Scanner<'_> {
             self.scanned += u64::from(info.rows);
             self.block.clear();
             let is_all_shown = self.shows_one_whole_object(info);
+            let masks = if self.is_masked(info) { &self.masks[..] } else { &[] };
             let rows = &mut self.block.rows;
             let bounds = if let Source::Area(area) = source { area.bounds } else { None };
             self.runs.read(index, &runs[place..], &Wanted { times, bounds }, rows)?;
@@ -186,10 +194,11 @@ impl Scanner<'_> {
             if is_all_shown && visitor.needs_only_types(rows) {
                 self.runs.thin_out_by_types(index, rows)?;
             }
-            if V::NEEDS_ATTRS {
+            if V::NEEDS_ATTRS || masks::need_attrs(masks) {
                 self.runs.add_attrs(index, rows, &mut self.block.attrs)?;
             }
-            if !rows.is_empty() {
+            masks::apply(masks, &mut self.block);
+            if !self.block.rows.is_empty() {
                 self.offer(visitor)?;
             }
         }

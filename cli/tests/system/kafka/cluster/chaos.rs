@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 
 use super::super::Broker;
 use super::super::alert_audit::{BOATS, Watcher, audit_alerts, published, put_fences};
-use super::super::chaos::{Audit, Load, OBJECTS, Stop, audit};
+use super::super::chaos::{Audit, Load, OBJECTS, Stop, audit, audit_erased_parts, erase_a_part};
 use super::Cluster;
+use crate::groups::{MEMBERS, convoy, whole_convoys};
 use crate::harness::*;
 use crate::sse::Sse;
 use crate::streams::Picture;
@@ -59,7 +60,8 @@ fn watch(api: &Api, consistency: &str, load: &Load, stop: &AtomicBool) -> Seen {
 fn live_through(replicas: usize) {
     let (mut broker, mut random) = (Broker::start(&[]), rand_pcg::Pcg64::seed_from_u64(replicas as u64));
     let options = format!(
-        "--checkpoints file://DIR/archive --replicas {replicas} --shards 6 --seal-every 1s --checkpoint-every 3s"
+        "--checkpoints file://DIR/archive --replicas {replicas} --shards 6 --seal-every 1s --checkpoint-every 3s --shard-by {}",
+        if replicas == 1 { "object" } else { "group" }
     );
     let (mut cluster, stop, load) =
         (Cluster::new(&broker, "fleet", &options), AtomicBool::new(false), Load::with_boats());
@@ -78,13 +80,16 @@ fn live_through(replicas: usize) {
             scope.spawn(|| watch(&apis[1], "strong", &load, &stop)),
         ];
         cluster.start(2);
-        for fault in ["leaves", "is killed", "is paused", "loses its disk"].into_iter().cycle().take(4 * rounds) {
+        let faults = ["leaves", "is killed", "is paused", "loses its disk"].into_iter().cycle().take(4 * rounds);
+        for (number, fault) in faults.enumerate() {
             let status = cluster.settle(3, replicas);
             let is_busy = |node: &usize| {
                 status["tablets"].to_string().contains(&format!(r#""node":"127.0.0.1:{}""#, cluster.ports[*node]))
             };
             let node = std::iter::repeat_with(|| random.random_range(0..3)).find(is_busy).unwrap();
             sleep(Duration::from_millis(random.random_range(0..1500)));
+            erase_a_part(&apis[0], 200 + number);
+            apis[1].patient().post("/v1/write?atomic=true", convoy(number as u64)).json();
             println!("node {node} {fault}");
             match fault {
                 "leaves" => assert!(cluster.node(node).terminate().success()),
@@ -118,6 +123,10 @@ fn live_through(replicas: usize) {
         seen[1]
     );
     assert_eq!(audits, [Audit::default(), Audit::default()]);
+    for api in apis.each_ref().map(Api::patient) {
+        audit_erased_parts(&api, 4 * rounds);
+        assert_eq!(whole_convoys(&api, "strong").len(), 4 * rounds);
+    }
     let alerts = published(&broker, &apis[0]);
     println!("{} alerts", alerts.len());
     audit_alerts(&alerts, load.sent());
@@ -135,7 +144,8 @@ fn live_through(replicas: usize) {
         lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum::<f64>()
     };
     // While the group forms again, a node may hold spare copies.
-    let expected = replicas as u64 * load.sent() * (OBJECTS + BOATS);
+    apis[0].patient().post("/v1/sweep", "").json();
+    let expected = replicas as u64 * (load.sent() * (OBJECTS + BOATS) + (4 * rounds * (2 + MEMBERS)) as u64);
     eventually("equal copies", || ((0..3).map(stored).sum::<f64>() as u64 == expected).then_some(()));
     let (start, _) =
         broker.admin().inner().fetch_watermarks("hexwake.fleet.tablets", 0, Duration::from_secs(10)).unwrap();

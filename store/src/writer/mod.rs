@@ -1,5 +1,7 @@
 //! The one thread that changes a tablet.
 
+mod removal;
+
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -9,13 +11,12 @@ use hexwake_model::{Erasure, EventRef, Offsets, object_hash};
 use parking_lot::RwLockWriteGuard;
 use prost::Message;
 
-use crate::erasures::{self, Tombstones};
+use crate::erasures::Tombstones;
 use crate::fences::{self, Judge};
 use crate::format::keys::Meta;
 use crate::head::Arrival;
-use crate::read::OBJECTS_PER_LOCK;
 use crate::repeats::{Late, mark_stored};
-use crate::{Batch, Counts, MAX_AHEAD_MS, Move, Moves, Positions, Recovery, Result, Seal, Sweep, Tablet, Verdicts};
+use crate::{Batch, Counts, MAX_AHEAD_MS, Move, Moves, Positions, Recovery, Result, Seal, Tablet, Verdicts};
 
 pub struct Writer {
     tablet: Arc<Tablet>,
@@ -47,15 +48,12 @@ impl Writer {
             journal: 0..0,
             tablet: tablet.clone(),
         };
-        tablet.each_meta(Meta::Erasure, |_, erasure| {
-            writer.tombstones.load(erasure);
-            Ok(())
-        })?;
+        tablet.each_meta(Meta::Erasure, |_, erasure| writer.tombstones.load(erasure))?;
         tablet.each_meta(Meta::Journal, |number, entry: JournalEntry| {
             let events = entry.events.iter().map(|event| (event.view(), object_hash(&event.kind, &event.id)));
             writer.insert(events, entry.rejected, None)?;
             entry.outbox.into_iter().try_for_each(|raised| writer.judge.replay(raised))?;
-            entry.erasure.into_iter().for_each(|erasure| writer.enforce(erasure));
+            entry.erasure.into_iter().try_for_each(|erasure| writer.enforce(erasure).map(drop))?;
             writer.journal = if writer.journal.is_empty() { number } else { writer.journal.start }..number + 1;
             Ok(())
         })?;
@@ -140,9 +138,12 @@ impl Writer {
         let (mut late, mut heat) = (Vec::new(), tablet.write_heat.lock());
         let now_ms = hexwake_model::time::now_ms();
         let tally = heat.at(now_ms);
+        let batch = tablet.layout.by_group.then(|| view.batch.wrapping_add(1));
         {
             let (mut objects, mut head) = (tablet.objects.write(), view.active.write());
             objects.set_time(now_ms);
+            head.batch = batch;
+            objects.batch = batch.unwrap_or(0);
             let is_watched = tablet.is_watched();
             for (place, (event, hash)) in events.enumerate() {
                 let cell = self.locator.cell(event.point).into();
@@ -201,6 +202,7 @@ impl Writer {
             }
         }
 
+        batch.inspect(|batch| tablet.view.lock().batch = *batch);
         let mut counts = tablet.counts.lock();
         counts.events += outcome.events;
         counts.repeats += outcome.repeats;
@@ -231,79 +233,6 @@ impl Writer {
     /// Since the last call. There are none unless the tablet is watched.
     pub fn take_moves(&mut self) -> Moves {
         std::mem::take(&mut self.moves)
-    }
-
-    /// Hides all that has been applied of an object, durably. Returns the erasure with its offsets, which whoever
-    /// may replay the log into another store must keep.
-    pub fn erase(&mut self, mut erasure: Erasure) -> Result<Erasure> {
-        if self.journaling {
-            // This log is never read again, so there is nothing to keep out later.
-            erasure.at_ms = None;
-        } else {
-            erasure.offsets = Offsets::from_iter(self.applied().iter()).to_stored();
-        }
-        self.enforce(erasure.clone());
-        self.unsynced.erasure = Some(erasure.clone());
-        self.sync().map(|()| erasure)
-    }
-
-    /// Applies those of a store's past erasures that are of this tablet and that it has missed, as a backup or a new
-    /// tablet has. It must be told of all of them before its first batch.
-    pub fn recall<'a>(&mut self, all: impl IntoIterator<Item = &'a Erasure>) {
-        let (layout, shard) = (self.tablet.layout, self.tablet.shard());
-        for erasure in all.into_iter().filter(|erasure| layout.shard_of(erasure.object_hash) == shard) {
-            if self.tombstones.contains(erasure)
-                || erasures::is_past(erasure, &self.positions, self.sealed_complete_at_ms())
-            {
-                self.tombstones.add(erasure.clone());
-            } else {
-                self.enforce(erasure.clone());
-            }
-        }
-    }
-
-    fn enforce(&mut self, erasure: Erasure) {
-        let number = self.tablet.objects.read().find_by(erasure.object_hash, |kind, id| erasure.is_of(kind, id));
-        self.retire(number.as_slice());
-        self.judge.forget(erasure.object_hash, |kind, id| erasure.is_of(kind, id));
-        if erasure.at_ms.is_some() || !erasure.offsets.is_empty() {
-            self.tombstones.add(erasure);
-        }
-    }
-
-    /// Retires the objects that have no event which `sweep` would keep. After the next seal, it can free them.
-    pub fn retire_expired(&mut self, sweep: Sweep) {
-        let Tablet { objects, retention, keys, .. } = &*self.tablet;
-        let rules = self.tablet.kinds_by_number().into_iter().map(|kind| retention.rule(&kind));
-        let floors: Vec<_> = rules.map(|rule| rule.hard_age().map(|_| sweep.old_before_ms(rule, *keys))).collect();
-        let expired: Vec<_> = {
-            let objects = objects.read();
-            let is_expired = |number: &u32| {
-                objects.live(*number).is_some_and(|object| Some(object.ts_ms) < floors[usize::from(object.kind)])
-            };
-            objects.numbers().filter(is_expired).collect()
-        };
-        // During a replay, an object that seems to have expired may have later events, and visits that came of them.
-        if !self.judge.is_ahead_of(&self.positions.applied) {
-            for number in &expired {
-                let objects = objects.read();
-                let name = objects.name(*number);
-                self.judge.forget(object_hash(name.0, name.1), |kind, id| (kind, id) == name);
-            }
-        }
-        expired.chunks(OBJECTS_PER_LOCK).for_each(|numbers| self.retire(numbers));
-    }
-
-    fn retire(&mut self, numbers: &[u32]) {
-        let (mut objects, mut view) = (self.tablet.objects.write(), self.tablet.view.lock());
-        for &number in numbers {
-            let newest = objects.newest_event(number);
-            if self.tablet.is_watched() {
-                self.moves.push(Move::Gone(newest));
-            }
-            objects.retire(number, self.next_seal);
-            Arc::make_mut(&mut view.retired).grow_and_insert(number as usize);
-        }
     }
 
     /// Puts on disk, in one write, all that was journaled since the last call. Its alerts then go to the outbox.
@@ -351,7 +280,19 @@ impl Writer {
         (self.next_seal, self.journal.start) = (number + 1, journal.end);
         let positions = (!self.journaling).then(|| self.positions.clone());
         let counts = tablet.counts();
-        Ok(Seal { tablet, head, number, positions, complete_at_ms, counts, kinds, fences, meta_rows, journal })
+        Ok(Seal {
+            tablet,
+            head,
+            number,
+            positions,
+            complete_at_ms,
+            counts,
+            kinds,
+            fences,
+            meta_rows,
+            journal,
+            mask: None,
+        })
     }
 
     /// Seals, and empties RocksDB's own log so that the next start has none to replay.

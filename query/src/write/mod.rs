@@ -1,11 +1,14 @@
 //! `POST /v1/write`: checks every event, then produces them all to Kafka.
 
+mod pending;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{Request, State};
+use axum::http::StatusCode;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{StreamExt, TryStreamExt};
 use hexwake_kafka::{Delivered, Inspector, LogId, Outgoing, Producer};
@@ -13,12 +16,15 @@ use hexwake_model::decode::{Decoder, Horizon, RecordContext};
 use hexwake_model::stored::Token;
 use hexwake_model::time::now_ms;
 use hexwake_model::wire::{ReadRequest, StatusReply};
-use hexwake_model::{KeyedRecord, KeyedRecords, Offsets, Partition, admit_kind};
+use hexwake_model::{ATOMIC_HEADER, KeyedRecord, KeyedRecords, MAX_ATOMIC_BYTES, Offsets, Partition, admit_kind};
 use serde::Serialize;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, timeout_at};
 use utoipa::ToSchema;
 
+pub use self::pending::finish_all as finish_pending;
+use crate::access::{Grant, forbidden};
+use crate::params::{Params, Route};
 use crate::plan::DEFAULT_TIMEOUT;
 use crate::problem::{InvalidEvent, Problem, Result};
 use crate::tablets::{self, STATUS_TIMEOUT};
@@ -46,6 +52,7 @@ pub struct Publisher {
     inspector: Arc<Inspector>,
     log: Mutex<Option<(LogId, Instant)>>,
     embedded_room: Semaphore,
+    pending_room: Arc<Semaphore>,
     stored_kinds: parking_lot::Mutex<BTreeSet<String>>,
 }
 
@@ -57,6 +64,7 @@ impl Publisher {
             inspector: Arc::new(Inspector::new(&config.kafka)?),
             log: Mutex::new(None),
             embedded_room: Semaphore::new(EMBEDDED_PARTS),
+            pending_room: Arc::new(Semaphore::new(pending::MAX_PENDING)),
             stored_kinds: parking_lot::Mutex::default(),
         })
     }
@@ -82,10 +90,17 @@ impl Publisher {
         topic: &str,
         log: LogId,
         records: &[KeyedRecord],
+        is_atomic: bool,
     ) -> Result<impl Future<Output = Result<Offsets>>> {
         let mut outgoing = Vec::with_capacity(records.len());
         for KeyedRecord { key, value } in records {
-            outgoing.push(Outgoing { topic, partition: None, key: Some(key.as_bytes()), value });
+            outgoing.push(Outgoing {
+                topic,
+                partition: None,
+                key: Some(key.as_bytes()),
+                value,
+                header: is_atomic.then_some(ATOMIC_HEADER),
+            });
         }
         let delivered = self.producer.enqueue_all(outgoing).await.map_err(unconfirmed)?;
         let after = move |Delivered { partition, offset }| (Partition { log: log.0, index: partition }, offset + 1);
@@ -98,18 +113,23 @@ fn unconfirmed(cause: impl std::fmt::Display) -> Problem {
 }
 
 pub async fn write(State(app): State<Arc<App>>, request: Request) -> Result<Json<Receipt>> {
-    if request.uri().query().is_some_and(|query| !query.is_empty()) {
-        return Err(Problem::bad("/v1/write takes no parameters: put the events in the body"));
-    }
+    let params = Params::new(Route::Write, request.uri().query().unwrap_or_default(), b"");
+    let params = params.map_err(|problem| Problem::bad(format!("{}. The events go in the body", problem.detail)))?;
+    let (is_atomic, grant) = (params.flag("atomic"), Grant::of(request.extensions()).clone());
     let (body, _permit) = app.bodies.read(request.into_body()).await?;
     let horizon = Horizon { now_ms: now_ms(), max_future: app.config.max_future };
-    let Checked { records, events: accepted, kinds } = compute(body.len() > 64 << 10, || check(&body, horizon))?;
+    let Checked { records, events: accepted, kinds } =
+        compute(body.len() > 64 << 10, || check(&body, horizon, &grant))?;
     drop(body);
+    let mut records = if is_atomic { vec![as_one(records)?] } else { records.into_records() };
     check_kinds(&app, kinds).await?;
     check_topic(&app).await?;
 
-    let token = match app.config.embedded_log {
-        Some(log) => store(&app, log.sibling(&app.config.topic), &records).await?,
+    let token = match app.config.embedded_log.map(|log| log.sibling(&app.config.topic)) {
+        Some(log) => match app.config.pending_writes.as_ref().filter(|_| is_atomic) {
+            Some(dir) => pending::store_whole(&app, log, dir, records.remove(0)).await?,
+            None => store(&app, log, &records, is_atomic).await?,
+        },
         None => {
             let late = |_| {
                 Problem::unavailable(format!(
@@ -120,7 +140,7 @@ pub async fn write(State(app): State<Arc<App>>, request: Request) -> Result<Json
             let log = timeout_at(Instant::now() + DEFAULT_TIMEOUT, app.publisher.log_id(&app.config.topic))
                 .await
                 .map_err(late)??;
-            let offsets = app.publisher.enqueue(&app.config.topic, log, &records).await?.await?;
+            let offsets = app.publisher.enqueue(&app.config.topic, log, &records, is_atomic).await?.await?;
             Token { offsets: offsets.to_stored(), stored: false }
         }
     };
@@ -128,8 +148,19 @@ pub async fn write(State(app): State<Arc<App>>, request: Request) -> Result<Json
     Ok(Json(Receipt { accepted, token: cursor::encode(&token) }))
 }
 
+fn as_one(records: KeyedRecords) -> Result<KeyedRecord> {
+    if records.bytes() > MAX_ATOMIC_BYTES {
+        let (kib, max_kib) = (records.bytes().div_ceil(1024), MAX_ATOMIC_BYTES >> 10);
+        let detail = format!(
+            "nothing was written, because an atomic write may have {max_kib} KiB as JSON Lines, and this has {kib}"
+        );
+        return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail));
+    }
+    records.into_one_record().ok_or_else(|| Problem::bad("nothing was written, because there are no events"))
+}
+
 /// The embedded log is not durable, so this waits until the tablets are.
-async fn store(app: &App, log: LogId, mut records: &[KeyedRecord]) -> Result<Token> {
+async fn store(app: &App, log: LogId, mut records: &[KeyedRecord], is_atomic: bool) -> Result<Token> {
     let lost = async || app.tablets.survey(Instant::now() + DEFAULT_TIMEOUT).await.map(|survey| survey.lost_records());
     let lost_before = lost().await?;
     let mut waiting = FuturesUnordered::new();
@@ -142,7 +173,7 @@ async fn store(app: &App, log: LogId, mut records: &[KeyedRecord]) -> Result<Tok
                 continue;
             }
         };
-        let delivered = app.publisher.enqueue(&app.config.topic, log, take_part(&mut records)).await?;
+        let delivered = app.publisher.enqueue(&app.config.topic, log, take_part(&mut records), is_atomic).await?;
         waiting.push(async move {
             let _room = room;
             wait_until_applied(app, delivered.await?).await
@@ -214,12 +245,13 @@ async fn check_kinds(app: &App, kinds: BTreeSet<String>) -> Result<()> {
 }
 
 struct Checked {
-    records: Vec<KeyedRecord>,
+    records: KeyedRecords,
     events: usize,
     kinds: BTreeSet<String>,
 }
 
-fn check(body: &[u8], horizon: Horizon) -> Result<Checked> {
+fn check(body: &[u8], horizon: Horizon, grant: &Grant) -> Result<Checked> {
+    let (is_limited, mut refusal) = (grant.is_limited(), None);
     let mut kinds = BTreeSet::new();
     let mut records = KeyedRecords::default();
     let mut errors = Vec::new();
@@ -229,7 +261,12 @@ fn check(body: &[u8], horizon: Horizon) -> Result<Checked> {
             .and_then(|event| horizon.admit(event))
             .and_then(|event| admit_kind(&mut kinds, event.kind).map(|()| event))
         {
-            Ok(event) => records.push(event),
+            Ok(event) => {
+                if is_limited && refusal.is_none() {
+                    refusal = grant.limits.check_write(event).err().map(|problem| (count, problem.detail));
+                }
+                records.push(event);
+            }
             Err(why) => {
                 invalid += 1;
                 errors.extend((invalid <= MAX_ERRORS_LISTED).then(|| InvalidEvent {
@@ -241,8 +278,11 @@ fn check(body: &[u8], horizon: Horizon) -> Result<Checked> {
         }
         count += 1;
     });
+    if let Some((index, why)) = refusal {
+        return Err(forbidden(format!("nothing was written, because at index {index}, {why}")));
+    }
     if invalid == 0 {
-        return Ok(Checked { records: records.into_records(), events: count, kinds });
+        return Ok(Checked { records, events: count, kinds });
     }
     let named: Vec<_> = errors
         .iter()

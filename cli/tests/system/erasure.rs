@@ -1,0 +1,98 @@
+//! Erasure by time and condition.
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+use crate::sse::Sse;
+
+/// Ann drives the car 1 and then the car 2, and Bob the other way round.
+pub fn shifts() -> Vec<Value> {
+    let at = |(id, second): (i64, i64)| {
+        let driver = if (id == 1) == (second < 5) { "ann" } else { "bob" };
+        json!({ "kind": "car", "id": id.to_string(), "lat": second, "lon": id, "ts": second, "driver": driver })
+    };
+    [1, 2].into_iter().flat_map(|id| (0..10).map(move |second| (id, second))).map(at).collect()
+}
+
+/// Each event's id and second, as in `2:7`.
+pub fn left(api: &Api, route: &str) -> String {
+    let events = api.get(&format!("/v1/{route}?kind=car&consistency=strong&timeout=1m")).events();
+    let spell = |event: &Value| format!("{}:{}", event["id"].as_str().unwrap(), event["lat"].as_f64().unwrap());
+    Vec::from_iter(events.iter().map(spell)).join(" ")
+}
+
+#[test]
+fn chosen_events_go_and_stay_away_while_later_ones_are_kept() {
+    let dev = Dev::start("");
+    dev.api.write(&shifts());
+    let mut stream = Sse::open(&dev.api, "/v1/stream?id=2");
+    assert_eq!([stream.next().0, stream.next().0], ["position", "ready"]);
+    let erase = |query: &str| dev.api.delete(&format!("/v1/events?{query}"));
+    for query in ["", "dry_run=true", "id_prefix=", "id_prefix=&from=0"] {
+        erase(query).problem(400, "at least one of");
+    }
+    erase("bbox=0,0,1,1").problem(400, "no parameter");
+    erase("where=").problem(400, "where=");
+    assert_eq!(erase("where=driver='ann'&dry_run=true").json(), json!({ "erased": 10 }));
+    assert_eq!(left(&dev.api, "latest"), "1:9 2:9");
+    assert_eq!(
+        ["where=driver='ann'", "where=driver='ann'", "id=1&from=6&to=9"]
+            .map(|query| erase(query).json()["erased"].take()),
+        [10, 0, 3]
+    );
+    assert_eq!((stream.next().0, stream.next().1["lat"].take()), ("leave".into(), json!(4.0)));
+    dev.api.write(&shifts()[..1]);
+
+    let mut dev = dev;
+    for step in ["crash", "sweep", "reshard", "end"] {
+        assert_eq!(
+            [left(&dev.api, "events"), left(&dev.api, "latest")],
+            ["1:0 2:0 2:1 2:2 2:3 2:4 1:5 1:9", "1:9 2:4"]
+        );
+        if step == "sweep" {
+            assert_eq!(dev.api.post("/v1/sweep", "").json()["removed"], 13);
+            assert_eq!(dev.api.counts()[0], 8);
+        } else if step == "reshard" {
+            dev.process.kill();
+            run(&mut dev.command("reshard --from data --data new --shard-by group")).ok();
+            std::fs::remove_dir_all(dev.dir.path().join("data")).unwrap();
+            std::fs::rename(dev.dir.path().join("new"), dev.dir.path().join("data")).unwrap();
+        }
+        dev = dev.crash_and_restart("");
+    }
+    assert_eq!(dev.api.delete("/v1/events?to=5").json()["erased"], 6);
+    dev.api.get("/v1/objects/car/2").problem(404, "no object");
+}
+
+#[test]
+fn an_erased_event_is_in_no_later_alert() {
+    let dev = Dev::start("");
+    dev.api.fence("all", json!({ "confirm": "3s" }));
+    let mut alerts = Sse::open(&dev.api, "/v1/alerts");
+    alerts.first_id();
+    dev.api.write(&shifts()[3..6]);
+    dev.api.delete("/v1/events?where=driver='ann'").json();
+    dev.api.write(&shifts()[6..10]);
+    assert_eq!(alerts.next().1["attrs"]["driver"], "bob");
+}
+
+#[test]
+fn the_command_shows_the_count_asks_first_and_takes_no_filter_from_the_settings() {
+    let dev = Dev::start("");
+    dev.api.write(&shifts());
+    std::fs::write(dev.dir.path().join("config"), "kind = 'bus'\nwhere = 'a = 1'\ndry_run = true\ntoken = 'any'")
+        .unwrap();
+    let erase = |options: &str, answer: &str| {
+        let mut command = dev.command(&format!("erase --config config {options}"));
+        run_with_input(command.env("HEXWAKE_YES", "1").env("HEXWAKE_ID", "2"), answer.as_bytes())
+    };
+    erase("", "").fails_with("at least one of");
+    assert!(erase("--from 8 --dry-run", "").ok().starts_with("4 events match"));
+    erase("--from 8", "").fails_with("4 events match. Erase");
+    erase("--from 8", "no\n").fails_with("nothing was erased");
+    assert_eq!(
+        [erase("--from 8", "y\n").ok(), erase("--id 1 --yes", "").ok()],
+        ["Erased 4 events\n", "Erased 8 events\n"]
+    );
+    assert_eq!(left(&dev.api, "latest"), "2:7");
+}
