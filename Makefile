@@ -18,6 +18,7 @@ test-kafka: setup
 # The map, in headless Chromium.
 test-web: setup web/node_modules
 	scripts/setup checks >/dev/null
+	scripts/kafka --fetch >/dev/null
 	cargo test --workspace --locked --no-run
 	cd web && npm test
 

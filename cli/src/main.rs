@@ -5,6 +5,7 @@ mod backup;
 mod bench;
 mod bench_decode;
 mod cluster;
+mod demo;
 mod erase;
 mod export;
 mod fence;

@@ -10,6 +10,7 @@ use clap::{Args, ValueEnum};
 use hexwake_ingest::{SealPolicy, Start, StoreOptions};
 use hexwake_kafka::cluster::ClusterName;
 use hexwake_kafka::{Connection, LogId};
+use hexwake_loadgen::Demo;
 use hexwake_model::time::parse_duration;
 use hexwake_net::{Connector, Listener, Secret};
 use hexwake_query::{IngestLink, Target};
@@ -241,7 +242,7 @@ impl Query {
 
 #[derive(Args)]
 pub struct Dev {
-    /// Add a fleet that moves around Tokyo, and some fences there
+    /// Add a fleet that moves around Tokyo, its last three hours if the store is new, and some fences
     #[arg(long)]
     demo: bool,
     /// The topic of the embedded broker, in the plain format
@@ -282,16 +283,20 @@ impl Dev {
         for name in BTreeSet::from_iter(of_positions.flatten().chain(&alerts_topic)) {
             broker.create_topic(name, EMBEDDED_PARTITIONS, 1)?;
         }
+        let mut demo = self.demo.then(Demo::default);
+        if let Some(demo) = &mut demo {
+            crate::demo::write_history(demo, &data, &config.store)?;
+        }
         let ingest = hexwake_ingest::Ingest::start(config)?;
         println!(
             "Hexwake is running, with its data in {}\n\n  Map and API  {url}\n  Kafka        {}, topic {topic}\n\nTry:\n",
             data.display(),
             kafka.brokers
         );
-        if self.demo {
+        if let Some(demo) = demo {
             let (kafka, topic, stop) = (kafka.clone(), topic.clone(), stop.clone());
             std::thread::spawn(move || {
-                hexwake_loadgen::demo(&kafka, &topic, &stop)
+                demo.drive(&kafka, &topic, &stop)
                     .inspect_err(|error| tracing::error!("the demo fleet stopped: {error:#}"))
             });
             println!("  hexwake watch alerts --url {url}");

@@ -9,6 +9,7 @@ use hexwake_model::wire::Rejection;
 use hexwake_model::{Cause, Invalid};
 use hexwake_store::Origin;
 use parking_lot::Mutex;
+use serde_json::value::RawValue;
 
 use crate::dead_letters::DeadLetters;
 use crate::{Config, Topic, metrics};
@@ -49,6 +50,14 @@ impl Refusals {
     }
 }
 
+/// The items of a JSON array, or else the lines.
+fn parts_of(record: &[u8]) -> Vec<&[u8]> {
+    match serde_json::from_slice::<Vec<&RawValue>>(record) {
+        Ok(items) => items.into_iter().map(|item| item.get().as_bytes()).collect(),
+        Err(_) => record.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty()).collect(),
+    }
+}
+
 struct Recent {
     newest_first: VecDeque<Rejection>,
     second: Instant,
@@ -77,8 +86,9 @@ impl Rejections {
             ::metrics::counter!(metrics::REJECTED, "cause" => cause.name()).increment((*count).into());
         }
         let (value, events) = (record.value().unwrap_or_default(), refusals.events);
-        let mut details = Vec::new();
+        let (mut details, parts) = (Vec::new(), parts_of(value));
         for (index, invalid) in &refusals.described {
+            let part = if parts.len() == events { parts[*index] } else { value };
             let detail =
                 if events > 1 { format!("event {} of {events}: {invalid}", index + 1) } else { invalid.to_string() };
             details.push(detail.clone());
@@ -89,7 +99,7 @@ impl Rejections {
                 offset: record.offset(),
                 cause: invalid.cause.name().into(),
                 detail,
-                excerpt: String::from_utf8_lossy(&value[..value.len().min(EXCERPT_BYTES)]).into_owned(),
+                excerpt: String::from_utf8_lossy(&part[..part.len().min(EXCERPT_BYTES)]).into_owned(),
             });
         }
         if let Some(to) = &topic.dead_letters {

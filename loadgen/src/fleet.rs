@@ -110,7 +110,10 @@ pub struct Fleet {
     vans: Vec<Van>,
     /// All ids, each of the same length.
     ids: String,
-    period_s: f32,
+    /// Between an object's reports.
+    pub period_s: f32,
+    /// Whether each object stands still for 10 minutes in every 50.
+    pub takes_breaks: bool,
     clock_noise_ms: i64,
     scenario: Scenario,
     /// Of the last report.
@@ -137,6 +140,7 @@ impl Fleet {
             vans: Vec::new(),
             ids: (0..objects).map(|object| format!("{prefix}{object:0ID_DIGITS$}")).collect(),
             period_s,
+            takes_breaks: false,
             // Less than the period, so that an object's times rise.
             clock_noise_ms: ((period_s * 500.0) as i64).min(MAX_CLOCK_NOISE_MS),
             scenario: Scenario::City,
@@ -200,6 +204,9 @@ impl Fleet {
             if turn != 0.0 {
                 mover.heading = [-north * turn, east * turn];
             }
+        }
+        if self.takes_breaks && (due_ms / 60_000 + 7 * i64::from(object)) % 50 < 10 {
+            mover.wanted_speed = 0.0;
         }
         mover.speed += (mover.wanted_speed - mover.speed).clamp(-3.0 * period_s, 2.0 * period_s);
         // An object that seldom reports has turned many corners since, so it has not gone far in a line.

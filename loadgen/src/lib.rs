@@ -2,6 +2,7 @@
 
 mod alerts;
 mod audit;
+mod demo;
 mod fences;
 mod fleet;
 mod html;
@@ -22,6 +23,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+pub use demo::{DEMO_FENCES, Demo};
 use hexwake_client::Client;
 use hexwake_kafka::{Connection, Inspector};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -59,9 +61,6 @@ pub struct Config {
     pub streams: u32,
     pub slo: Duration,
 }
-
-/// A FeatureCollection of fences where the fleet of [`demo`] drives.
-pub const DEMO_FENCES: &str = include_str!("demo-fences.geojson");
 
 /// Runs the load, or until `stop`, and audits what was sent.
 pub async fn run(config: Config, client: Client, stop: CancellationToken) -> anyhow::Result<Report> {
@@ -167,16 +166,4 @@ async fn show_progress(total: u64, state: impl Fn() -> (u64, String)) {
         bar.set_position(sent);
         bar.set_message(message);
     }
-}
-
-/// Drives a fleet around Tokyo until `stop`.
-pub fn demo(kafka: &Connection, topic: &str, stop: &CancellationToken) -> anyhow::Result<()> {
-    const OBJECTS: u32 = 2000;
-    let mut fleet = Fleet::new(1, "demo/", OBJECTS, OBJECTS.into(), &CITIES[..1]);
-    let producer = Producer::new(kafka, topic, Encoding::JsonLines(200))?;
-    // A schedule gives up when it falls far behind, as after a laptop's sleep.
-    while !stop.is_cancelled() {
-        producer.send(&mut fleet, Schedule::from_now(OBJECTS.into(), 60 * u64::from(OBJECTS)), stop, |_, _, _| {})?;
-    }
-    Ok(())
 }

@@ -51,6 +51,8 @@ pub mod wire {
     /// The load on the row keys is kept in this many steps of this length.
     pub const HEAT_STEPS: i64 = 60;
     pub const HEAT_STEP_MS: i64 = 10_000;
+    /// What is hottest is judged by this many of the last steps.
+    pub const RECENT_HEAT_STEPS: i64 = 6;
 
     /// Rises when a read can ask for something new, which an older node would ignore.
     pub const READ_VERSION: u32 = 1;

@@ -7,7 +7,7 @@ use axum::Json;
 use axum::extract::State;
 use h3o::{CellIndex, LatLng};
 use hexwake_model::time::{now_ms, rfc3339};
-use hexwake_model::wire::{HEAT_STEP_MS, HEAT_STEPS, Load, LoadStep, TabletHeat};
+use hexwake_model::wire::{HEAT_STEP_MS, HEAT_STEPS, Load, LoadStep, RECENT_HEAT_STEPS, TabletHeat};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -33,8 +33,10 @@ pub struct ObjectRange {
     part: usize,
     writes: Vec<u64>,
     reads: Vec<u64>,
-    /// The object that has had most of the range's load lately, if one has.
+    /// The object that has had most of the range's load in the last minute, if one has.
     hottest: Hottest<Name>,
+    /// It has had at least this much.
+    hottest_events: Counts,
 }
 
 /// H3 cells that are neighbours in key order, in all tablets together.
@@ -44,7 +46,14 @@ pub struct AreaRange {
     last: String,
     writes: Vec<u64>,
     reads: Vec<u64>,
+    /// The cell with the most load in the last minute.
     hottest: Hottest<Place>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Counts {
+    writes: u64,
+    reads: u64,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -88,11 +97,17 @@ impl Window {
                 self.steps(load).for_each(|(column, step)| events[column] = step.parts[part]);
                 events
             });
-            let [written, read] = loads.map(|load| {
-                let hot = load.iter().flat_map(|load| &load.hot).find(|hot| hot.part as usize == part);
-                hot.map(|hot| Name { kind: hot.kind.clone(), id: hot.id.clone() })
-            });
-            ObjectRange { shard: tablet.shard, part, writes, reads, hottest: Hottest { writes: written, reads: read } }
+            let hot = loads.map(|load| load.iter().flat_map(|load| &load.hot).find(|hot| hot.part as usize == part));
+            let [written, read] = hot.map(|hot| hot.map(|hot| Name { kind: hot.kind.clone(), id: hot.id.clone() }));
+            let [own_writes, own_reads] = hot.map(|hot| hot.map_or(0, |hot| hot.events));
+            ObjectRange {
+                shard: tablet.shard,
+                part,
+                writes,
+                reads,
+                hottest: Hottest { writes: written, reads: read },
+                hottest_events: Counts { writes: own_writes, reads: own_reads },
+            }
         };
         let parts = loads.into_iter().flat_map(|load| self.steps(load)).map(|(_, step)| step.parts.len()).max();
         (0..parts.unwrap_or(0)).map(range).collect()
@@ -116,8 +131,11 @@ impl Window {
                 total
             });
             let [written, read] = [0, 1].map(|side| {
+                let if_recent = |&(column, events): &(usize, u64)| {
+                    (column as i64 >= HEAT_STEPS - RECENT_HEAT_STEPS).then_some(events)
+                };
                 let totals =
-                    cells.iter().map(|(cell, loads)| (loads[side].iter().map(|step| step.1).sum::<u64>(), *cell));
+                    cells.iter().map(|(cell, loads)| (loads[side].iter().filter_map(if_recent).sum::<u64>(), *cell));
                 let cell = CellIndex::try_from(totals.max().filter(|(events, _)| *events > 0)?.1).ok()?;
                 Some(Place { cell: cell.to_string(), lat: LatLng::from(cell).lat(), lon: LatLng::from(cell).lng() })
             });

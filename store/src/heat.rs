@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 
 use foldhash::HashMap;
 use h3o::{CellIndex, LatLng};
-use hexwake_model::wire::{Answer, HEAT_STEP_MS, HEAT_STEPS, HotObject, Load, LoadStep, TabletHeat};
+use hexwake_model::time::now_ms;
+use hexwake_model::wire::{Answer, HEAT_STEP_MS, HEAT_STEPS, HotObject, Load, LoadStep, RECENT_HEAT_STEPS, TabletHeat};
 use hexwake_model::{Layout, object_hash};
 
 use crate::Tablet;
@@ -73,6 +74,22 @@ impl Heat {
         &mut self.0.back_mut().expect("pushed above").1
     }
 
+    /// The parts in which one object has had most of the recent events, the hottest first. A lead is never more than the
+    /// object's events, so the sum of its leads is a lower bound.
+    fn hottest(&self, now_ms: i64) -> Vec<(u32, Part)> {
+        let recent = Vec::from_iter(self.0.iter().filter(|(step, _)| now_ms / HEAT_STEP_MS - step < RECENT_HEAT_STEPS));
+        let of_part = |part: usize| {
+            let votes = || recent.iter().map(|(_, tally)| tally.parts[part]);
+            let lead_of = |hash| votes().filter(|vote| vote.candidate == hash).map(|vote| vote.lead).sum::<u64>();
+            let (lead, candidate) = votes().map(|vote| (lead_of(vote.candidate), vote.candidate)).max()?;
+            let events = votes().map(|vote| vote.events).sum();
+            (lead > events / 3).then_some((part as u32, Part { events, candidate, lead }))
+        };
+        let mut hottest = Vec::from_iter((0..PARTS).filter_map(of_part));
+        hottest.sort_by_key(|(_, part)| std::cmp::Reverse(part.lead));
+        hottest
+    }
+
     pub fn note_answer(&mut self, answer: &Answer, layout: Layout, now_ms: i64) {
         let (tally, resolution) = (self.at(now_ms), layout.cell_resolution());
         for events in answer.events.chunks(answer.events.len().div_ceil(SAMPLES).max(1)) {
@@ -89,11 +106,8 @@ impl Heat {
 impl Tablet {
     pub fn heat(&self) -> TabletHeat {
         let [writes, reads] = [&self.write_heat, &self.read_heat].map(|heat| {
-            let (mut votes, heat) = (Vec::new(), heat.lock());
-            // The newest step may have only just begun.
-            for (_, tally) in heat.0.iter().rev().take(2) {
-                votes.extend((0..).zip(tally.parts).filter(|(_, part)| part.lead > part.events / 3));
-            }
+            let heat = heat.lock();
+            let hottest = heat.hottest(now_ms());
             let step = |(step, tally): &(i64, Tally)| LoadStep {
                 start_ms: step * HEAT_STEP_MS,
                 parts: tally.parts.iter().map(|part| part.events).collect(),
@@ -102,15 +116,14 @@ impl Tablet {
             };
             let steps = heat.0.iter().map(step).collect();
             drop(heat);
-            votes.sort_by_key(|(_, part)| std::cmp::Reverse(part.lead));
             // Named only now, so that an erased object is never shown.
             let objects = self.objects.read();
-            let name = |(part, Part { candidate, .. })| {
+            let name = |(part, Part { candidate, lead, .. })| {
                 let (kind, id) =
                     objects.name(objects.find_by(candidate, |kind, id| object_hash(kind, id) == candidate)?);
-                Some(HotObject { part, kind: kind.into(), id: id.into() })
+                Some(HotObject { part, kind: kind.into(), id: id.into(), events: lead })
             };
-            Some(Load { steps, hot: votes.into_iter().filter_map(name).collect() })
+            Some(Load { steps, hot: hottest.into_iter().filter_map(name).collect() })
         });
         TabletHeat { shard: self.shard(), writes, reads }
     }
@@ -121,6 +134,18 @@ mod tests {
     use h3o::Resolution;
 
     use super::*;
+
+    #[test]
+    fn a_burst_is_named_for_a_minute_and_never_laid_at_its_neighbours_door() {
+        let (mut heat, cell) = (Heat::default(), LatLng::new(0.0, 0.0).unwrap().to_cell(Resolution::Six).into());
+        heat.at(0).add(Some(1), cell, 1000);
+        for step in 0..=RECENT_HEAT_STEPS {
+            heat.at(step * HEAT_STEP_MS).add(Some(2), cell, 10);
+            let named = heat.hottest(step * HEAT_STEP_MS)[0].1;
+            assert_eq!((named.candidate, named.lead), if step < RECENT_HEAT_STEPS { (1, 990) } else { (2, 60) });
+        }
+        assert!(heat.hottest(20 * HEAT_STEP_MS).is_empty());
+    }
 
     #[test]
     fn a_tally_stays_small_and_loses_no_event() {

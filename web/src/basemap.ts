@@ -1,8 +1,7 @@
-// The map itself: bundled coastlines, streets on request, and a camera that is kept in the URL.
+// The map itself: bundled coastlines, and streets on request.
 import { type GeoJSONSource, Map as MapLibre, NavigationControl } from "maplibre-gl";
 import { feature } from "topojson-client";
 import { byId, setPressed } from "./dom";
-import * as view from "./view";
 
 export const NOTHING: GeoJSON.FeatureCollection = { type: "FeatureCollection", features: [] };
 
@@ -64,25 +63,6 @@ async function addStreets(map: MapLibre): Promise<void> {
   show();
 }
 
-function keepCameraInUrl(map: MapLibre): void {
-  const spell = (): string => {
-    const { lat, lng } = map.getCenter().wrap();
-    return `${map.getZoom().toFixed(2)}/${lat.toFixed(6)}/${lng.toFixed(6)}`;
-  };
-  view.watch(["map"], () => {
-    const [zoom = Number.NaN, lat = Number.NaN, lon = Number.NaN] = view.get("map")?.split("/").map(Number) ?? [];
-    if (view.get("map") !== spell() && Number.isFinite(zoom + lon) && Math.abs(lat) <= 90)
-      map.jumpTo({ zoom, center: [lon, lat] });
-  });
-  // A change of size ends a move too, and must not count as having chosen a place.
-  let last = spell();
-  map.on("moveend", () => {
-    if (spell() === last) return;
-    last = spell();
-    view.set({ map: last });
-  });
-}
-
 export async function createMap(): Promise<MapLibre> {
   const map = new MapLibre({
     container: "map",
@@ -110,7 +90,6 @@ export async function createMap(): Promise<MapLibre> {
   map.keyboard.disableRotation();
   map.addControl(new NavigationControl({ showCompass: false }));
   await map.once("style.load");
-  keepCameraInUrl(map);
   void addLand(map);
   void addStreets(map);
   return map;

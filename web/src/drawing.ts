@@ -2,8 +2,8 @@
 import type { LngLat, Map as MapLibre, MapMouseEvent } from "maplibre-gl";
 import { draw, NOTHING } from "./basemap";
 import { byId, setPressed } from "./dom";
-import { outline, spell, TOOLS, type Tool } from "./shapes";
-import * as view from "./view";
+import { NO_SHAPE, outline, spell, TOOLS, type Tool } from "./shapes";
+import * as state from "./state";
 
 const HINTS: Record<Tool, string> = {
   circle: "Click the centre, then the edge.",
@@ -14,6 +14,7 @@ const HINTS: Record<Tool, string> = {
 export class Drawing {
   private tool: Tool | undefined;
   private clicks: LngLat[] = [];
+  private ended = -Infinity;
 
   constructor(private readonly map: MapLibre) {
     map.addSource("sketch", { type: "geojson", data: NOTHING });
@@ -32,23 +33,33 @@ export class Drawing {
     });
     map.doubleClickZoom.disable();
     for (const tool of TOOLS) byId(`draw-${tool}`).onclick = () => this.choose(tool === this.tool ? undefined : tool);
-    addEventListener("keydown", ({ key }) => key === "Escape" && this.choose(undefined));
     map.on("mousemove", ({ lngLat }) => this.sketch(lngLat));
   }
 
   /** Returns whether the click was part of a shape. */
   click({ lngLat, point }: MapMouseEvent): boolean {
     const { tool, clicks } = this;
-    if (!tool) return false;
+    // A double click that ends a shape must not also choose an object.
+    if (!tool) return performance.now() - this.ended < 500;
     const closes =
       clicks.length > 2 && [clicks[0], clicks.at(-1)].some((end) => end && this.map.project(end).dist(point) < 14);
+    // The second click of a double one would make a shape without an area.
+    if (!closes && clicks.some((click) => this.map.project(click).dist(point) < 5)) return true;
     if (!closes) clicks.push(lngLat);
     this.sketch(lngLat);
     if (closes || (tool !== "polygon" && clicks.length === 2)) {
-      view.set({ circle: null, box: null, polygon: null, [tool]: spell(tool, clicks) });
+      state.set({ ...NO_SHAPE, [tool]: spell(tool, clicks) });
       this.choose(undefined);
+      this.ended = performance.now();
     }
     return true;
+  }
+
+  /** Returns whether a shape was being drawn. */
+  cancel(): boolean {
+    const wasDrawing = this.tool !== undefined;
+    this.choose(undefined);
+    return wasDrawing;
   }
 
   private choose(tool: Tool | undefined): void {

@@ -1,63 +1,31 @@
 // Keeps the objects in view current: as dots, or as hexagons when zoomed out or too many.
-import { type LngLat, LngLatBounds, type Map as MapLibre, MercatorCoordinate } from "maplibre-gl";
+import { type Map as MapLibre, type MapMouseEvent, MercatorCoordinate } from "maplibre-gl";
 import { read, token, urlOf } from "./api";
 import { draw, NOTHING } from "./basemap";
-import { HEAT, PALETTE } from "./colours";
-import { byId, count, make, say, sleep } from "./dom";
-import { DotLayer } from "./dots";
-import type { Load, Loaded, Pick } from "./fleet-worker";
-import type { Name, Query, Status } from "./http";
-import { moment } from "./timeline";
-import * as view from "./view";
+import { area, boxInView, type Cells } from "./camera";
+import type { Legend } from "./colouring";
+import { along, css, HEAT } from "./colours";
+import { byId, count, make, offer, say, sum } from "./dom";
+import { DotLayer, type Dots } from "./dots";
+import { FILTER, fleetFilter } from "./filter";
+import type { Answer, Ask, Pick } from "./fleet-worker";
+import type { Name } from "./http";
+import { atMs, moment } from "./moment";
+import * as state from "./state";
+import { isInSight, poll } from "./tasks";
 
 const MIN_ZOOM_FOR_DOTS = 9;
-const MAX_DOTS = 100_000;
 const PICK_PIXELS = 14;
-
-type Cells = GeoJSON.FeatureCollection<GeoJSON.Polygon, { count: number; heat?: number }> & { next: string | null };
-
-function boxInView(map: MapLibre): number[] {
-  const bounds = map.getBounds();
-  const [west, east] = [bounds.getSouthWest().wrap().lng, bounds.getNorthEast().wrap().lng];
-  const [south, north] = [Math.max(bounds.getSouth(), -90), Math.min(bounds.getNorth(), 90)];
-  return bounds.getEast() - bounds.getWest() >= 360 ? [-180, south, 180, north] : [west, south, east, north];
-}
-
-export function fit(map: MapLibre, positions: GeoJSON.Position[]): void {
-  const bounds = new LngLatBounds();
-  for (const [lon = 0, lat = 0] of positions) bounds.extend([lon, Math.min(Math.max(lat, -85), 85)]);
-  const padding =
-    innerWidth < 760
-      ? { top: 0.4 * map.getContainer().clientHeight, bottom: 150, left: 20, right: 20 }
-      : { top: 30, bottom: 110, left: 60, right: 60 };
-  if (!bounds.isEmpty()) map.fitBounds(bounds, { padding, maxZoom: 14, animate: false });
-}
-
-/** Moves the camera to where the objects are, whenever they were last heard from. */
-export async function openOnData(map: MapLibre, status: Status): Promise<void> {
-  let cells: Cells = await read("cells", { res: 2, count: "latest", format: "geojson", limit: 10_000 });
-  if (cells.features.length <= 4)
-    cells = await read("cells", { res: 7, count: "latest", format: "geojson", limit: 100_000 });
-  // A few strays must not push the crowd out of sight, and a live crowd is seen to move only from close by.
-  const moving = status.objects > 1000 && Date.now() - Date.parse(status.last_ts ?? "") < 60_000;
-  let left = (moving ? 0.25 : 0.95) * cells.features.reduce((sum, cell) => sum + cell.properties.count, 0);
-  const crowded = cells.features
-    .toSorted((a, b) => b.properties.count - a.properties.count)
-    .filter((cell) => {
-      left -= cell.properties.count;
-      return left + cell.properties.count > 0;
-    });
-  fit(
-    map,
-    crowded.flatMap((cell) => cell.geometry.coordinates.flat()),
-  );
-}
+const FRAME_MS = 1000;
+export const REPLAY_FRAME_MS = 250;
+/** After this long, dots that were too many are tried again. */
+const TOO_MANY_MS = 60_000;
 
 export class Fleet {
   private readonly worker = new Worker("assets/fleet-worker.js");
   private readonly dots: DotLayer;
-  private kinds: string[] = [];
-  private wake = (): void => {};
+  private hasDots = false;
+  private tooMany = { of: "", at: 0 };
 
   constructor(private readonly map: MapLibre) {
     map.addSource("cells", { type: "geojson", data: NOTHING });
@@ -70,22 +38,32 @@ export class Fleet {
     });
     this.dots = new DotLayer(map);
     map.addLayer(this.dots);
-    map.on("moveend", () => this.wake());
-    view.watch(["at", "tab"], () => this.wake());
-    void this.run();
+    // A browser has only six connections to a server, for all its tabs.
+    const rest = (): void => void (isInSight() || this.worker.postMessage("rest"));
+    document.addEventListener("visibilitychange", rest);
+    state.watch(["tab"], rest);
+    // What was drawn under another filter would be untrue if the new one fails.
+    state.watch(FILTER, () => this.show(undefined, NOTHING, []));
+    poll([...FILTER, "map", "area", "at", "max_age", "colour", "headings"], byId("shown"), FRAME_MS, () =>
+      this.refresh(),
+    );
   }
 
-  /** A kind keeps its colour when others appear. */
-  noteStatus(status: Status): void {
-    this.kinds = [...new Set([...this.kinds, ...status.kinds])];
+  /** Chooses the object under the pointer, or zooms in on the cell there. Returns whether there was either. */
+  async click({ lngLat, point }: MapMouseEvent): Promise<boolean> {
+    if (!this.hasDots) {
+      const isOnCell = this.map.queryRenderedFeatures(point, { layers: ["cells"] }).length > 0;
+      if (isOnCell) this.map.easeTo({ center: lngLat, zoom: this.map.getZoom() + 3 });
+      return isOnCell;
+    }
+    const { x, y } = MercatorCoordinate.fromLngLat(lngLat);
+    const within = PICK_PIXELS / (512 * 2 ** this.map.getZoom());
+    const name = await this.ask<Name | null>({ x, y, within, progress: this.dots.progress() });
+    if (name) state.set({ ...name, day: null });
+    return name !== null;
   }
 
-  pick(place: LngLat): Promise<Name | null> {
-    const { x, y } = MercatorCoordinate.fromLngLat(place);
-    return this.ask({ x, y, within: PICK_PIXELS / (512 * 2 ** this.map.getZoom()), progress: this.dots.progress() });
-  }
-
-  private ask<T>(question: Load | Pick): Promise<T> {
+  private ask<T>(question: Ask | Pick): Promise<T> {
     const { port1, port2 } = new MessageChannel();
     this.worker.postMessage(question, [port2]);
     return new Promise((resolve) => {
@@ -96,78 +74,68 @@ export class Fleet {
     });
   }
 
-  private async run(): Promise<void> {
-    for (let periodMs = 1000; ; ) {
-      const [started, woken] = [
-        performance.now(),
-        new Promise<void>((resolve) => {
-          this.wake = resolve;
-        }),
-      ];
-      if (!document.hidden && view.get("tab") !== "keys" && this.kinds.length > 0) {
-        await this.refresh(view.get("at") ? 250 : periodMs).catch((error) => say(byId("shown"), error));
-      }
-      // A heavy view is asked for less often, so that an open tab never keeps the server busy.
-      const tookMs = performance.now() - started;
-      periodMs = Math.max(1000, 3 * tookMs);
-      await Promise.race([sleep(periodMs - tookMs), woken]);
+  private async refresh(): Promise<void> {
+    const asked = JSON.stringify([area(), fleetFilter(), atMs() === undefined]);
+    const wereTooMany = this.tooMany.of === asked && Date.now() - this.tooMany.at < TOO_MANY_MS;
+    if (this.map.getZoom() >= MIN_ZOOM_FOR_DOTS && !wereTooMany) {
+      if (await this.showDots()) return;
+      this.tooMany = { of: asked, at: Date.now() };
     }
+    this.worker.postMessage("rest");
+    await this.showCells();
   }
 
-  private async refresh(glideMs: number): Promise<void> {
-    const query = { bbox: boxInView(this.map), ...moment() };
-    if (this.map.getZoom() < MIN_ZOOM_FOR_DOTS || !(await this.showDots(query, glideMs))) await this.showCells(query);
-  }
-
-  private async showDots(query: Query, glideMs: number): Promise<boolean> {
+  private async showDots(): Promise<boolean> {
     const { x, y } = MercatorCoordinate.fromLngLat(this.map.getCenter().wrap());
-    const load: Load = {
-      url: urlOf("latest"),
+    const isPast = atMs() !== undefined;
+    const frame = await this.ask<Answer>({
+      url: urlOf(isPast ? "latest" : "stream"),
+      isPast,
       token: token(),
-      query: { ...query, limit: MAX_DOTS },
+      query: { bbox: area(), ...fleetFilter(), ...moment() },
+      box: boxInView(this.map),
       origin: [x, y],
-      kinds: this.kinds,
-    };
-    const loaded: Loaded = await this.ask(load);
-    if ("error" in loaded) throw new Error(loaded.error);
-    if (!loaded.dots) return false;
-    this.dots.show(loaded.dots, loaded.moved ? glideMs : 0);
-    draw(this.map, "cells", NOTHING);
-    say(byId("shown"), `${count(loaded.dots.vertices.length / 5, "object")} in view`);
-    this.showLegend(
-      loaded.kinds.slice(0, PALETTE.length).map((kind) => [kind, PALETTE[this.kinds.indexOf(kind) % PALETTE.length]]),
-    );
+      colourBy: state.get("colour"),
+      headings: !state.get("headings"),
+    });
+    if (frame === "too many") return false;
+    if ("error" in frame) throw new Error(frame.error);
+    this.show(frame.dots, NOTHING, frame.legend, frame.hasMoved ? (isPast ? REPLAY_FRAME_MS : FRAME_MS) : 0);
+    say(byId("shown"), `${count(frame.inView, "object")} in view`);
+    offer("colour", frame.attributes);
     return true;
   }
 
-  private async showCells(query: Query): Promise<void> {
+  private async showCells(): Promise<void> {
     // Cells of 10 to 25 pixels: each resolution is the square root of 7 finer.
     const res = Math.min(Math.max(Math.round(this.map.getZoom() / 1.404 + 0.6), 1), 15);
+    const query = { bbox: boxInView(this.map), ...fleetFilter(), ...moment() };
     const cells: Cells = await read("cells", { ...query, res, count: "latest", format: "geojson", limit: 100_000 });
     const counts = cells.features.map((cell) => cell.properties.count);
     const most = counts.reduce((a, b) => Math.max(a, b), 1);
-    for (const { properties } of cells.features) properties.heat = Math.log(1 + properties.count) / Math.log(1 + most);
-    draw(this.map, "cells", cells);
-    this.dots.show({ origin: [0, 0], vertices: new Float32Array() }, 0);
+    const heat = (objects: number): number => Math.log(1 + objects) / Math.log(1 + most);
+    for (const { properties } of cells.features) properties.heat = heat(properties.count);
+    const legend: Legend = [...new Set([1, most])].map((objects) => [
+      `${count(objects)} a cell`,
+      along(HEAT, heat(objects)),
+    ]);
+    this.show(undefined, cells, counts.length ? legend : []);
     say(
       byId("shown"),
-      `${count(
-        counts.reduce((a, b) => a + b, 0),
-        "object",
-      )}${cells.next ? " and more" : ""} in ${count(counts.length, "cell")}`,
+      `${count(sum(counts), "object")}${cells.next ? " and more" : ""} in ${count(counts.length, "cell")}`,
     );
-    this.showLegend([
-      ["few", HEAT[1]],
-      [`${count(most)} a cell`, HEAT.at(-1)],
-    ]);
   }
 
-  private showLegend(entries: [string, string | undefined][]): void {
-    const entry = ([label, colour = ""]: [string, string | undefined]): HTMLElement => {
+  private show(dots: Dots | undefined, cells: GeoJSON.GeoJSON, legend: Legend, glideMs = 0): void {
+    // Each new GeoJSON is cut into tiles, even an empty one.
+    if (!(this.hasDots && dots)) draw(this.map, "cells", cells);
+    this.hasDots = dots !== undefined;
+    this.dots.show(dots ?? { origin: [0, 0], vertices: new Float32Array() }, glideMs);
+    const item = ([label, colour]: Legend[number]): HTMLElement => {
       const swatch = Object.assign(make("span"), { className: "swatch" });
-      swatch.style.background = colour;
+      swatch.style.background = css(colour);
       return make("span", swatch, label);
     };
-    byId("kinds").replaceChildren(...entries.map(entry));
+    byId("legend").replaceChildren(...legend.map(item));
   }
 }

@@ -7,16 +7,26 @@ export interface Name {
   id: string;
 }
 
-export interface PositionEvent extends Name {
+export interface Place {
   lat: number;
   lon: number;
+}
+
+export interface PositionEvent extends Name, Place {
   ts: string;
   attrs?: Record<string, unknown>;
 }
 
-export interface EventPage {
-  events: PositionEvent[];
+export interface Page {
   next: string | null;
+}
+
+export interface EventPage extends Page {
+  events: PositionEvent[];
+}
+
+export interface CellPage extends Page {
+  cells: { ts: string; count: number }[];
 }
 
 export interface Status {
@@ -26,22 +36,87 @@ export interface Status {
   objects: number;
   lag_ms: number;
   problem: string | null;
-  first_ts: string | null;
-  last_ts: string | null;
   kinds: string[];
   nodes: { address: string; problem: string | null; tablets: number[]; arriving: number[] }[];
   tablets: { shard: number; node: string; replicas: string[]; events: number; disk_bytes: number; lag_ms: number }[];
 }
 
-export class Unauthorized extends Error {}
+export interface Options {
+  /** By default, GET without a query and POST with one. */
+  method?: string;
+  signal?: AbortSignal;
+  /** For the whole answer. A hung server keeps its connections open, so without this a request would never end. */
+  timeoutMs?: number;
+}
 
-export async function send(url: string, token: string | null, query?: Query): Promise<Response> {
+/** A little more than the server gives a read. */
+const TIMEOUT_MS = 15_000;
+/** The server sends something every 15 s. */
+const SILENCE_MS = 20_000;
+
+/** The status is 0 if there was no answer. */
+export class Failure extends Error {
+  constructor(
+    readonly status = 0,
+    message = "The server does not answer.",
+  ) {
+    super(message);
+  }
+}
+
+/** Whether the same request may succeed later. */
+export function isTransient(error: unknown): boolean {
+  return error instanceof Failure && (error.status === 0 || error.status >= 500);
+}
+
+export function noAnswer(): never {
+  throw new Failure();
+}
+
+export async function send(url: string, token: string | null, query?: Query, options: Options = {}): Promise<Response> {
+  const { method = query ? "POST" : "GET", signal, timeoutMs = TIMEOUT_MS } = options;
+  const limits = [signal ?? [], Number.isFinite(timeoutMs) ? AbortSignal.timeout(timeoutMs) : []].flat();
   const headers: HeadersInit = token ? { authorization: `Bearer ${token}` } : {};
-  const body = query && { method: "POST", body: JSON.stringify(query) };
-  const response = await fetch(url, { headers, ...body }).catch(() => {
-    throw new Error("The server does not answer.");
-  });
+  const request = { method, headers, body: query && JSON.stringify(query), signal: AbortSignal.any(limits) };
+  const response = await fetch(url, request).catch(noAnswer);
   if (response.ok) return response;
   const problem: { detail?: string } = await response.json().catch(() => ({}));
-  throw new (response.status === 401 ? Unauthorized : Error)(problem.detail ?? `HTTP ${response.status}`);
+  throw new Failure(response.status, problem.detail ?? `HTTP ${response.status}`);
+}
+
+export interface ServerEvent {
+  event?: string;
+  data?: string;
+  id?: string;
+}
+
+/** Reads server-sent events until they fail. An EventSource could send neither a token in a header nor a body. */
+export async function listen(
+  open: (options: Options) => Promise<Response>,
+  signal: AbortSignal,
+  take: (event: ServerEvent) => void,
+): Promise<never> {
+  const silence = new AbortController();
+  const wait = (): ReturnType<typeof setTimeout> => setTimeout(() => silence.abort(), SILENCE_MS);
+  let timer = wait();
+  try {
+    const response = await open({ signal: AbortSignal.any([signal, silence.signal]), timeoutMs: Infinity });
+    const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
+    for (let rest = ""; ; ) {
+      const text = (await reader?.read().catch(noAnswer))?.value ?? noAnswer();
+      clearTimeout(timer);
+      timer = wait();
+      const blocks = (rest + text).split("\n\n");
+      rest = blocks.pop() ?? "";
+      for (const block of blocks) {
+        const fields = block.split("\n").map((line) => [line.split(":", 1)[0], line.slice(line.indexOf(":") + 2)]);
+        const event: ServerEvent = Object.fromEntries(fields);
+        if (event.event === "reset") throw new Failure(503, JSON.parse(event.data ?? "{}").detail);
+        take(event);
+      }
+    }
+  } finally {
+    clearTimeout(timer);
+    silence.abort();
+  }
 }

@@ -1,6 +1,7 @@
 // A search's shape: its spelling in the URL, its parameters and its outline.
 import { LngLat } from "maplibre-gl";
 import type { Query } from "./http";
+import * as state from "./state";
 
 export const TOOLS = ["circle", "box", "polygon"] as const;
 export type Tool = (typeof TOOLS)[number];
@@ -9,6 +10,14 @@ const EARTH_RADIUS_M = 6_371_008.8;
 const RADIANS = Math.PI / 180;
 
 type Corner = [number, number];
+
+/** The shape that has been drawn, if any. */
+export function drawn(): [Tool, string] | undefined {
+  const tool = TOOLS.find((tool) => state.get(tool));
+  return tool && [tool, state.get(tool) ?? ""];
+}
+
+export const NO_SHAPE = { circle: null, box: null, polygon: null };
 
 /** Longitudes run on past 180, so that a shape across the antimeridian stays in one piece. */
 export function spell(tool: Tool, clicks: LngLat[]): string {

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, rmSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { after } from "node:test";
@@ -13,20 +13,30 @@ export const HEXWAKE = process.env.HEXWAKE_BINARY ?? resolve(import.meta.dirname
 const browser = await chromium.launch({
   executablePath: process.env.CHROMIUM ?? execFileSync("which", ["chromium"]).toString().trim(),
   args: ["--disable-background-networking", "--disable-quic", "--enable-unsafe-swiftshader"],
+  // A user's browser limits how often a page may change its URL.
+  ignoreDefaultArgs: ["--disable-ipc-flooding-protection"],
 });
 after(() => browser.close());
 
-export async function startDev(t, ...options) {
+export const PHONE = { width: 390, height: 760 };
+export const MARKUP = `<img src=x onerror="throw 1"> '$(false) &é`;
+export const minute = (number) => new Date(Date.UTC(2019, 4, 1, 12, number)).toISOString();
+
+/** Starts a process, which ends with the test. `words` is given a new directory. */
+export function start(t, program, words) {
   const dir = mkdtempSync(join(tmpdir(), "hexwake-"));
-  const server = spawn(HEXWAKE, ["dev", "--listen", "127.0.0.1:0", "--data", dir, ...options], {
-    stdio: ["ignore", "pipe", "ignore"],
-  });
+  const server = spawn(program, words(dir), { stdio: ["ignore", "pipe", "ignore"] });
   const exited = once(server, "exit");
   t.after(async () => {
     server.kill("SIGKILL");
     await exited;
     rmSync(dir, { recursive: true });
   });
+  return { dir, server };
+}
+
+export async function startDev(t, ...options) {
+  const { dir, server } = start(t, HEXWAKE, (dir) => ["dev", "--listen", "127.0.0.1:0", "--data", dir, ...options]);
   let said = "";
   for await (const chunk of server.stdout.iterator({ destroyOnReturn: false })) {
     said += chunk;
@@ -46,7 +56,10 @@ export async function open(t, url, viewport = { width: 1280, height: 760 }, serv
   const [page, errors, foreign] = [await context.newPage(), [], []];
   page.setDefaultTimeout(60_000);
   page.on("pageerror", (error) => errors.push(error.message));
-  page.on("console", (message) => message.text().includes("Content Security Policy") && errors.push(message.text()));
+  page.on(
+    "console",
+    (message) => /Content Security Policy|Throttling/.test(message.text()) && errors.push(message.text()),
+  );
   await context.route(
     (address) =>
       address.protocol.startsWith("http") && ![url, server].some((own) => address.origin === new URL(own).origin),
@@ -85,4 +98,31 @@ export async function eventually(what, check) {
   for (const started = Date.now(); !(await check()); await new Promise((done) => setTimeout(done, 100))) {
     assert.ok(Date.now() - started < 60_000, `never saw ${what}`);
   }
+}
+
+export async function middle(page) {
+  const { x, y, width, height } = await page.locator("#map").boundingBox();
+  return [x + width / 2, y + height / 2];
+}
+
+export async function download(page, holder, label) {
+  await unfold(page, holder);
+  const [saved] = await Promise.all([page.waitForEvent("download"), page.click(`${holder} button:text("${label}")`)]);
+  return readFileSync(await saved.path(), "utf8");
+}
+
+/** Opens the folded part of a panel that holds this. */
+export async function unfold(page, selector) {
+  const summary = page.locator(`details:not([open]):has(${selector}) > summary`);
+  if (await summary.count()) await summary.click();
+}
+
+export async function enter(page, selector, text) {
+  await page.fill(selector, text);
+  await page.press(selector, "Enter");
+}
+
+/** The shared part of the page's state. */
+export function shared(page) {
+  return Object.fromEntries(new URLSearchParams(new URL(page.url()).hash.slice(1)));
 }

@@ -1,42 +1,50 @@
+// Finding, inspecting and searching.
 import assert from "node:assert/strict";
-import { execFile, execSync } from "node:child_process";
-import { readFileSync } from "node:fs";
+import { execSync } from "node:child_process";
 import { test } from "node:test";
-import { eventually, HEXWAKE, open, pixel, startDev } from "./harness.js";
+import {
+  download,
+  enter,
+  eventually,
+  MARKUP,
+  middle,
+  minute,
+  open,
+  pixel,
+  shared,
+  startDev,
+  unfold,
+} from "./harness.js";
 
-const MARKUP = `<img src=x onerror="throw 1"> '$(false) &é`;
-const minute = (number) => new Date(Date.UTC(2019, 4, 1, 12, number)).toISOString();
-
-async function middle(page) {
-  const { x, y, width, height } = await page.locator("#map").boundingBox();
-  return [x + width / 2, y + height / 2];
-}
-
-async function download(page, holder, label) {
-  const [saved] = await Promise.all([page.waitForEvent("download"), page.click(`${holder} button:text("${label}")`)]);
-  return readFileSync(await saved.path(), "utf8");
-}
+const linesOf = async (page, holder, env) =>
+  execSync(await page.textContent(`${holder} pre`), { stdio: "pipe", env: { ...process.env, ...env } })
+    .toString()
+    .trim()
+    .split("\n").length;
 
 test("an empty store tells how to send an event, and then opens on it", async (t) => {
   const dev = await startDev(t);
   const { page, shows, foreign } = await open(t, dev.url);
   await shows("#empty", "The store is empty");
-  execSync(await page.textContent("#first-event"), { stdio: "ignore" });
+  execSync(await page.textContent("#first-event pre"), { stdio: "ignore" });
   await shows("#shown", "1 object in view");
-  assert.ok(await page.isHidden("#empty"));
+  await page.locator("#empty").waitFor({ state: "hidden" });
   assert.deepEqual(foreign, []);
   await page.click("#streets");
   await eventually("a street tile", () => foreign[0]?.startsWith("https://tile.openstreetmap.org/"));
 
-  execSync(`kcat -P -b ${dev.brokers} -t positions`, { input: `${MARKUP}\n` });
+  const good = { kind: "taxi", id: "2", lat: 1, lon: 1, ts: 1, note: "n".repeat(100) };
+  execSync(`kcat -P -b ${dev.brokers} -t positions`, {
+    input: `${JSON.stringify([good, good, good, { ...good, lat: 99, id: MARKUP }])}\n`,
+  });
   await shows("#last-rejection", "Rejected at");
+  await page.click("#dismiss-rejection");
+  assert.ok(await page.isHidden("#rejection-banner"));
   await page.click("#show-rejections");
-  await shows("#rejection-list", MARKUP);
-  dev.server.kill("SIGKILL");
-  await shows("#problem", "does not answer");
+  await shows("#rejection-list pre", JSON.stringify(MARKUP));
 });
 
-test("old data is found, inspected, searched, downloaded and replayed", async (t) => {
+test("old data is found, inspected, searched and downloaded", async (t) => {
   const dev = await startDev(t);
   const bus = Array.from({ length: 11 }, (_, n) => ({
     kind: "bus",
@@ -57,8 +65,9 @@ test("old data is found, inspected, searched, downloaded and replayed", async (t
   await page.mouse.click(x, y);
   await shows("#attributes", MARKUP);
   await shows("#track-size", "11 events");
-  assert.equal(JSON.parse(execSync(await page.textContent("#track-export pre"), { stdio: "pipe" })).events.length, 11);
-  await page.click("#close-object");
+  assert.equal(await linesOf(page, "#track-export"), 11);
+  await page.keyboard.press("Escape");
+  assert.ok(await page.isHidden("#object"));
 
   // The bus's events are 23 pixels apart.
   for (const [tool, clicks, events] of [
@@ -94,26 +103,99 @@ test("old data is found, inspected, searched, downloaded and replayed", async (t
     await shows("#found", `${events} events of 1 object`);
   }
   await page.selectOption("#range", "custom");
-  await page.fill("#to", "2019-05-01T12:09");
+  await enter(page, "#to", "2019-05-01 12:09");
   await shows("#found", "4 events of 1 object");
+  await eventually("the link", () => shared(page).to);
   await page.reload();
   await shows("#found", "4 events of 1 object");
-  assert.equal(await page.inputValue("#to"), "2019-05-01T12:09");
-  assert.equal(JSON.parse(execSync(await page.textContent("#search-export pre"), { stdio: "pipe" })).events.length, 4);
+  assert.equal(await page.inputValue("#to"), "2019-05-01 12:09:00");
+  assert.equal(await linesOf(page, "#search-export"), 4);
   assert.equal(JSON.parse(await download(page, "#search-export", "GeoJSON")).features.length, 4);
   assert.equal((await download(page, "#search-export", "CSV")).trim().split("\n").length, 5);
 
-  await page.fill("#find-id", "<img");
-  await page.press("#find-id", "Enter");
-  await shows("#object-name", MARKUP);
-  await page.fill("#slider", "3000");
-  await shows("#moment", "12:03:00 UTC");
-  await shows("#track-size", "4 events");
-  await page.click("#play");
-  await shows("#track-size", "5 events");
-  await page.goto(`${dev.url}/#map=3/53/-3`);
-  await shows("#shown", "2 objects in 1 cell");
+  await page.press("#to", "End");
+  await page.press("#to", "Backspace");
+  await page.press("#to", "0");
+  assert.equal(await page.inputValue("#to"), "2019-05-01 12:09:00");
+  await enter(page, "#to", "2019-05-01");
+  await shows("#found", "0 events");
+  await enter(page, "#to", "2019-04-31");
+  await shows("#range-note", "is not a time");
   assert.deepEqual(foreign, []);
+});
+
+test("a double click neither draws an empty shape nor downloads twice", async (t) => {
+  const dev = await startDev(t);
+  await dev.write({ kind: "bus", id: "1", lat: 53.4, lon: -3, ts: minute(0) });
+  const { page, shows } = await open(t, `${dev.url}/#map=14/53.4/-3`);
+  await shows("#shown", "1 object in view");
+  const [x, y] = await middle(page);
+  await page.click("#draw-circle");
+  await page.mouse.dblclick(x + 10, y);
+  assert.ok(await page.isHidden("#search"));
+  await page.mouse.click(x + 80, y);
+  await shows("#found", "1 event of 1 object");
+  let downloads = 0;
+  page.on("download", () => downloads++);
+  await unfold(page, "#search-export");
+  await page.dblclick('#search-export button:text("CSV")');
+  await page.locator("#search-export p", { hasText: "Downloading" }).waitFor({ state: "detached" });
+  await eventually("the file", () => downloads > 0);
+  assert.equal(downloads, 1);
+});
+
+test("Find says why there is no track, and the card keeps its values and a selection", async (t) => {
+  const dev = await startDev(t);
+  const bus = (id, number) => ({ kind: "bus", id, lat: 53.4, lon: -3, ts: minute(number), ["k".repeat(120)]: number });
+  await dev.write([bus("a1", 5), bus("a2", 5), { ...bus("b", 5), lat: -30, lon: 100 }]);
+  const { page, shows } = await open(t, `${dev.url}/#id=b`);
+  await shows("#object-name", "bus b");
+  await eventually("the map on the object", () => /^14.00\/-30.0+\/100.0+$/.test(shared(page).map));
+
+  await enter(page, "#find-id", "  a ");
+  await page.click('#matches button:text("bus a2")');
+  await shows("#track-size", "Track of 1 event");
+  assert.equal(await page.evaluate(() => document.activeElement.id), "object-title");
+  const [value, panel] = await Promise.all(
+    ["#attributes tr:last-child td", "aside"].map((it) => page.locator(it).boundingBox()),
+  );
+  assert.ok(value.width > 150 && value.x + value.width <= panel.width, JSON.stringify(value));
+  await page.locator("#attributes tr:first-child td").selectText();
+  await dev.write(bus("a2", 6));
+  await shows("#track-size", "Track of 2 events");
+  assert.equal(await page.evaluate(() => getSelection().toString()), "2019-05-01 12:05:00 UTC");
+
+  await enter(page, "#at", "2019-05-01 12:00");
+  await shows("#track-size", "Not yet seen at this moment. Its first event is from 2019-05-01 12:05:00 UTC");
+  await fetch(`${dev.url}/v1/objects/bus/a2`, { method: "DELETE" });
+  await shows("#track-size", "unknown, erased or expired");
+  await enter(page, "#find-id", "z");
+  await shows("#find-note", "No id starts with this");
+});
+
+test("a download has what was counted, however late it is made, and so has the command with a token", async (t) => {
+  const dev = await startDev(t, "--read-token", "right", "--write-token", "device");
+  const taxi = (id, ts) => ({ kind: "taxi", id, lat: 1, lon: 1, ts });
+  const write = (events) => dev.write(events, { authorization: "Bearer device" });
+  await write(Array.from({ length: 2208 }, (_, id) => taxi(id, Date.now())));
+  const { page, shows } = await open(t, `${dev.url}/#map=12/1/1&circle=1,1,500`);
+  await enter(page, "#token", "wrong");
+  await shows("#token-note", "did not accept");
+  assert.equal(await page.inputValue("#token"), "");
+  await enter(page, "#token", "right");
+  await shows("#found", "2,208 events");
+  assert.ok(!page.url().includes("right"));
+
+  const agesOutMs = Date.now() + 8000;
+  await write(taxi("old", agesOutMs - 300_000));
+  await page.selectOption("#range", "-5m");
+  await shows("#found", /2,209 events of 2,209 objects, as of \d\d:\d\d:\d\d UTC/);
+  await eventually("the oldest to age out", () => Date.now() > agesOutMs);
+  await write(taxi("new", Date.now()));
+  const file = await download(page, "#search-export", "CSV");
+  assert.deepEqual([file.trim().split("\n").length, file.includes("old"), file.includes("new")], [2210, true, false]);
+  await shows("#search-export", "export HEXWAKE_TOKEN=");
+  assert.equal(await linesOf(page, "#search-export", { HEXWAKE_TOKEN: "right" }), 2209);
 });
 
 test("a download has every page, and shapes may cross the antimeridian", async (t) => {
@@ -133,38 +215,7 @@ test("a download has every page, and shapes may cross the antimeridian", async (
     `${dev.url}/#map=10/-17/180&polygon=179.9,-17.1,180.1,-17.1,180.1,-16.9,179.9,-16.9`,
   );
   await shows("#shown", "50,002 objects in view");
-  await shows("#found", "The newest 10,000 events");
+  await shows("#found", "50,002 events, of which the newest 10,000 are drawn");
   assert.equal(JSON.parse(await download(page, "#search-export", "GeoJSON")).features.length, 50_002);
   assert.equal((await download(page, "#search-export", "CSV")).trim().split("\n").length, 50_003);
-});
-
-test("on a phone, it asks for a token and then shows the demo fleet", async (t) => {
-  const dev = await startDev(t, "--demo", "--read-token", "right", "--basemap", "http://127.0.0.1:1/{z}/{x}/{y}.png");
-  const { page, shows, foreign } = await open(t, dev.url, { width: 390, height: 760 });
-  for (const [note, token] of [
-    ["read token is enough", "wrong"],
-    ["did not accept", "right"],
-  ]) {
-    await shows("#token-note", note);
-    await page.fill("#token", token);
-    await page.press("#token", "Enter");
-  }
-  await shows("#shown", /\d{3} objects in view/);
-  await shows("#rate", /^[12],\d{3}$/);
-  assert.ok(foreign.length > 0 && foreign.every((url) => url.startsWith("http://127.0.0.1:1/")));
-  assert.ok(!page.url().includes("right"));
-  assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 390);
-});
-
-test("the key visualizer names a chatty object", async (t) => {
-  const dev = await startDev(t);
-  const options = "--scenario chatty --rate 3000 --objects 3000 --duration 2s --format protobuf".split(" ");
-  await new Promise((done) =>
-    execFile(HEXWAKE, ["loadgen", "--brokers", dev.brokers, "--url", dev.url, ...options], done),
-  );
-  const { page, shows } = await open(t, `${dev.url}/#tab=keys`);
-  await shows("#hot-spots", /Hot object truck sim\/00000001: its range has 1[01]%/);
-  assert.equal(await page.locator("#tablets meter").count(), 4);
-  await page.click("#hot-spots a");
-  await shows("#object-name", "truck sim/00000001");
 });

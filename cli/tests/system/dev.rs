@@ -122,11 +122,12 @@ fn an_invalid_record_is_counted_logged_and_listed_and_stops_nothing() {
     let dev = Dev::start("");
     let producer = plain_producer(&dev.brokers(), &[]);
     produce(&producer, "positions", 2, "hello");
-    produce(&producer, "positions", 2, json!([event("car", "1", (91.0, 181.0), 1), event("car", "2", (1.0, 1.0), 1)]));
+    produce(&producer, "positions", 2, json!([event("car", "2", (1.0, 1.0), 1), event("car", "1", (91.0, 181.0), 1)]));
     assert_eq!(dev.api.counts(), [1, 0, 2]);
     assert!(dev.process.log().contains(r#"partition=2 offset=1 cause="position""#), "{}", dev.process.log());
     let rejections = dev.api.get("/v1/rejections").json()["rejections"].clone();
-    assert!(rejections[0]["detail"].as_str().unwrap().starts_with("event 1 of 2: lat 91"));
+    assert!(rejections[0]["detail"].as_str().unwrap().starts_with("event 2 of 2: lat 91"));
+    assert_eq!(rejections[0]["excerpt"], event("car", "1", (91.0, 181.0), 1).to_string());
     assert_eq!(
         json!([rejections[1]["excerpt"], rejections[1]["offset"], rejections[1]["cause"]]),
         json!(["hello", 0, "syntax"])
@@ -137,6 +138,8 @@ fn an_invalid_record_is_counted_logged_and_listed_and_stops_nothing() {
 #[test]
 fn the_demo_fleet_moves_and_the_metrics_show_it() {
     let dev = Dev::start("--demo --seal-every 200ms");
+    let trips = dev.api.get("/v1/trips?kind=taxi&id=demo/00000003&from=-4h").json();
+    assert!(trips["trips"].as_array().unwrap().len() > 2, "{trips}");
     let suggested = dev.process.log().split('\'').nth(1).unwrap().replace(&dev.api.url, "");
     eventually("taxis near Tokyo Station", || (dev.api.get(&suggested).events().len() == 3).then_some(()));
     for name in [
