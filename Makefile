@@ -1,10 +1,14 @@
-.PHONY: bench build demo test test-kafka test-web lint setup
+.PHONY: bench build demo dist test test-hosts test-kafka test-web lint setup
 
 build: setup
 	cargo build --release --locked
 
 demo: build
 	target/release/hexwake dev --demo
+
+# A tarball and a .deb, in target/dist.
+dist: build
+	scripts/dist target/release/hexwake target/dist
 
 test: setup
 	cargo test --workspace --locked
@@ -13,7 +17,13 @@ test: setup
 test-kafka: setup
 	scripts/kafka --fetch >/dev/null
 	tools=$$(scripts/setup checks) && PATH="$$PATH:$$tools" \
-	cargo test --workspace --locked --test system -- --ignored --test-threads 2 kafka::
+	cargo test --workspace --locked --test system -- --ignored --test-threads 2 kafka:: --skip kafka::hosts
+
+# Three brokers and three nodes in network namespaces, through seeded faults. It needs root.
+test-hosts: setup
+	scripts/kafka --fetch >/dev/null
+	tools=$$(scripts/setup checks) && PATH="$$PATH:$$tools" \
+	cargo test --workspace --locked --test system -- --ignored --nocapture kafka::hosts
 
 # The map, in headless Chromium.
 test-web: setup web/node_modules

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use clap::{Args, value_parser};
-use hexwake_ingest::{Archive, Cluster};
+use hexwake_ingest::{Checkpoints, Cluster};
 use hexwake_kafka::cluster::ClusterName;
 use hexwake_model::time::parse_duration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -44,8 +44,8 @@ impl NodeOptions {
         };
         let url =
             self.checkpoints.context("--cluster needs --checkpoints URL, in a place that every node can reach")?;
-        let archive =
-            Archive::new(&url, &name.to_string()).map_err(|why| anyhow!("cannot use --checkpoints {url}: {why}"))?;
+        let checkpoints = Checkpoints::new(&url, &name.to_string())
+            .map_err(|why| anyhow!("cannot use --checkpoints {url}: {why}"))?;
         let own = (!listening.ip().is_unspecified()).then(|| listening.to_string());
         let address = self
             .advertise
@@ -57,7 +57,7 @@ impl NodeOptions {
             name,
             address,
             replicas: self.replicas.into(),
-            archive,
+            checkpoints,
             checkpoint_every: self.checkpoint_every,
         }))
     }

@@ -14,6 +14,7 @@ use hexwake_loadgen::Demo;
 use hexwake_model::time::parse_duration;
 use hexwake_net::{Connector, Listener, Secret};
 use hexwake_query::{IngestLink, Target};
+use hexwake_store::archive::{Archive, DEFAULT_CACHE_MIB};
 use rdkafka::mocking::MockCluster;
 
 use crate::access::{Exposure, Http, secret};
@@ -56,6 +57,15 @@ struct Storage {
     /// The size of the cache for the segments' indexes and RocksDB's blocks
     #[arg(long, value_name = "MIB", default_value_t = 64)]
     cache_mib: u32,
+    /// Where older history is kept: file:///DIRECTORY, or s3://BUCKET/PREFIX with AWS_ACCESS_KEY_ID, AWS_REGION and the like
+    #[arg(long, value_name = "URL")]
+    archive: Option<String>,
+    /// The age at which events leave the disk for the archive
+    #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = parse_duration)]
+    archive_after: Duration,
+    /// The memory for what has been read from the archive
+    #[arg(long, value_name = "MIB", default_value_t = DEFAULT_CACHE_MIB, value_parser = clap::value_parser!(u32).range(8..))]
+    archive_cache_mib: u32,
     /// The maximum age of events, such as 30d. The config file can set other rules for each kind
     #[arg(long, value_name = "DURATION", default_value = "forever", value_parser = parse_max_age)]
     retention: MaxAge,
@@ -82,6 +92,8 @@ impl Storage {
         let retention = retention(self.retention, &settings.kinds)?;
         let by_age = retention.shortest_age().map(|age| (age / 4).clamp(MIN_SWEEP_INTERVAL, MAX_SWEEP_INTERVAL));
         let period_ms = self.period.map(|period| period.as_millis() as i64);
+        let archive =
+            |url: String| Archive::new(&url, Some(self.archive_after), (self.archive_cache_mib as usize) << 20);
         Ok(hexwake_ingest::Config {
             kafka,
             alerts_topic: topics::alerts_topic(self.alerts_topic, plain_topics, &topics)?,
@@ -95,6 +107,7 @@ impl Storage {
                 by_group: self.shard_by.map(|shard_by| shard_by == ShardBy::Group),
                 cache_bytes: (self.cache_mib as usize) << 20,
                 retention: retention.into(),
+                archive: self.archive.map(archive).transpose()?,
             },
             sweep_every: self.sweep_every.or(by_age).unwrap_or(MAX_SWEEP_INTERVAL),
             secret: None,

@@ -43,7 +43,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-pub use cluster::{Archive, Cluster, refuse_part_of_cluster};
+pub use cluster::{Checkpoints, Cluster, refuse_part_of_cluster};
 pub use config::{Config, SealPolicy, Start, Topic};
 use crossbeam_channel::Receiver;
 use futures_executor::block_on;
@@ -51,7 +51,7 @@ use futures_util::StreamExt;
 use hexwake_kafka::Inspector;
 use hexwake_model::Offsets;
 use hexwake_model::wire::tablets_server::TabletsServer;
-use hexwake_model::wire::{MAX_MESSAGE_BYTES, SECRET_KEY};
+use hexwake_model::wire::{MAX_MESSAGE_BYTES, PROTOCOL_KEY, SECRET_KEY, check_protocol};
 use hexwake_net::Listener;
 use hexwake_store::Writer;
 pub use hexwake_store::{Options as StoreOptions, Retention, Rule};
@@ -118,6 +118,7 @@ impl Ingest {
         let shared = Arc::new(Shared {
             registry: Arc::new(Registry::new(health.clone(), watermarks.clone(), config.outbox_bytes)),
             alerts: Alerts::new(&config),
+            keeper: cluster::Keeper::default(),
             rejections: Rejections::new(&config)?,
             config: Arc::new(config),
             health,
@@ -150,17 +151,19 @@ impl Ingest {
         let service = Arc::new(Service::new(node, shared.clone(), admin));
         let tablets = TabletsServer::from_arc(service.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let secret = shared.config.secret.clone();
-        let check_secret = move |request: Request<()>| {
+        let check_caller = move |request: Request<()>| {
             let offered = request.metadata().get(SECRET_KEY).map_or(&[][..], |value| value.as_bytes());
             let known = secret.as_ref().is_none_or(|secret| secret.matches(offered));
             known
-                .then_some(request)
-                .ok_or_else(|| Status::unauthenticated("query and ingest must have the same --secret"))
+                .then_some(())
+                .ok_or_else(|| Status::unauthenticated("query and ingest must have the same --secret"))?;
+            let stated = request.metadata().get(PROTOCOL_KEY).and_then(|value| value.to_str().ok()?.parse().ok());
+            check_protocol("query", stated).map(|_| request).map_err(Status::aborted)
         };
         let connections = listener.connections(PEER_TIMEOUT).map(Ok::<_, std::io::Error>);
         let server = Server::builder()
             .http2_max_pending_accept_reset_streams(Some(MAX_RESET_CALLS))
-            .serve_with_incoming(InterceptedService::new(tablets, check_secret), connections);
+            .serve_with_incoming(InterceptedService::new(tablets, check_caller), connections);
         let served = tokio::select! {
             served = server => served,
             () = service.keep_house() => Ok(()),

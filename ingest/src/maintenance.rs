@@ -1,4 +1,4 @@
-//! The thread that sweeps the tablets and rewrites their rows into segments, one at a time and at a low priority.
+//! The thread that sweeps the tablets, rewrites their rows into segments and archives those, one at a time and at a low priority.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use ::metrics::counter;
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use hexwake_model::time::now_ms;
-use hexwake_store::{Error, Pace, Sweep, Tablet};
+use hexwake_store::archive::Due;
+use hexwake_store::{Duty, Error, Pace, Sweep, Tablet};
 use tokio::sync::oneshot;
 
 use crate::shared::Shared;
@@ -19,6 +20,7 @@ const TICK: Duration = Duration::from_secs(1);
 const IDLE: Duration = Duration::from_secs(5);
 /// A rewrite that has failed would most likely fail again at once, after as much work.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
+const PAUSE_FOR_ARCHIVE: Duration = Duration::from_secs(10);
 /// So that a process which is often restarted still sweeps.
 const FIRST_SWEEP: Duration = Duration::from_secs(60);
 
@@ -30,6 +32,8 @@ struct Activity {
     events: u64,
     changed: Instant,
     next_try: Instant,
+    archived: Option<Instant>,
+    next_archive_try: Instant,
 }
 
 pub struct Maintenance {
@@ -58,8 +62,11 @@ impl Maintenance {
             is_busy = false;
             // One step for each tablet, so that a sweep that is asked for does not wait behind a long rewrite.
             for tablet in self.each_tablet().filter(|_| self.shared.is_running()) {
-                let new = Activity { events: 0, changed: Instant::now(), next_try: Instant::now() };
-                is_busy |= self.rewrite(&tablet, activities.entry(tablet.shard()).or_insert(new));
+                let now = Instant::now();
+                let new = Activity { events: 0, changed: now, next_try: now, archived: None, next_archive_try: now };
+                let activity = activities.entry(tablet.shard()).or_insert(new);
+                is_busy |= self.rewrite(&tablet, activity);
+                self.tend_archive(&tablet, activity);
             }
         }
     }
@@ -100,15 +107,63 @@ impl Maintenance {
     }
 
     fn sweep_tablet(&self, tablet: &Tablet, sweep: Sweep) -> Result<u64, String> {
+        // If the archive is down, the files here must still be swept.
+        let checked = self.drop_repeats(tablet);
         self.seal(tablet, Some(sweep))?;
-        let kinds = tablet.kinds();
-        let removed = tablet.sweep(sweep).map_err(|error| error.to_string())?;
+        let (kinds, due) = (tablet.kinds(), Due { now_ms: sweep.now_ms, all: sweep.exact });
+        let archive = || self.archive(tablet, Due { all: true, ..due });
+        let keeps =
+            self.shared.config.cluster.is_none() || !tablet.has_archive() || self.shared.keeper.keeps(tablet.shard());
+        let removed = tablet.sweep_as(if keeps { Duty::Keeper(&archive) } else { Duty::Replica }, sweep);
+        let removed = removed.map_err(|error| error.to_string())?;
         if !BTreeSet::from_iter(tablet.kinds()).is_superset(&BTreeSet::from_iter(kinds)) {
             self.shared.registry.note_kinds_removed();
             // So that a crash does not bring them back.
             self.seal(tablet, None)?;
         }
+        checked.map_err(|error| error.to_string())?;
+        if keeps && tablet.has_archive() && (sweep.exact || removed > 0) {
+            loop {
+                self.archive(tablet, due).map_err(|error| error.to_string())?;
+                if !tablet.has_due(due) {
+                    break;
+                }
+            }
+        }
         Ok(removed)
+    }
+
+    fn drop_repeats(&self, tablet: &Tablet) -> Result<(), Error> {
+        tablet.drop_repeats(|| self.seal(tablet, None).map_err(Error::Refused))
+    }
+
+    /// One round.
+    fn archive(&self, tablet: &Tablet, due: Due) -> Result<(), Error> {
+        match self.shared.config.cluster {
+            Some(_) => self.shared.keeper.archive(tablet, due).map_err(Error::Archive),
+            None => tablet.archive(due),
+        }
+    }
+
+    /// In a cluster this only drops repeats, since the checkpoints move the segments.
+    fn tend_archive(&self, tablet: &Tablet, activity: &mut Activity) {
+        if Instant::now() < activity.next_archive_try {
+            return;
+        }
+        let due = Due { now_ms: now_ms(), all: false };
+        // Even with nothing due, a crash or a backup may have left objects to delete.
+        let is_turn = self.shared.config.cluster.is_none()
+            && (activity.archived.is_none_or(|at| at.elapsed() > self.shared.config.sweep_every)
+                || tablet.has_due(due));
+        let outcome = self.drop_repeats(tablet).and_then(|()| if is_turn { tablet.archive(due) } else { Ok(()) });
+        match outcome {
+            Ok(()) if is_turn => activity.archived = Some(Instant::now()),
+            Ok(()) | Err(Error::Cancelled) => {}
+            Err(error) => {
+                tracing::warn!("the history of tablet {} waits: {error}", tablet.shard());
+                activity.next_archive_try = Instant::now() + PAUSE_FOR_ARCHIVE;
+            }
+        }
     }
 
     /// Returns whether it did any work.

@@ -41,6 +41,7 @@ const LAG: &str = "hexwake_tablet_lag_seconds";
 const STORED: &str = "hexwake_tablet_events";
 const OBJECTS: &str = "hexwake_tablet_objects";
 const DISK: &str = "hexwake_tablet_disk_bytes";
+const ARCHIVED: &str = "hexwake_tablet_archived_bytes";
 const SEGMENTS: &str = "hexwake_tablet_segments";
 const HEAD: &str = "hexwake_tablet_head_bytes";
 const COMPACTION: &str = "hexwake_tablet_pending_compaction_bytes";
@@ -88,6 +89,8 @@ pub fn describe() {
     describe_gauge!(STORED, "Events in the tablet.");
     describe_gauge!(OBJECTS, "Objects in the tablet.");
     describe_gauge!(DISK, "Size of the tablet's files.");
+    describe_gauge!(ARCHIVED, "Size of the tablet's segments in the archive.");
+    describe_counter!(hexwake_store::archive::REQUESTS, "Requests to the archive, by action and outcome.");
     describe_gauge!(SEGMENTS, "Segment files in the tablet.");
     describe_gauge!(HEAD, "Memory of the tablet's unsealed events.");
     describe_gauge!(COMPACTION, "RocksDB's estimate of what it has yet to compact.");
@@ -116,7 +119,9 @@ pub fn describe() {
 
 /// The exporter cannot drop a series, and Prometheus's `min` and `max` pass over NaN.
 pub fn withdraw(shard: u32) {
-    for name in [LAG, STORED, OBJECTS, DISK, SEGMENTS, HEAD, COMPACTION, STALLED, QUEUE, FENCES, OUTBOX, ALERTS_HELD] {
+    for name in
+        [LAG, STORED, OBJECTS, DISK, ARCHIVED, SEGMENTS, HEAD, COMPACTION, STALLED, QUEUE, FENCES, OUTBOX, ALERTS_HELD]
+    {
         gauge!(name, "shard" => shard.to_string()).set(f64::NAN);
     }
 }
@@ -128,6 +133,7 @@ pub fn publish(tablet: &Tablet, lag_ms: u64, alerts_are_held: bool) {
     gauge!(STORED, &label).set(tablet.counts().events as f64);
     gauge!(OBJECTS, &label).set(tablet.object_count() as f64);
     gauge!(DISK, &label).set(tablet.disk_bytes() as f64);
+    gauge!(ARCHIVED, &label).set(tablet.archived_bytes() as f64);
     gauge!(SEGMENTS, &label).set(tablet.segment_count() as f64);
     gauge!(HEAD, &label).set(tablet.head_bytes() as f64);
     gauge!(FENCES, &label).set(tablet.fences().summary().count as f64);

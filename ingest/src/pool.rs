@@ -85,8 +85,9 @@ fn work_through(read: Arc<Read>, threads: usize) {
         if threads > 1 && read.jobs.lock().len() > 1 {
             work_through(read.clone(), threads - 1);
         }
-        let runner = Mutex::new(read.scheduler.runner(read.account.clone(), read.cancel.clone()));
-        let cancel = read.cancel.with_hook(move || runner.lock().step());
+        let runner = Arc::new(Mutex::new(read.scheduler.runner(read.account.clone(), read.cancel.clone())));
+        let resting = runner.clone();
+        let cancel = read.cancel.with_hook(move || runner.lock().step()).with_rest_hook(move || resting.lock().rest());
         for job in std::iter::from_fn(|| read.jobs.lock().pop()) {
             // A job that panics drops its sender, which is how its caller learns of it.
             drop(catch_unwind(AssertUnwindSafe(|| job(&cancel))));

@@ -46,6 +46,7 @@ pub struct Runner {
     cancel: Cancel,
     number: u64,
     has_turn: bool,
+    is_resting: bool,
     slice_start: Instant,
 }
 
@@ -65,17 +66,34 @@ impl Scheduler {
 
     pub fn runner(self: &Arc<Self>, account: Arc<Account>, cancel: Cancel) -> Runner {
         let number = self.take_number();
-        Runner { scheduler: self.clone(), account, cancel, number, has_turn: false, slice_start: Instant::now() }
+        Runner {
+            scheduler: self.clone(),
+            account,
+            cancel,
+            number,
+            has_turn: false,
+            is_resting: false,
+            slice_start: Instant::now(),
+        }
     }
 }
 
 impl Runner {
     /// Call it between the steps of a read. It blocks while other reads should run.
     pub fn step(&mut self) {
-        let ran = self.slice_start.elapsed();
-        if ran >= SLICE {
+        let ran = if self.is_resting { Duration::ZERO } else { self.slice_start.elapsed() };
+        if std::mem::take(&mut self.is_resting) || ran >= SLICE {
             self.charge(ran);
             self.slice_start = Instant::now();
+        }
+    }
+
+    /// Gives its turn back until its next step, and is not charged for that time.
+    pub fn rest(&mut self) {
+        self.is_resting = true;
+        if std::mem::take(&mut self.has_turn) {
+            self.scheduler.turns.lock().free += 1;
+            self.scheduler.changed.notify_all();
         }
     }
 
@@ -112,10 +130,7 @@ impl Runner {
 
 impl Drop for Runner {
     fn drop(&mut self) {
-        if self.has_turn {
-            self.scheduler.turns.lock().free += 1;
-            self.scheduler.changed.notify_all();
-        }
+        self.rest();
     }
 }
 
@@ -164,6 +179,17 @@ mod tests {
         });
         assert_eq!(*order.lock(), ["long goes on", "medium", "long ends", "second long"]);
         assert_eq!(scheduler.turns.lock().free, 1);
+    }
+
+    #[test]
+    fn a_read_that_waits_for_the_archive_holds_no_turn() {
+        let (scheduler, cancel) = (Scheduler::new(1), Cancel::default());
+        let mut cold = runner(&scheduler, &cancel);
+        cold.charge(FREE_TIME);
+        cold.rest();
+        runner(&scheduler, &cancel).charge(Duration::from_secs(1));
+        cold.step();
+        assert!(cold.has_turn);
     }
 
     #[test]

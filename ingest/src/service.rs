@@ -12,8 +12,8 @@ use hexwake_model::wire::tablet_reply::Outcome;
 use hexwake_model::wire::tablets_server::Tablets;
 use hexwake_model::wire::{
     BackupRequest, ChangeFencesReply, ChangeFencesRequest, Chunk, EraseEventsReply, EraseEventsRequest, EraseRequest,
-    HeatReply, ListFencesReply, ListFencesRequest, Moves, Nothing, READ_VERSION, ReadReply, ReadRequest, RetentionRule,
-    StatusReply, SweepReply, TabletReply, TabletStatus, WatchRequest, filter,
+    HeatReply, ListFencesReply, ListFencesRequest, Moves, Nothing, PROTOCOL, READ_VERSION, ReadReply, ReadRequest,
+    RetentionRule, StatusReply, SweepReply, TabletReply, TabletStatus, WatchRequest, filter,
 };
 use hexwake_model::{Choice, Erasure, Layout, Offsets};
 use hexwake_store::backup::FROM_BACKUP;
@@ -125,6 +125,15 @@ impl Service {
         Ok(replies)
     }
 
+    async fn in_pool<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Cancel) -> hexwake_store::Result<T> + Send + 'static,
+    ) -> Result<T, String> {
+        let guard = CancelOnDrop(Cancel::default());
+        let outcome = async { self.pool.run_all([job], &guard.0)?.pop()?.await.ok() }.await;
+        outcome.ok_or("too many reads are waiting")?.map_err(|error| error.to_string())
+    }
+
     /// Returns how many events it erased. Without a `timeout` for that, it only counts them.
     async fn erase_in(
         &self,
@@ -133,16 +142,18 @@ impl Service {
         timeout: Option<Duration>,
     ) -> Result<u64, Status> {
         let choice = Choice::new(&events).map_err(Status::invalid_argument)?;
+        if timeout.is_some() && tablet.archived_bytes() > 0 {
+            let chosen = Chosen::new(&tablet, &choice);
+            let tried = self.in_pool(move |cancel| chosen.try_fallbacks(cancel)).await;
+            tried.map_err(|why| Status::aborted(format!("tablet {} has erased nothing: {why}", tablet.shard())))?;
+        }
         let erased = match timeout {
             Some(timeout) => self.admin.erase(tablet.shard(), Erasure::of_events(events, now_ms()), timeout).await?,
             None => None,
         };
         let count =
             move |cancel: &Cancel| erased.unwrap_or_else(|| Chosen::new(&tablet, &choice)).count(now_ms(), cancel);
-        let guard = CancelOnDrop(Cancel::default());
-        let counted = async { self.pool.run_all([count], &guard.0)?.pop()?.await.ok() }.await;
-        let counted =
-            counted.map_or(Err("too many reads are waiting".into()), |count| count.map_err(|it| it.to_string()));
+        let counted = self.in_pool(count).await;
         let done = if timeout.is_some() { "erased, but not" } else { "not" };
         let count = counted.map_err(|why| Status::aborted(format!("the events were {done} counted: {why}")))?;
         counter!(metrics::ERASED_EVENTS).increment(timeout.map_or(0, |_| count));
@@ -387,6 +398,7 @@ impl Tablets for Service {
             tablets: tablets.iter().map(status).collect(),
             topics: self.shared.config.topic_names(),
             mapped_topics: self.mapped_topics.clone(),
+            protocol: Some(PROTOCOL),
             alerts_topic: self.shared.config.alerts_topic.clone(),
             kinds: self.shared.registry.kinds().into_iter().collect(),
             retention: self.retention(),

@@ -6,6 +6,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::Config;
 use crate::alerts::Alerts;
+use crate::cluster::Keeper;
 use crate::fault::Fault;
 use crate::health::Health;
 use crate::registry::Registry;
@@ -19,6 +20,8 @@ pub struct Shared {
     pub registry: Arc<Registry>,
     pub rejections: Rejections,
     pub alerts: Alerts,
+    /// In a cluster, what moves segments to the archive.
+    pub keeper: Keeper,
     /// Cancelled when the process is asked to stop.
     pub stop: CancellationToken,
 }

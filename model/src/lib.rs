@@ -48,6 +48,21 @@ pub mod wire {
     /// The metadata key of the secret that the processes share.
     pub const SECRET_KEY: &str = "hexwake-secret";
 
+    /// Of all that processes say to each other. It rises with each release that adds to that.
+    pub const PROTOCOL: u32 = 2;
+    /// The metadata key by which a query process states its own.
+    pub const PROTOCOL_KEY: &str = "hexwake-protocol";
+
+    /// Neighbouring protocols work together, and no others. The first release states none.
+    pub fn check_protocol(peer: &str, theirs: Option<u32>) -> Result<u32, String> {
+        match theirs.unwrap_or(1) {
+            theirs if theirs.abs_diff(PROTOCOL) <= 1 => Ok(theirs),
+            theirs => Err(format!(
+                "{peer} has protocol {theirs}, which does not work with {PROTOCOL}: upgrade through the releases between them"
+            )),
+        }
+    }
+
     /// The load on the row keys is kept in this many steps of this length.
     pub const HEAT_STEPS: i64 = 60;
     pub const HEAT_STEP_MS: i64 = 10_000;

@@ -64,6 +64,8 @@ pub struct Alerts {
 #[derive(Serialize, ToSchema)]
 pub struct Node {
     address: String,
+    /// Absent while it does not answer.
+    protocol: Option<u32>,
     problem: Option<String>,
     tablets: Vec<u32>,
     /// The tablets that it is restoring or catching up on.
@@ -126,6 +128,7 @@ fn node(address: &str, heard: &Heard) -> Node {
     let loading = heard.iter().flat_map(|status| &status.loading).copied();
     Node {
         address: address.into(),
+        protocol: heard.as_ref().ok().map(|status| status.protocol.unwrap_or(1)),
         problem: heard.as_ref().map_or_else(|why| Some(why.clone()), |status| status.problem.clone()),
         tablets: held(false).collect(),
         arriving: held(true).chain(loading).collect(),

@@ -7,9 +7,12 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 
+use hexwake_model::Offsets;
 use rocksdb::checkpoint::Checkpoint;
 
+use crate::archive::{LIST, Uploads};
 use crate::manifest::{self, tablet_name};
+use crate::segment::{Segment, path_of};
 use crate::{Error, Result, Tablet};
 
 /// Where the checkpoints wait to be sent, inside the store so that they can be hard links.
@@ -18,19 +21,34 @@ pub(crate) const STAGE: &str = "backup.tmp";
 /// This file is in a store that may still hold objects which were erased after its backup was taken.
 pub const FROM_BACKUP: &str = "from-backup";
 
+/// What a checkpoint has.
+pub struct Staged {
+    /// At least these.
+    pub offsets: Offsets,
+    /// The names of its segments in the archive.
+    pub archived: Vec<String>,
+}
+
 impl Tablet {
-    /// Makes a new directory with hard links to all that is sealed. It has at least the offsets returned.
-    pub fn checkpoint(&self, dir: &Path) -> Result<hexwake_model::Offsets> {
+    /// Makes a new directory with hard links to all that is sealed, and a list of what is archived or among the `uploads`.
+    pub fn checkpoint(&self, dir: &Path, uploads: &Uploads) -> Result<Staged> {
+        let (offsets, archived) = self.link(dir, uploads)?;
+        Ok(Staged { offsets, archived: self.write_list(dir, &archived, uploads)? })
+    }
+
+    /// Returns the offsets, and the segments that it has left out since they are in the archive.
+    fn link(&self, dir: &Path, uploads: &Uploads) -> Result<(Offsets, Vec<Arc<Segment>>)> {
         // So that the state in the checkpoint lists just these segments.
         let _committing = self.committing.lock();
         let view = self.view();
         Checkpoint::new(&self.db)?.create_checkpoint(dir)?;
-        for segment in view.segments.iter() {
+        let (archived, local): (Vec<_>, _) =
+            view.segments.iter().cloned().partition(|segment| uploads.object_of(segment).is_some());
+        for segment in local {
             segment.check_size()?;
-            fs::hard_link(segment.path(), crate::segment::path_of(dir, segment.info.number))
-                .map_err(Error::at(segment.path()))?;
+            fs::hard_link(segment.path(), path_of(dir, segment.info.number)).map_err(Error::at(segment.path()))?;
         }
-        Ok(hexwake_model::Offsets::from_stored(&view.sealed.offsets))
+        Ok((Offsets::from_stored(&view.sealed.offsets), archived))
     }
 }
 
@@ -45,8 +63,11 @@ pub fn write_archive(dir: &Path, tablets: &[Arc<Tablet>], last: bool, out: impl 
 
 fn archive(dir: &Path, stage: &Path, tablets: &[Arc<Tablet>], last: bool, mut out: impl Write) -> Result<()> {
     fs::create_dir(stage).map_err(Error::at(stage))?;
+    let mut archived = Vec::new();
     for tablet in tablets {
-        tablet.checkpoint(&stage.join(tablet_name(tablet.shard())))?;
+        let name = tablet_name(tablet.shard());
+        let (_, segments) = tablet.link(&stage.join(&name), &Uploads::default())?;
+        archived.extend(segments.into_iter().map(|segment| (path_of(Path::new(&name), segment.info.number), segment)));
     }
     // Dropping it would end the archive.
     let mut archive = std::mem::ManuallyDrop::new(tar::Builder::new(&mut out));
@@ -54,6 +75,13 @@ fn archive(dir: &Path, stage: &Path, tablets: &[Arc<Tablet>], last: bool, mut ou
     let mut pack = || {
         for name in tablets.iter().map(|tablet| tablet_name(tablet.shard())) {
             archive.append_dir_all(&name, stage.join(&name))?;
+        }
+        // A backup needs nothing of the archive, whose objects a later sweep may delete.
+        for (path, segment) in &archived {
+            let mut header = tar::Header::new_gnu();
+            header.set_size(segment.info.file_bytes);
+            header.set_mode(0o644);
+            archive.append_data(&mut header, path, segment.archived().expect("it was left out for that").reader())?;
         }
         if last {
             archive.append_path_with_name(dir.join(manifest::NAME), manifest::NAME)?;
@@ -86,6 +114,11 @@ pub fn restore(from: &Path, to: &Path) -> Result<()> {
     fill(to, || {
         for name in (0..layout.shards).map(tablet_name) {
             let (source, target) = (from.join(&name), to.join(&name));
+            // Each of the two stores would delete what the other needs.
+            if source.join(LIST).exists() {
+                let why = "is a store with history in an archive, and not a backup: take one with hexwake backup";
+                return Err(Error::Refused(format!("{} {why}", from.display())));
+            }
             fs::create_dir(&target).map_err(Error::at(&target))?;
             for file in fs::read_dir(&source).map_err(Error::at(&source))? {
                 let file = file.map_err(Error::at(&source))?;

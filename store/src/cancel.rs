@@ -10,6 +10,7 @@ use crate::{Error, Result};
 pub struct Cancel {
     cancelled: Arc<AtomicBool>,
     between_steps: Option<Arc<dyn Fn() + Send + Sync>>,
+    at_rest: Option<Arc<dyn Fn() + Send + Sync>>,
 }
 
 impl Cancel {
@@ -23,7 +24,17 @@ impl Cancel {
 
     /// A copy that calls `hook` between steps. No lock of the tablet is held then, so the hook may block.
     pub fn with_hook(&self, hook: impl Fn() + Send + Sync + 'static) -> Self {
-        Self { cancelled: self.cancelled.clone(), between_steps: Some(Arc::new(hook)) }
+        Self { between_steps: Some(Arc::new(hook)), ..self.clone() }
+    }
+
+    /// A copy that calls `hook` while it waits for the archive, and so needs no CPU until its next step.
+    pub fn with_rest_hook(&self, hook: impl Fn() + Send + Sync + 'static) -> Self {
+        Self { at_rest: Some(Arc::new(hook)), ..self.clone() }
+    }
+
+    pub(crate) fn rest(&self) -> Result<()> {
+        self.at_rest.iter().for_each(|hook| hook());
+        if self.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) }
     }
 
     /// Ends a step. The caller must hold no lock.

@@ -58,15 +58,22 @@ impl Chosen {
         scanner.all(source, None, &mut tally).map(|()| tally.events)
     }
 
+    /// Reads what the writer would have to, so that it is not begun if it would wait for the archive.
+    pub fn try_fallbacks(&self, cancel: &Cancel) -> Result<()> {
+        self.each_fallback(cancel, |_, _| ())
+    }
+
     /// Shows `take` each object whose newest event is among them, with the newest that is not.
-    pub(crate) fn each_fallback(&self, mut take: impl FnMut(u32, Option<Event>)) -> Result<()> {
-        let (Self { tablet, mask, .. }, never) = (self, Cancel::default());
-        let mut scanner = self.scanner_of_the_rest(&never);
+    pub(crate) fn each_fallback(&self, cancel: &Cancel, mut take: impl FnMut(u32, Option<Event>)) -> Result<()> {
+        let Self { tablet, mask, .. } = self;
+        let mut scanner = self.scanner_of_the_rest(cancel);
         for number in mask.objects.ones().map(|number| number as u32) {
             let newest = {
                 let objects = tablet.objects.read();
-                let (row, attrs) = objects.newest(number);
-                mask.hides(&row, || attrs).then(|| objects.newest_event(number).to_event())
+                let newest = objects.live(number).map(|_| objects.newest(number));
+                newest
+                    .filter(|(row, attrs)| mask.hides(row, || *attrs))
+                    .map(|_| objects.newest_event(number).to_event())
             };
             let Some(newest) = newest else { continue };
             let end_ms = if mask.condition.is_some() { newest.ts_ms + 1 } else { mask.times.start };
@@ -94,7 +101,9 @@ impl Chosen {
 
     fn scanner_of_the_rest<'a>(&'a self, cancel: &'a Cancel) -> Scanner<'a> {
         let masks = self.view.masks.with(self.mask.clone());
-        Scanner::new(&self.tablet, View { masks, ..self.view.clone() }, cancel)
+        let mut scanner = Scanner::new(&self.tablet, View { masks, ..self.view.clone() }, cancel);
+        scanner.takes_repeats = true;
+        scanner
     }
 }
 

@@ -16,6 +16,9 @@ pub enum Error {
     DiskFull(rocksdb::Error),
     #[error("the tablet is corrupt ({0}): restore a backup, or start on an empty --data to replay Kafka")]
     Corrupt(std::borrow::Cow<'static, str>),
+    /// It may pass by itself.
+    #[error("{0}")]
+    Archive(String),
     /// The read is malformed, or would need more memory than one read may have.
     #[error("{0}")]
     BadRead(String),
@@ -26,6 +29,10 @@ pub enum Error {
 impl Error {
     pub(crate) const fn corrupt(flaw: &'static str) -> Self {
         Self::Corrupt(std::borrow::Cow::Borrowed(flaw))
+    }
+
+    pub(crate) fn unchecked() -> Self {
+        Self::Archive("late events came while the archive did not answer, and have yet to be compared with it".into())
     }
 
     pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {

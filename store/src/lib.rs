@@ -3,6 +3,7 @@
 //!
 //! A tablet knows batches and offsets, not Kafka. One [`Writer`] feeds it; any number of threads read it.
 
+pub mod archive;
 pub mod backup;
 mod batch;
 mod cancel;
@@ -50,7 +51,7 @@ pub use rewrite::Pace;
 pub use seal::Seal;
 #[doc(hidden)]
 pub use segment::read_damaged_segment;
-pub use sweep::Sweep;
+pub use sweep::{Duty, Sweep};
 pub use tablet::{Counts, Engine, Tablet};
 pub use verify::verify;
 pub use writer::Writer;

@@ -51,11 +51,11 @@ pub fn read_existing(dir: &Path) -> Result<(Layout, Option<File>)> {
 }
 
 /// Writes a small file into a store's directory: whole or not at all.
-pub fn write_durably(dir: &Path, name: &str, text: &str) -> Result<()> {
+pub fn write_durably(dir: &Path, name: &str, content: impl AsRef<[u8]>) -> Result<()> {
     let write = || {
         let draft = dir.join(name).with_extension("new");
         let mut file = File::create(&draft)?;
-        file.write_all(text.as_bytes())?;
+        file.write_all(content.as_ref())?;
         file.sync_all()?;
         fs::rename(draft, dir.join(name))?;
         File::open(dir)?.sync_all()
@@ -68,7 +68,7 @@ pub fn write(dir: &Path, Layout { shards, resolution, period_ms, by_group }: Lay
     write_durably(
         dir,
         NAME,
-        &format!(
+        format!(
             "format = {VERSION}\nshards = {shards}\nresolution = {resolution}\nperiod_ms = {period_ms}\n{shard_by}"
         ),
     )

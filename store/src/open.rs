@@ -12,6 +12,7 @@ use parking_lot::{Mutex, ReentrantMutex, RwLock};
 use prost::Message;
 use rocksdb::{BlockBasedOptions, Cache, DB, DBCompressionType, DBRecoveryMode, Env, WriteBatch};
 
+use crate::archive::{Archive, DEFAULT_CACHE_MIB, Holdings};
 use crate::fences::Catalog;
 use crate::format::VERSION;
 use crate::format::keys::{Keys, Meta};
@@ -35,6 +36,8 @@ pub struct Options {
     /// For RocksDB's blocks and the segments' footers, of all tablets together.
     pub cache_bytes: usize,
     pub retention: Arc<Retention>,
+    /// Without one, a tablet still reads what it has in the archive that it had.
+    pub archive: Option<Arc<Archive>>,
 }
 
 impl Default for Options {
@@ -46,6 +49,7 @@ impl Default for Options {
             by_group: None,
             cache_bytes: 64 << 20,
             retention: Arc::default(),
+            archive: None,
         }
     }
 }
@@ -80,6 +84,8 @@ pub struct Store {
     options: Options,
     lock: Arc<Option<File>>,
     indexes: Arc<IndexCache>,
+    /// That of the options, or else the first that a tablet names.
+    archive: Mutex<Option<Arc<Archive>>>,
     fences: Arc<RwLock<Catalog>>,
     /// `None` until the directory has a manifest.
     engine: Option<(Layout, rocksdb::Options)>,
@@ -103,6 +109,7 @@ impl Store {
             options: options.clone(),
             lock,
             indexes: options.index_cache(),
+            archive: options.archive.clone().into(),
             fences: Arc::default(),
             engine,
         })
@@ -115,6 +122,7 @@ impl Store {
             options: options.clone(),
             lock: Arc::default(),
             indexes: options.index_cache(),
+            archive: options.archive.clone().into(),
             fences: Arc::default(),
             engine,
         }
@@ -291,6 +299,9 @@ impl Store {
             retention: self.options.retention.clone(),
             indexes: self.indexes.clone(),
             next_segment: AtomicU64::new(1),
+            holdings: Mutex::default(),
+            dropped_repeats: AtomicU64::default(),
+            unchecked_batches: AtomicU64::default(),
             committing: ReentrantMutex::default(),
             closing: Cancel::default(),
             objects: RwLock::new(objects),
@@ -319,6 +330,13 @@ impl Store {
             tablet.next_segment.store(number + 1, Ordering::Relaxed);
             segments.push(Arc::new(Segment::new(tablet.db.path(), info, &self.indexes, true)));
             Ok(())
+        })?;
+        *tablet.holdings.lock() = Holdings::load(tablet.db.path(), &segments, |url| {
+            let mut archive = self.archive.lock();
+            if let (None, Some(url)) = (&*archive, url) {
+                *archive = Some(Archive::new(url, None, (DEFAULT_CACHE_MIB as usize) << 20)?);
+            }
+            Ok(archive.clone())
         })?;
         tablet.view.lock().segments = segments.into();
         tablet.each_meta(Meta::Mask, |seal, mask| {

@@ -44,12 +44,13 @@ impl Visitor for Lookup<'_> {
 pub fn mark_stored(tablet: &Tablet, view: &View, late: &mut [Late<'_>]) -> Result<()> {
     if let Some(head) = &view.sealing {
         let head = head.read();
-        late.iter_mut().for_each(|late| late.stored = head.contains(late.object, late.event));
+        late.iter_mut().for_each(|late| late.stored |= head.contains(late.object, late.event));
     }
     // Of two copies in one batch the later must be the repeat, since fences take events in that order.
     late.sort_unstable_by_key(|late| (late.object, late.event.ts_ms, late.place));
     let never = Cancel::default();
     let mut scanner = Scanner::new(tablet, view.clone(), &never);
+    (scanner.takes_repeats, scanner.unread) = (true, Some(Vec::new()));
     let last_of_rows =
         view.sealed.generations(tablet.keys).into_iter().flatten().map(|generation| *generation.span.end());
     let last_ms = last_of_rows.chain(view.segments.iter().map(|segment| segment.info.last_ms)).max();
@@ -67,5 +68,12 @@ pub fn mark_stored(tablet: &Tablet, view: &View, late: &mut [Late<'_>]) -> Resul
             *stored |= !lookup.wanted[&(event.ts_ms, event.point)].contains(event.attrs);
         }
     }
-    Ok(())
+    let mut unread = scanner.unread.take().unwrap_or_default();
+    unread.sort_unstable();
+    unread.dedup();
+    if unread.is_empty() || tablet.mark_unchecked(&unread)? {
+        Ok(())
+    } else {
+        mark_stored(tablet, &tablet.view(), late)
+    }
 }

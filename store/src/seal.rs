@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use hexwake_model::Offsets;
 use hexwake_model::stored::FenceState;
@@ -77,7 +78,8 @@ impl Seal {
 
         self.tablet.commit_with(batch, show_mask, |state| {
             (state.seal, state.kinds, state.complete_at_ms) = (self.number, self.kinds, self.complete_at_ms);
-            (state.repeats, state.rejected) = (self.counts.repeats, self.counts.rejected);
+            state.repeats = self.counts.repeats + self.tablet.dropped_repeats.load(Ordering::Relaxed);
+            state.rejected = self.counts.rejected;
             if let Some(positions) = &self.positions {
                 positions.store_in(state);
             }

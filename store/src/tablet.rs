@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use fixedbitset::FixedBitSet;
@@ -14,6 +14,7 @@ use parking_lot::{Mutex, ReentrantMutex, RwLock};
 use prost::Message;
 use rocksdb::{BottommostLevelCompaction, CompactOptions, DB, WriteBatch, WriteOptions, properties};
 
+use crate::archive::Holdings;
 use crate::fences::stream_of;
 use crate::format::VERSION;
 use crate::format::keys::{Keys, Meta};
@@ -73,6 +74,11 @@ pub struct Tablet {
     pub(crate) committing: ReentrantMutex<()>,
     pub(crate) indexes: Arc<IndexCache>,
     pub(crate) next_segment: AtomicU64,
+    pub(crate) holdings: Mutex<Holdings>,
+    /// Counts the batches for which the archive did not answer.
+    pub(crate) unchecked_batches: AtomicU64,
+    /// The repeats among those. They are not in `counts`, of which a seal may have taken a copy already.
+    pub(crate) dropped_repeats: AtomicU64,
     /// Ends a sweep or a rewrite.
     pub(crate) closing: Cancel,
     pub(crate) objects: RwLock<Objects>,
@@ -104,7 +110,8 @@ impl Tablet {
     }
 
     pub fn counts(&self) -> Counts {
-        *self.counts.lock()
+        let counts = *self.counts.lock();
+        Counts { repeats: counts.repeats + self.dropped_repeats.load(Ordering::Relaxed), ..counts }
     }
 
     pub fn fences(&self) -> &Fences {
@@ -170,7 +177,9 @@ impl Tablet {
         // There may be thousands of segments, and their sizes are known.
         let others =
             files.filter(|file| file.path().extension().is_none_or(|extension| extension != crate::segment::EXTENSION));
-        let segments = self.view().segments.iter().map(|segment| segment.info.file_bytes).sum::<u64>();
+        let all = self.view().segments;
+        let local = all.iter().filter(|segment| segment.archived().is_none());
+        let segments = local.map(|segment| segment.info.file_bytes).sum::<u64>();
         segments + others.filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum::<u64>()
     }
 
@@ -239,6 +248,10 @@ impl Tablet {
         let dir = self.db.path();
         File::open(dir).and_then(|dir| dir.sync_all()).map_err(Error::at(dir))?;
         let _committing = self.committing.lock();
+        let state = self.view().sealed;
+        if !new.is_empty() && old.iter().any(|segment| state.unchecked.contains(&segment.info.number)) {
+            return Err(Error::unchecked());
+        }
         let mut rows = WriteBatch::new();
         let mut segments = self.view().segments.to_vec();
         for segment in old {

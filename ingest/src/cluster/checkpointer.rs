@@ -1,14 +1,23 @@
 //! Takes checkpoints of the tablets that this node is first for, and trims the feed behind them.
+//!
+//! Only that node changes what a tablet has in the archive, and only through a checkpoint. Replicas number their objects
+//! each in their own way, so another can use the new segments only by restoring that checkpoint.
 
 use std::collections::HashMap;
+use std::error::Error;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use ::metrics::counter;
 use hexwake_kafka::cluster::holders;
+use hexwake_model::stored::Checkpoint;
+use hexwake_model::time::now_ms;
 use hexwake_model::{Offsets, Partition};
 use hexwake_store::Tablet;
+use hexwake_store::archive::{Due, Uploads};
+use hexwake_store::backup::Staged;
 
-use super::archive::Hashes;
+use super::checkpoints::{Archived, Hashes};
 use super::{Cluster, Node};
 use crate::fault::Fault;
 use crate::{Config, metrics};
@@ -16,56 +25,134 @@ use crate::{Config, metrics};
 /// Inside the store, so that the files can be hard links.
 const STAGE: &str = "checkpoint.tmp";
 
-/// `feed` is the tablet's partition, once there is one.
+type Outcome<T> = Result<T, Box<dyn Error + Send + Sync>>;
+
+/// `feed` is the tablet's partition, once there is one. `upload` is given the new checkpoint's number.
 pub fn take(
     config: &Config,
     cluster: &Cluster,
-    tablet: &Tablet,
-    feed: Option<Partition>,
+    (tablet, feed): (&Tablet, Option<Partition>),
     hashes: &mut Hashes,
+    upload: impl FnOnce(u64) -> Uploads,
 ) -> Result<(), String> {
-    let stage = config.data.join(STAGE);
-    let _ = std::fs::remove_dir_all(&stage);
-    let uploaded = tablet.checkpoint(&stage).map_err(Into::into).and_then(|offsets| {
+    let (stage, shard) = (config.data.join(STAGE), tablet.shard());
+    let add = || -> Outcome<()> {
+        let known = cluster.checkpoints.archived(shard)?;
+        let uploads = upload(known.number + 1);
+        let Staged { offsets, archived } = tablet.checkpoint(&stage, &uploads)?;
+        let is_kept = |name: &String| known.in_any.contains(name) || uploads.names().any(|own| own == name);
+        if known.number > 0 && feed.is_some() && !archived.iter().all(is_kept) {
+            return Err("this copy has segments that another node has since replaced in the archive".into());
+        }
         let feed = feed.and_then(|feed| Offsets::from_iter([(feed, offsets.get(feed).unwrap_or(0))]).to_stored().pop());
-        cluster.archive.add(tablet.shard(), &stage, feed, hashes)
-    });
+        let checkpoint = Checkpoint { feed, archived, ..Checkpoint::default() };
+        if let Some(bytes) = cluster.checkpoints.add((shard, known.number), &stage, checkpoint, hashes)? {
+            counter!(metrics::CHECKPOINT_BYTES).increment(bytes);
+            tablet.confirm(uploads)?;
+        }
+        Ok(())
+    };
     let _ = std::fs::remove_dir_all(&stage);
-    let uploaded =
-        uploaded.map_err(|error| format!("cannot add tablet {} to --checkpoints: {error}", tablet.shard()))?;
-    counter!(metrics::CHECKPOINT_BYTES).increment(uploaded);
-    Ok(())
+    let added = add();
+    let _ = std::fs::remove_dir_all(&stage);
+    added.map_err(|error| format!("cannot add tablet {shard} to --checkpoints: {error}"))
 }
 
-fn take_and_trim(node: &Node, tablet: &Tablet, hashes: &mut Hashes) -> Result<(), String> {
-    let (shard, cluster) = (tablet.shard(), &node.cluster);
-    take(&node.shared.config, cluster, tablet, Some(node.feed_of(shard)), hashes)?;
-    let kept = cluster
-        .archive
-        .prune(shard)
-        .map_err(|error| format!("cannot remove old checkpoints of tablet {shard}: {error}"))?;
-    let Some(kept) = kept.filter(|kept| kept.log == node.feed.0) else { return Ok(()) };
-    node.inspector
-        .trim(&cluster.name.feed_topic(), shard as i32, kept.next)
-        .map_err(|error| format!("cannot trim the feed: {error}"))
+impl Node {
+    fn is_first_for(&self, shard: u32) -> bool {
+        holders(&self.members.lock(), shard, 1) == [&self.cluster.address]
+    }
+
+    /// While the archive is down the checkpoints go on, and this still fails.
+    fn checkpoint(&self, tablet: &Tablet, due: Due) -> Result<(), String> {
+        let (shard, cluster, mut failure) = (tablet.shard(), &self.cluster, None);
+        let upload = |number| {
+            // With the feed's identity, so that another cluster of this name deletes nothing here.
+            let folder = format!("{}-{:016x}/tablet-{shard:03}", cluster.name, self.feed.0);
+            tablet.upload(due, &folder, number).map_err(|error| failure = Some(error.to_string())).unwrap_or_default()
+        };
+        let mut hashes = self.hashes.lock();
+        let taken = take(
+            &self.shared.config,
+            cluster,
+            (tablet, Some(self.feed_of(shard))),
+            hashes.entry(shard).or_default(),
+            upload,
+        );
+        let outcome = taken.and_then(|()| self.trim(shard));
+        counter!(metrics::CHECKPOINTS, "outcome" => if outcome.is_ok() { "finished" } else { "failed" }).increment(1);
+        outcome.and(failure.map_or(Ok(()), Err))?;
+        let clear = || -> Outcome<()> {
+            let Archived { number, in_any, .. } = cluster.checkpoints.archived(shard)?;
+            Ok(tablet.clear_archive(&in_any, number)?)
+        };
+        if tablet.has_archive() { clear().map_err(|error| error.to_string()) } else { Ok(()) }
+    }
+
+    fn trim(&self, shard: u32) -> Result<(), String> {
+        let kept = self.cluster.checkpoints.prune(shard);
+        let kept = kept.map_err(|error| format!("cannot remove old checkpoints of tablet {shard}: {error}"))?;
+        let Some(kept) = kept.filter(|kept| kept.log == self.feed.0) else { return Ok(()) };
+        self.inspector
+            .trim(&self.cluster.name.feed_topic(), shard as i32, kept.next)
+            .map_err(|error| format!("cannot trim the feed: {error}"))
+    }
+
+    /// Whether a copy must be restored anew, to have the segments in the archive that the checkpoints have. If they do not
+    /// answer, it goes on as it is.
+    pub(super) fn is_outdated(&self, tablet: &Tablet, is_first: bool) -> bool {
+        // Its own come first, since a checkpoint of this node has them before the tablet does.
+        let own = tablet.archived();
+        let known = tablet.has_archive().then(|| self.cluster.checkpoints.archived(tablet.shard()).ok()).flatten();
+        let differs = |known: Archived| if is_first { !own.is_subset(&known.in_any) } else { own != known.in_newest };
+        known.filter(|known| known.number > 0).is_some_and(differs) && own == tablet.archived()
+    }
+}
+
+/// How a sweep reaches the node, which exists only once it has joined its cluster.
+#[derive(Clone, Default)]
+pub struct Keeper(pub(super) Arc<OnceLock<Weak<Node>>>);
+
+impl Keeper {
+    fn node(&self) -> Option<Arc<Node>> {
+        self.0.get()?.upgrade()
+    }
+
+    /// It asks Kafka anew, or a sweep that comes just after a node has died would be left to that node.
+    pub fn keeps(&self, shard: u32) -> bool {
+        self.node().is_some_and(|node| match node.inspector.members(&node.cluster.name.nodes_group()) {
+            Ok(members) => holders(&members, shard, 1) == [&node.cluster.address],
+            Err(_) => node.is_first_for(shard),
+        })
+    }
+
+    /// Moves one round of what is due, by a checkpoint.
+    pub fn archive(&self, tablet: &Tablet, due: Due) -> Result<(), String> {
+        let before = tablet.archived();
+        self.node().ok_or("the node is stopping")?.checkpoint(tablet, due)?;
+        let has_moved = tablet.archived() != before || !tablet.has_due(due);
+        has_moved.then_some(()).ok_or("this copy of the tablet is behind its newest checkpoint".into())
+    }
 }
 
 pub fn run(node: &Node) -> Result<(), Fault> {
-    let cluster = &node.cluster;
-    let mut taken = HashMap::<u32, (Instant, Hashes)>::new();
-    let _ = std::fs::remove_dir_all(node.shared.config.data.join(STAGE));
+    let mut last_turns = HashMap::<u32, Instant>::new();
+    let _ = node.hashes.try_lock().map(|_| std::fs::remove_dir_all(node.shared.config.data.join(STAGE)));
     while node.is_running() {
         std::thread::sleep(Duration::from_millis(200));
         for shard in node.shared.registry.shards() {
-            let is_first = holders(&node.members.lock(), shard, 1) == [&cluster.address];
-            let (last, hashes) = taken.entry(shard).or_insert_with(|| (Instant::now(), Hashes::new()));
-            let due = is_first && last.elapsed() >= cluster.checkpoint_every && node.shared.watermarks.is_ready(shard);
-            if let Some(tablet) = node.shared.registry.get(shard).filter(|_| due && node.is_running()) {
-                let outcome = take_and_trim(node, &tablet, hashes).inspect_err(|why| tracing::warn!("{why}"));
-                counter!(metrics::CHECKPOINTS, "outcome" => if outcome.is_ok() { "finished" } else { "failed" })
-                    .increment(1);
-                *last = Instant::now();
+            let last = last_turns.entry(shard).or_insert_with(Instant::now);
+            let is_due = last.elapsed() >= node.cluster.checkpoint_every && node.shared.watermarks.is_ready(shard);
+            let Some(tablet) = node.shared.registry.get(shard).filter(|_| is_due && node.is_running()) else {
+                continue;
+            };
+            let is_first = node.is_first_for(shard);
+            if node.is_outdated(&tablet, is_first) {
+                node.outdated.lock().insert(shard);
+            } else if is_first && let Err(why) = node.checkpoint(&tablet, Due { now_ms: now_ms(), all: false }) {
+                tracing::warn!("{why}");
             }
+            *last = Instant::now();
         }
     }
     Ok(())

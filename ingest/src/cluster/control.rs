@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use hexwake_kafka::{Outgoing, Producer, Tail};
 use hexwake_model::stored::{ClusterConfig, ControlRecord};
+use hexwake_model::wire::PROTOCOL;
 use prost::Message;
 
 use crate::Config;
@@ -19,12 +20,14 @@ pub struct Known {
     pub config: Option<ClusterConfig>,
     /// By address.
     pub ready: HashMap<String, Vec<u32>>,
+    pub protocols: HashMap<String, Option<u32>>,
 }
 
 impl Known {
     fn take(&mut self, value: &[u8]) {
-        let ControlRecord { config, node, ready } = ControlRecord::decode(value).unwrap_or_default();
+        let ControlRecord { config, node, ready, protocol } = ControlRecord::decode(value).unwrap_or_default();
         if config.is_none() {
+            self.protocols.insert(node.clone(), protocol);
             self.ready.insert(node, ready);
         } else if self.config.is_none() {
             self.config = config;
@@ -70,7 +73,7 @@ impl Control {
 
     /// It may be lost. [`Self::known`] shows when it has arrived.
     pub fn announce(&self, node: &str, ready: Vec<u32>) {
-        let value = ControlRecord { config: None, node: node.into(), ready }.encode_to_vec();
+        let value = ControlRecord { config: None, node: node.into(), ready, protocol: Some(PROTOCOL) }.encode_to_vec();
         let _ = self.producer.enqueue(self.record(&format!("node/{node}"), &value));
     }
 }

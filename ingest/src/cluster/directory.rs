@@ -18,7 +18,7 @@ pub fn cluster_of(dir: &Path) -> Result<Option<String>> {
 }
 
 pub fn mark(dir: &Path, cluster: &ClusterName) -> Result<()> {
-    hexwake_store::write_durably(dir, FILE, &cluster.to_string())
+    hexwake_store::write_durably(dir, FILE, cluster.to_string())
 }
 
 pub fn refuse_part_of_cluster(dir: &Path) -> Result<()> {

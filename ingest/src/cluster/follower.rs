@@ -40,7 +40,7 @@ pub fn run(node: &Node, shard: u32, release: &CancellationToken) -> Result<(), F
         commands: worker.commands.clone(),
         fell_behind: fell_behind.clone(),
     });
-    while wanted() && !fell_behind.is_cancelled() {
+    while wanted() && !fell_behind.is_cancelled() && !node.outdated.lock().contains(&shard) {
         std::thread::sleep(TICK);
     }
     if fell_behind.is_cancelled() {
@@ -93,7 +93,7 @@ fn restore(node: &Node, shard: u32) -> Result<bool, Box<dyn std::error::Error + 
         // It may spare a download.
         let _ = fs::hard_link(table.path(), new.join(table.file_name()));
     }
-    node.cluster.archive.restore(shard, &new)
+    node.cluster.checkpoints.restore(shard, &new)
 }
 
 /// The tablet with its cursor in the feed. `None` if the feed no longer has its position.
@@ -112,7 +112,7 @@ fn resume(node: &Node, writer: Writer) -> Result<Option<(Writer, Cursor)>, Failu
 }
 
 fn reopen(node: &Node, shard: u32) -> Result<Option<(Writer, Cursor)>, Failure> {
-    if !node.store.path_of(shard).exists() {
+    if !node.store.path_of(shard).exists() || node.outdated.lock().contains(&shard) {
         return Ok(None);
     }
     match node.store.tablet(shard, false) {
@@ -120,6 +120,7 @@ fn reopen(node: &Node, shard: u32) -> Result<Option<(Writer, Cursor)>, Failure> 
             tracing::warn!("this node's copy of tablet {shard} is replaced from its checkpoint, because {damage}");
             Ok(None)
         }
+        Ok(own) if node.is_outdated(own.tablet(), true) => Ok(None),
         own => resume(node, own?),
     }
 }
@@ -138,6 +139,7 @@ fn load(node: &Node, shard: u32) -> Result<(Writer, Cursor), Failure> {
                 return Err(cannot(&format!("it has no checkpoint, and Kafka no longer has its start: {fix}")));
             }
             replace(node, shard, restored).map_err(|error| cannot(&error))?;
+            node.outdated.lock().remove(&shard);
             let resumed = resume(node, node.store.tablet(shard, !restored)?)?;
             let resumed =
                 resumed.ok_or_else(|| cannot(&format!("its checkpoint is older than what Kafka has: {fix}")))?;

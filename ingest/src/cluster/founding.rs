@@ -3,6 +3,7 @@
 use hexwake_kafka::{Inspector, LogId};
 use hexwake_model::Offsets;
 use hexwake_model::stored::ClusterConfig;
+use hexwake_model::wire::check_protocol;
 use hexwake_store::backup::FROM_BACKUP;
 use hexwake_store::{Options, Positions, Store};
 
@@ -30,6 +31,12 @@ pub fn join(shared: &Shared, cluster: &Cluster, store: &mut Store, inspector: &I
     inspector.ensure_compacted_topic(&name.control_topic())?;
     let control = Control::read(config, name.control_topic())?;
     let joined = find_or_found(shared, cluster, store, inspector, &control).and_then(|found| {
+        // The nodes that are there go on, and the one that comes says why it cannot.
+        for member in inspector.members(&name.nodes_group())?.iter().filter(|member| **member != cluster.address) {
+            if let Some(stated) = control.known.protocols.get(member) {
+                check_protocol(&format!("the node {member}"), *stated).map_err(Failure::Transient)?;
+            }
+        }
         let layout = found.layout.unwrap_or_default();
         let partitions = inspector.ensure_lasting_topic(&name.feed_topic(), layout.shards as i32)?;
         if partitions < layout.shards as i32 {
@@ -118,7 +125,7 @@ fn seed(shared: &Shared, cluster: &Cluster, store: &mut Store, inspector: &Inspe
     alerts::recover(config, &shared.alerts.state_topic, inspector, &tablets, tell)?;
     for writer in &mut writers {
         writer.freeze(writer.sealed_complete_at_ms())?.write()?;
-        checkpointer::take(config, cluster, writer.tablet(), None, &mut Default::default())
+        checkpointer::take(config, cluster, (writer.tablet(), None), &mut Default::default(), |_| Default::default())
             .map_err(Failure::Transient)?;
     }
     let store = Positions::slowest(&Vec::from_iter(writers.iter().map(|writer| writer.positions().clone())));

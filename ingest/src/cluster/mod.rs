@@ -3,14 +3,14 @@
 //! ```text
 //! input topics ─► forwarder ─► the feed: a partition for each tablet ─► feed reader ─► the tablet's worker
 //!                                                                          ▲ subscribes
-//! the group of nodes ─► supervisor ── starts and stops ─► a follower for each tablet ◄─ archive ◄─ checkpointer
+//! the group of nodes ─► supervisor ── starts and stops ─► a follower for each tablet ◄─ checkpoints ◄─ checkpointer
 //! ```
 //!
 //! Every holder of a tablet is a whole replica that follows the feed by itself. So a wrong idea of who holds what
 //! costs time, and never an event. Only alerts must come from one holder, which Kafka's transactions see to.
 
-mod archive;
 mod checkpointer;
+mod checkpoints;
 mod control;
 mod directory;
 mod feed_reader;
@@ -21,6 +21,7 @@ mod founding;
 pub(crate) mod parcel;
 mod supervisor;
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,7 +32,9 @@ use hexwake_model::{Layout, Offsets, Partition};
 use hexwake_store::Store;
 use parking_lot::Mutex;
 
-pub use self::archive::Archive;
+pub use self::checkpointer::Keeper;
+pub use self::checkpoints::Checkpoints;
+use self::checkpoints::Hashes;
 pub use self::directory::refuse_part_of_cluster;
 use self::feed_reader::Subscription;
 use self::feed_writer::FeedWriter;
@@ -53,7 +56,7 @@ pub struct Cluster {
     /// Where query processes reach this node. It is also what the node is known by.
     pub address: String,
     pub replicas: usize,
-    pub archive: Archive,
+    pub checkpoints: Checkpoints,
     pub checkpoint_every: Duration,
 }
 
@@ -72,6 +75,10 @@ struct Node {
     /// The addresses in the group of nodes.
     members: Mutex<Vec<String>>,
     subscribe: Sender<Subscription>,
+    /// By shard. Whoever takes a checkpoint holds the lock.
+    hashes: Mutex<HashMap<u32, Hashes>>,
+    /// The tablets that must be restored anew, since their segments in the archive are not the checkpoints'.
+    outdated: Mutex<HashSet<u32>>,
 }
 
 impl Node {
@@ -130,7 +137,10 @@ fn run(shared: Arc<Shared>, cluster: Cluster, mut store: Store, probe_wanted: Re
         inspector,
         members: Mutex::default(),
         subscribe,
+        hashes: Mutex::default(),
+        outdated: Mutex::default(),
     });
+    let _ = node.shared.keeper.0.set(Arc::downgrade(&node));
     node.spawn("watcher", move |node| watcher.run(&probe_wanted, || node.pause()));
     node.spawn("feed", move |node| feed_reader::run(node, &subscriptions));
     node.spawn("checkpointer", checkpointer::run);

@@ -31,9 +31,8 @@ pub(super) fn problem(node: &Node, status: &Status) -> Problem {
 }
 
 impl Survey {
-    /// The first release names no topic of alerts.
     pub(super) fn refuse_first_release(&self) -> Result<()> {
-        let old = self.nodes.iter().find(|(_, heard)| heard.as_ref().is_ok_and(|it| it.alerts_topic.is_empty()));
+        let old = self.nodes.iter().find(|(_, heard)| heard.as_ref().is_ok_and(|it| it.protocol.is_none()));
         old.map_or(Ok(()), |(node, _)| Err(too_old(node)))
     }
 }

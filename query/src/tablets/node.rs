@@ -10,7 +10,8 @@ use hexwake_model::stored::Token;
 use hexwake_model::wire::read_request::Question;
 use hexwake_model::wire::tablets_client::TabletsClient;
 use hexwake_model::wire::{
-    EventsQuestion, Filter, MAX_MESSAGE_BYTES, Nothing, ReadRequest, SECRET_KEY, StatusReply, TabletStatus,
+    EventsQuestion, Filter, MAX_MESSAGE_BYTES, Nothing, PROTOCOL, PROTOCOL_KEY, ReadRequest, SECRET_KEY, StatusReply,
+    TabletStatus, check_protocol,
 };
 use hyper_util::rt::TokioIo;
 use tokio::sync::watch;
@@ -28,12 +29,14 @@ use crate::{Error, IngestLink};
 /// What a node last said of itself, or why it did not answer.
 pub type Heard = Result<Arc<StatusReply>, String>;
 
+/// States the protocol and the secret with each call.
 #[derive(Clone)]
-pub struct ShowSecret(Option<AsciiMetadataValue>);
+pub struct Introduction(Option<AsciiMetadataValue>);
 
-impl Interceptor for ShowSecret {
+impl Interceptor for Introduction {
     fn call(&mut self, mut request: Request<()>) -> tonic::Result<Request<()>> {
         self.0.clone().map(|secret| request.metadata_mut().insert(SECRET_KEY, secret));
+        request.metadata_mut().insert(PROTOCOL_KEY, PROTOCOL.into());
         Ok(request)
     }
 }
@@ -43,7 +46,7 @@ pub struct Node {
     /// The group has members, and this node is not one.
     pub outside: AtomicBool,
     pub heard: watch::Sender<Heard>,
-    client: TabletsClient<InterceptedService<Channel, ShowSecret>>,
+    client: TabletsClient<InterceptedService<Channel, Introduction>>,
 }
 
 impl Node {
@@ -60,14 +63,14 @@ impl Node {
         // Pings find a peer that vanished without closing its connection.
         let endpoint = endpoint.connect_timeout(STATUS_TIMEOUT).http2_keep_alive_interval(Duration::from_secs(5));
         let secret =
-            ShowSecret(ingest.secret.as_ref().map(|secret| secret.expose().parse().expect("a secret is ASCII")));
+            Introduction(ingest.secret.as_ref().map(|secret| secret.expose().parse().expect("a secret is ASCII")));
         let client = TabletsClient::with_interceptor(endpoint.connect_with_connector_lazy(connect), secret);
         let client = client.max_decoding_message_size(MAX_MESSAGE_BYTES);
         let heard = watch::Sender::new(Err(format!("ingest at {address} has not been asked yet")));
         Ok(Arc::new(Self { address: address.into(), outside: false.into(), heard, client }))
     }
 
-    pub fn client(&self) -> TabletsClient<InterceptedService<Channel, ShowSecret>> {
+    pub fn client(&self) -> TabletsClient<InterceptedService<Channel, Introduction>> {
         self.client.clone()
     }
 
@@ -113,8 +116,10 @@ impl Node {
     pub async fn ask_status(&self, deadline: Instant) -> Heard {
         let heard = within(deadline, self.client().status(Nothing {}))
             .await
-            .map(Arc::new)
-            .map_err(|status| self.explain(&status));
+            .map_err(|status| self.explain(&status))
+            .and_then(|status| {
+                check_protocol(&format!("ingest at {}", self.address), status.protocol).map(|_| Arc::new(status))
+            });
         self.heard.send_modify(|last| last.clone_from(&heard));
         heard
     }

@@ -14,6 +14,7 @@ use crate::format::segment::MAX_EVENTS;
 use crate::format::segment::run::Wanted;
 use crate::masks::{self, Mask, Masks};
 use crate::segment::{Index, RunReader, Segment};
+use crate::tablet::View;
 use crate::{Result, Tablet};
 
 const MAX_INPUTS: usize = 32;
@@ -120,7 +121,10 @@ fn choose(segments: &[Arc<Segment>], min_others: usize, ratio: u64) -> Option<&[
 
 impl Tablet {
     fn groups(&self) -> BTreeMap<Group, Vec<Arc<Segment>>> {
-        let (segments, lifetimes) = (self.view().segments, lifetimes(self));
+        let (View { segments, sealed, .. }, lifetimes) = (self.view(), lifetimes(self));
+        let may_change =
+            |segment: &&Arc<Segment>| segment.archived().is_none() && !sealed.unchecked.contains(&segment.info.number);
+        let segments = Vec::from_iter(segments.iter().filter(may_change).cloned());
         let period_of = |segment: &Segment| {
             Some(self.keys.period_of(segment.info.first_ms))
                 .filter(|first| *first == self.keys.period_of(segment.info.last_ms))

@@ -5,10 +5,12 @@ mod filter;
 mod reader;
 mod writer;
 
+use std::fs::File;
+use std::io::ErrorKind;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use hexwake_model::geo::Rect;
 use hexwake_model::stored::SegmentInfo;
@@ -17,8 +19,10 @@ use quick_cache::sync::Cache;
 
 pub use self::damage::read_damaged_segment;
 pub use self::filter::Filter;
+use self::reader::Content;
 pub use self::reader::{Index, RunReader};
 pub use self::writer::{SegmentWriter, Tools};
+use crate::archive::Object;
 use crate::{Error, Result};
 
 pub const EXTENSION: &str = "seg";
@@ -59,6 +63,8 @@ pub struct Segment {
     cache_key: u64,
     /// Whether the tablet's state lists it. If not, its file is removed when this is dropped.
     listed: AtomicBool,
+    /// Set once it has left the disk.
+    archived: OnceLock<Object>,
 }
 
 pub fn path_of(dir: &Path, number: u64) -> PathBuf {
@@ -68,7 +74,28 @@ pub fn path_of(dir: &Path, number: u64) -> PathBuf {
 impl Segment {
     pub fn new(dir: &Path, info: SegmentInfo, cache: &Arc<IndexCache>, listed: bool) -> Self {
         let cache_key = cache.next_key.fetch_add(1, Ordering::Relaxed);
-        Self { path: path_of(dir, info.number), info, cache: cache.clone(), cache_key, listed: listed.into() }
+        let (path, archived) = (path_of(dir, info.number), OnceLock::new());
+        Self { path, info, cache: cache.clone(), cache_key, listed: listed.into(), archived }
+    }
+
+    pub fn archived(&self) -> Option<&Object> {
+        self.archived.get()
+    }
+
+    /// Its file may be removed after this. The reads that have it open go on.
+    pub fn set_archived(&self, object: Object) {
+        let _ = self.archived.set(object);
+        self.cache.indexes.remove(&self.cache_key);
+    }
+
+    fn open(&self) -> Result<Content> {
+        let file = File::open(&self.path);
+        match (self.archived(), file) {
+            (Some(object), _) => Ok(Content::Archived(object.clone())),
+            (None, Ok(file)) => Ok(Content::File(file, self.path.clone())),
+            (None, Err(error)) if error.kind() == ErrorKind::NotFound => Err(Error::corrupt("the file is missing")),
+            (None, Err(error)) => Err(Error::at(&self.path)(error)),
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -103,16 +130,17 @@ impl Segment {
         let index = self
             .cache
             .indexes
-            .get_or_insert_with(&self.cache_key, || Index::open(&self.path, &self.info).map(Arc::new));
+            .get_or_insert_with(&self.cache_key, || Index::open(self.open()?, &self.info).map(Arc::new));
         index.and_then(|index| read(&index)).map_err(|error| self.blame(error))
     }
 
     /// Finds a file that is missing or cut short, without reading it.
     pub fn check_size(&self) -> Result<()> {
         let flaw = match self.path.metadata() {
+            _ if self.archived().is_some() => return Ok(()),
             Ok(file) if file.len() == self.info.file_bytes => return Ok(()),
             Ok(_) => "the file has the wrong size",
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => "the file is missing",
+            Err(error) if error.kind() == ErrorKind::NotFound => "the file is missing",
             Err(error) => return Err(Error::at(&self.path)(error)),
         };
         Err(self.blame(Error::corrupt(flaw)))
@@ -122,7 +150,8 @@ impl Segment {
         match error {
             // Only this crate's own fixed texts have no file's name yet.
             Error::Corrupt(std::borrow::Cow::Borrowed(flaw)) => {
-                Error::Corrupt(format!("in {}, {flaw}", self.path.display()).into())
+                let place = self.archived().map_or_else(|| self.path.display().to_string(), Object::to_string);
+                Error::Corrupt(format!("in {place}, {flaw}").into())
             }
             other => other,
         }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use fixedbitset::FixedBitSet;
 use h3o::Resolution;
@@ -13,6 +13,7 @@ use hexwake_model::stored::{AttrsColumn, AttrsLayout, CellIndex, CellPage, Secti
 use prost::Message;
 
 use super::Filter;
+use crate::archive::Object;
 use crate::format::attrs::Attrs;
 use crate::format::block::Row;
 use crate::format::column::Reader;
@@ -29,8 +30,7 @@ const MAX_GAP_BYTES: usize = 2 << 10;
 
 /// A segment's open file, and what its footer says.
 pub struct Index {
-    file: File,
-    path: PathBuf,
+    content: Content,
     /// In the order of the file.
     pub runs: Vec<RunInfo>,
     /// The runs' numbers, in the order of kind, object and time.
@@ -42,15 +42,27 @@ pub struct Index {
     footer_bytes: usize,
 }
 
-fn read_at(file: &File, path: &Path, range: Range<usize>, buffer: &mut Vec<u8>) -> Result<()> {
-    if range.len() > MAX_SECTION_BYTES {
-        return Err(MISFIT);
+pub enum Content {
+    File(File, PathBuf),
+    Archived(Object),
+}
+
+impl Content {
+    fn read_at(&self, range: Range<usize>, buffer: &mut Vec<u8>) -> Result<()> {
+        if range.len() > MAX_SECTION_BYTES {
+            return Err(MISFIT);
+        }
+        buffer.resize(range.len(), 0);
+        match self {
+            Self::Archived(object) => object.read_at(range.start, buffer),
+            Self::File(file, path) => {
+                file.read_exact_at(buffer, range.start as u64).map_err(|error| match error.kind() {
+                    ErrorKind::UnexpectedEof => Error::corrupt("the file is cut short"),
+                    _ => Error::at(path)(error),
+                })
+            }
+        }
     }
-    buffer.resize(range.len(), 0);
-    file.read_exact_at(buffer, range.start as u64).map_err(|error| match error.kind() {
-        ErrorKind::UnexpectedEof => Error::corrupt("the file is cut short"),
-        _ => Error::at(path)(error),
-    })
 }
 
 fn range_of(section: Section) -> Range<usize> {
@@ -62,18 +74,14 @@ fn bounds_of(page: &CellPage) -> Rect {
 }
 
 impl Index {
-    pub(super) fn open(path: &Path, info: &SegmentInfo) -> Result<Self> {
-        let file = File::open(path).map_err(|error| match error.kind() {
-            ErrorKind::NotFound => Error::corrupt("the file is missing"),
-            _ => Error::at(path)(error),
-        })?;
+    pub(super) fn open(content: Content, info: &SegmentInfo) -> Result<Self> {
         let mut buffer = Vec::new();
         let end = (info.file_bytes as usize).saturating_sub(TRAILER_BYTES);
-        read_at(&file, path, end..end + TRAILER_BYTES, &mut buffer)?;
+        content.read_at(end..end + TRAILER_BYTES, &mut buffer)?;
         let length = buffer.strip_suffix(&MAGIC).and_then(|length| length.try_into().ok()).map(u32::from_le_bytes);
         let start =
             length.and_then(|length| end.checked_sub(length as usize)).ok_or(Error::corrupt("its end is damaged"))?;
-        read_at(&file, path, start..end, &mut buffer)?;
+        content.read_at(start..end, &mut buffer)?;
         let footer = format::decompress(checked(&buffer, start as u32)?)?;
         let SegmentFooter { run_count, runs, layouts, columns, cell_indexes } =
             SegmentFooter::decode(&footer[..]).map_err(|_| MISFIT)?;
@@ -82,16 +90,7 @@ impl Index {
         let mut by_object: Vec<_> = (0..run_count).collect();
         by_object.sort_by_key(|run| runs[*run as usize].kind);
         let is_listed = |run: &RunInfo| info.kinds.contains(&run.kind.into()) && run.last_object <= info.last_object;
-        let index = Self {
-            file,
-            path: path.into(),
-            runs,
-            by_object,
-            layouts,
-            columns,
-            cell_indexes,
-            footer_bytes: footer.len(),
-        };
+        let index = Self { content, runs, by_object, layouts, columns, cell_indexes, footer_bytes: footer.len() };
         let events: u64 = index.runs.iter().map(|run| u64::from(run.rows)).sum();
         let fits = events == info.events && index.runs.iter().all(is_listed) && index.schema().is_valid();
         if fits && !index.cell_indexes.is_empty() { Ok(index) } else { Err(MISFIT) }
@@ -111,7 +110,7 @@ impl Index {
 
     pub fn section<'a>(&self, section: Option<Section>, buffer: &'a mut Vec<u8>) -> Result<&'a [u8]> {
         let section = section.ok_or(MISFIT)?;
-        read_at(&self.file, &self.path, range_of(section), buffer)?;
+        self.content.read_at(range_of(section), buffer)?;
         checked(buffer, section.offset)
     }
 
@@ -183,8 +182,7 @@ impl Window {
                 end = next.end;
             }
             self.start = wanted.start;
-            read_at(&index.file, &index.path, wanted.start..end, &mut self.bytes)
-                .inspect_err(|_| self.bytes.clear())?;
+            index.content.read_at(wanted.start..end, &mut self.bytes).inspect_err(|_| self.bytes.clear())?;
         }
         checked(&self.bytes[wanted.start - self.start..wanted.end - self.start], section.offset)
     }

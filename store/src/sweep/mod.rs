@@ -10,6 +10,7 @@ use std::sync::Arc;
 use rocksdb::WriteBatch;
 
 use self::criteria::Criteria;
+use crate::archive::Due;
 use crate::format::block::{Block, Row};
 use crate::format::keys::{Keys, Meta};
 use crate::format::segment::run::Wanted;
@@ -40,6 +41,21 @@ impl Sweep {
     }
 }
 
+/// What a sweep does about the segments in the archive.
+#[derive(Clone, Copy)]
+pub enum Duty<'a> {
+    /// It replaces them with files, and calls this to have those archived before they fill the disk.
+    Keeper(&'a dyn Fn() -> Result<()>),
+    /// It leaves them to another replica, and goes on hiding what they should lose.
+    Replica,
+}
+
+impl Duty<'_> {
+    fn may_change(self, segment: &Segment) -> bool {
+        matches!(self, Self::Keeper(_)) || segment.archived().is_none()
+    }
+}
+
 impl Tablet {
     pub fn needs_sweep(&self) -> bool {
         let has_rule = self.kinds().iter().any(|kind| self.retention.rule(kind) != Rule::default());
@@ -54,25 +70,40 @@ impl Tablet {
 
     /// Sweeps the sealed events, and returns how many it removed. One thread at a time may.
     pub fn sweep(&self, sweep: Sweep) -> Result<u64> {
+        self.sweep_as(Duty::Keeper(&|| self.archive(Due { now_ms: sweep.now_ms, all: true })), sweep)
+    }
+
+    pub fn sweep_as(&self, duty: Duty<'_>, sweep: Sweep) -> Result<u64> {
         let seal = self.view().sealed.seal;
         let retired = self.objects.read().retired_by(seal);
         // This comes first because it needs no room, and may make the room for the rest.
-        let mut removed = self.delete_expired_segments(sweep)?;
+        let mut removed = self.delete_expired_segments(duty, sweep)?;
         removed += self.rewrite_all_rows()?;
-        removed += self.delete_expired_segments(sweep)?;
+        removed += self.delete_expired_segments(duty, sweep)?;
         let kinds = self.kinds_by_number();
         let criteria = Criteria::new(self, sweep, &kinds, &retired)?;
-        let mut failure = None;
+        let (mut failure, mut is_whole) = (None, true);
         let segments = self.view().segments.to_vec();
         for segment in segments {
             self.closing.check()?;
             // A damaged segment does not keep the others from being swept.
-            match self.sweep_segment(segment, &criteria) {
-                Ok(events) => removed += events,
+            let was_archived = segment.archived().is_some();
+            match self.sweep_segment(segment, &criteria, duty) {
+                Ok(Some(events)) => removed += events,
+                Ok(None) => is_whole = false,
                 Err(error) => failure = failure.or(Some(error)),
+            }
+            if let Duty::Keeper(archive) = duty
+                && was_archived
+                && self.is_round_due(sweep.now_ms)
+            {
+                archive()?;
             }
         }
         failure.map_or(Ok(()), Err)?;
+        if !is_whole {
+            return Ok(removed);
+        }
         self.drop_masks_through(seal)?;
         if sweep.exact {
             self.merge_ended(sweep.now_ms)?;
@@ -108,29 +139,33 @@ impl Tablet {
     }
 
     /// Returns how many events it removed.
-    fn delete_expired_segments(&self, sweep: Sweep) -> Result<u64> {
+    fn delete_expired_segments(&self, duty: Duty<'_>, sweep: Sweep) -> Result<u64> {
         let segments = self.view().segments;
         let rules: Vec<_> = self.kinds_by_number().iter().map(|kind| self.retention.rule(kind)).collect();
         let has_expired = |segment: &&Arc<Segment>| {
             let mut rules = segment.kinds().map(|kind| rules[usize::from(kind)]);
             rules.all(|rule| !rule.intersection && segment.info.last_ms < sweep.old_before_ms(rule, self.keys))
         };
-        let expired: Vec<_> = segments.iter().filter(has_expired).cloned().collect();
+        let expired: Vec<_> =
+            segments.iter().filter(|segment| duty.may_change(segment)).filter(has_expired).cloned().collect();
         if !expired.is_empty() {
             self.swap_segments(&expired, Vec::new(), |_| ())?;
         }
         Ok(expired.iter().map(|segment| segment.info.events).sum())
     }
 
-    /// Returns how many events it removed.
-    fn sweep_segment(&self, segment: Arc<Segment>, criteria: &Criteria<'_>) -> Result<u64> {
+    /// Returns how many events it removed. `None` if it has left some for another replica to remove.
+    fn sweep_segment(&self, segment: Arc<Segment>, criteria: &Criteria<'_>, duty: Duty<'_>) -> Result<Option<u64>> {
         let (old, mut outputs) = (std::slice::from_ref(&segment), Outputs::new(self));
         let (all_masks, masks) = (outputs.masks.clone(), outputs.masks.of_segment(&segment.info));
         let is_suspect = !masks.is_empty()
             || !segment.may_have(criteria.retired).is_empty()
             || segment.kinds().any(|kind| segment.info.first_ms < criteria.some_before_ms(kind));
         if !is_suspect || !segment.read(|index| self.has_removals(index, criteria, &masks))? {
-            return Ok(0);
+            return Ok(Some(0));
+        }
+        if !duty.may_change(&segment) {
+            return Ok(None);
         }
         rewrite::copy(self, old, &all_masks, |kind, row, attrs| {
             if criteria.removes(kind, &row, attrs) { Ok(()) } else { outputs.push(kind, row, attrs) }
@@ -138,7 +173,7 @@ impl Tablet {
         let new = outputs.finish()?;
         let kept: u64 = new.iter().map(|segment| segment.info.events).sum();
         self.swap_segments(old, new, |_| ())?;
-        Ok(segment.info.events - kept)
+        Ok(Some(segment.info.events - kept))
     }
 
     fn has_removals(&self, index: &Index, criteria: &Criteria<'_>, masks: &[Arc<Mask>]) -> Result<bool> {

@@ -16,11 +16,19 @@ use super::brute::{Brute, passes};
 use super::reads::{PARTITION, all_pages, batch, check_a_read, erase, everything, open_one};
 use super::segments::{break_off_a_rewrite, rewrite_a_little};
 use super::world::{HOUR_MS, World};
+use crate::archive::{Archive, Due};
 use crate::{Cancel, Chosen, Options, Retention, Rule, Sweep, Writer, backup, verify};
 
 pub fn open_with(dir: &Path, retention: &Retention) -> Writer {
-    let retention = Arc::new(retention.clone());
-    let options = Options { shards: Some(1), period_ms: Some(HOUR_MS), retention, ..Options::default() };
+    open_archiving(dir, retention, None)
+}
+
+/// It archives what is ten minutes old, and caches nothing.
+pub fn open_archiving(dir: &Path, retention: &Retention, archive: Option<&Path>) -> Writer {
+    let open =
+        |dir: &Path| Archive::new(&format!("file://{}", dir.display()), Some(Duration::from_secs(600)), 1).unwrap();
+    let (retention, archive) = (Arc::new(retention.clone()), archive.map(open));
+    let options = Options { shards: Some(1), period_ms: Some(HOUR_MS), retention, archive, ..Options::default() };
     crate::open(dir, &options).unwrap().remove(0)
 }
 
@@ -78,11 +86,11 @@ fn erase_chosen(writer: &mut Writer, held: &mut Vec<Event>, world: &mut World, r
     erasure
 }
 
-/// Returns how many events the sweeps removed. Every third seed has a log that cannot be replayed.
+/// Returns how many events the sweeps removed, or if it `archives`, the most segments that it had there. Every third seed has a log that cannot be replayed.
 ///
 /// With `chooses`, most erasures are by time and condition. Kinds then have no maximum number, since a replay brings back
 /// what was beyond one, and such an erasure can make room for it.
-fn live_through(seed: u64, chooses: bool) -> u64 {
+fn live_through(seed: u64, chooses: bool, archives: bool) -> u64 {
     let (root, mut world, volatile) = (tempfile::tempdir().unwrap(), World::new(seed), seed % 3 == 2);
     let rule = |world: &mut World| match rule(world) {
         Rule { max_age, .. } if chooses => Rule { max_age, ..Rule::default() },
@@ -90,10 +98,11 @@ fn live_through(seed: u64, chooses: bool) -> u64 {
     };
     let own_rules = ["taxi", "bus"].into_iter().take(seed as usize % 4).map(|kind| (kind.into(), rule(&mut world)));
     let retention = Retention { kinds: own_rules.collect(), other_kinds: rule(&mut world) };
-    let (dir, copy) = (root.path().join("store"), root.path().join("backup"));
+    let [dir, copy, archive, away] = ["store", "backup", "archive", "away"].map(|name| root.path().join(name));
+    let mut most_archived = 0;
     let (mut log, mut held, mut erasures, mut removed) = (Vec::new(), Vec::new(), Vec::new(), 0);
     let open = |log: &[Event], erasures: &[hexwake_model::Erasure]| {
-        let mut writer = open_with(&dir, &retention);
+        let mut writer = open_archiving(&dir, &retention, archives.then_some(&archive));
         if volatile {
             writer.start_journal();
         } else {
@@ -109,8 +118,12 @@ fn live_through(seed: u64, chooses: bool) -> u64 {
             let known = log.len();
             (0..world.random.random_range(1..80)).for_each(|_| log.push(world.event(&log)));
             held.extend_from_slice(&log[known..]);
+            let is_down = archives && world.random.random();
+            is_down.then(|| std::fs::rename(&archive, &away).unwrap());
             writer.apply(&batch(&log, known)).unwrap();
             writer.sync().unwrap();
+            is_down.then(|| std::fs::rename(&away, &archive).unwrap());
+            writer.tablet().clone().drop_repeats(|| writer.freeze(None)?.write().map(drop)).unwrap();
             if chooses && world.random.random_ratio(1, 4) {
                 erasures.push(erase_chosen(&mut writer, &mut held, &mut world, &retention));
             } else if world.random.random_ratio(1, if chooses { 12 } else { 3 }) {
@@ -156,6 +169,8 @@ fn live_through(seed: u64, chooses: bool) -> u64 {
             assert_eq!(BTreeSet::from_iter(tablet.kinds()), held.iter().map(|event| event.kind.to_string()).collect());
         }
         rewrite_a_little(writer.tablet(), &mut world);
+        writer.tablet().archive(Due { now_ms, all: true }).unwrap();
+        most_archived = most_archived.max(writer.tablet().archived().len());
         let mut shown = Brute::new(&held);
         shown.0.retain(|event| {
             let rule = retention.rule(&event.kind);
@@ -168,20 +183,30 @@ fn live_through(seed: u64, chooses: bool) -> u64 {
     assert!(volatile || writer.applied().get(PARTITION) == Some(log.len() as i64));
     drop(writer);
     assert_eq!(verify(&dir).unwrap().map(Result::unwrap).sum::<u64>(), held.len() as u64);
-    removed
+    if archives { most_archived as u64 } else { removed }
 }
 
 #[test]
 fn reads_agree_with_brute_force_through_erasures_sweeps_crashes_and_restores() {
     let seeds = super::seeds();
-    let removed: u64 = (0..seeds).inspect(|seed| println!("seed {seed}")).map(|seed| live_through(seed, false)).sum();
+    let removed: u64 =
+        (0..seeds).inspect(|seed| println!("seed {seed}")).map(|seed| live_through(seed, false, false)).sum();
     assert!(removed > 500 * seeds, "the sweeps removed only {removed} events");
+}
+
+#[test]
+fn reads_agree_with_brute_force_with_history_in_an_archive_that_is_often_down() {
+    let seeds = super::seeds() / 2;
+    let archived: u64 =
+        (0..seeds).inspect(|seed| println!("seed {seed}")).map(|seed| live_through(seed, seed % 2 == 0, true)).sum();
+    assert!(archived > seeds, "only {archived} segments were archived");
 }
 
 #[test]
 fn reads_agree_with_brute_force_through_erasures_by_time_and_condition() {
     let seeds = super::seeds();
-    let removed: u64 = (0..seeds).inspect(|seed| println!("seed {seed}")).map(|seed| live_through(seed, true)).sum();
+    let removed: u64 =
+        (0..seeds).inspect(|seed| println!("seed {seed}")).map(|seed| live_through(seed, true, false)).sum();
     assert!(removed > 500 * seeds, "the sweeps removed only {removed} events");
 }
 

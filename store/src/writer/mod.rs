@@ -279,7 +279,7 @@ impl Writer {
         let (number, journal) = (self.next_seal, self.journal.clone());
         (self.next_seal, self.journal.start) = (number + 1, journal.end);
         let positions = (!self.journaling).then(|| self.positions.clone());
-        let counts = tablet.counts();
+        let counts = *tablet.counts.lock();
         Ok(Seal {
             tablet,
             head,

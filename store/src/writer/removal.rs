@@ -1,15 +1,26 @@
 //! How the writer applies erasures, and retires the objects that have expired.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use backon::{BlockingRetryable, ConstantBuilder};
 use hexwake_model::time::now_ms;
-use hexwake_model::{Choice, Erasure, Offsets, object_hash};
+use hexwake_model::{Choice, Erasure, Event, Offsets, object_hash};
 
 use super::Writer;
 use crate::erasures::{self, choice_of};
 use crate::objects::MAX_AHEAD_MS;
 use crate::read::OBJECTS_PER_LOCK;
-use crate::{Chosen, Move, Result, Seal, Sweep, Tablet};
+use crate::{Cancel, Chosen, Error, Move, Result, Seal, Sweep, Tablet};
+
+const ARCHIVE_PATIENCE: Duration = Duration::from_secs(600);
+
+/// An erasure that is in the tablet's stream must be applied before all that follows, so it waits for the archive.
+fn patiently(read: impl FnMut() -> Result<()>) -> Result<()> {
+    let each_second = ConstantBuilder::new().with_max_times(ARCHIVE_PATIENCE.as_secs() as usize);
+    let warn = |error: &Error, _| tracing::warn!("an erasure holds up its tablet, because {error}");
+    read.retry(each_second).when(|error| matches!(error, Error::Archive(_))).notify(warn).call()
+}
 
 impl Writer {
     /// Hides, durably, all that has been applied of an object or of some events. Returns the erasure with its offsets,
@@ -66,7 +77,7 @@ impl Writer {
             return Ok(chosen);
         }
         let tablet = self.tablet.clone();
-        chosen.each_fallback(|number, left| {
+        let mut fall_back = |number, left: Option<Event>| {
             let Some(left) = left else {
                 self.forget_visits(number);
                 return self.retire(&[number]);
@@ -78,14 +89,17 @@ impl Writer {
                 self.moves.push(Move::To { event: left.view(), from: None });
             }
             objects.set_newest(number, left.view());
-        })?;
+        };
+        // Each try goes on where the last ended, since an object that has fallen back is no longer among them.
+        patiently(|| chosen.each_fallback(&Cancel::default(), &mut fall_back))?;
         if tablet.is_watched() {
             // Streams hold an object's events that are dated ahead until their time. They drop them when it leaves.
-            chosen.each_dated_ahead(now_ms() + MAX_AHEAD_MS, |newest, stand_in| {
+            let mut send_anew = |newest: Event, stand_in: Option<Event>| {
                 self.moves.push(Move::Gone(newest.view()));
                 self.moves.push(Move::To { event: newest.view(), from: None });
                 stand_in.iter().for_each(|event| self.moves.push(Move::StandIn(event.view())));
-            })?;
+            };
+            patiently(|| chosen.each_dated_ahead(now_ms() + MAX_AHEAD_MS, &mut send_anew))?;
         }
         self.judge.forget_events(choice);
         let seal = self.freeze(self.sealed_complete_at_ms())?;

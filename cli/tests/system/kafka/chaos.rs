@@ -31,6 +31,8 @@ fn position(record: u64, object: u64) -> Value {
 #[derive(Default)]
 pub struct Load {
     has_boats: bool,
+    /// Between records, beyond the usual.
+    extra_pause: Duration,
     sent: AtomicU64,
     /// For each record, a moment by which it and all before it had been acknowledged.
     acknowledged: Mutex<Vec<Instant>>,
@@ -39,6 +41,10 @@ pub struct Load {
 impl Load {
     pub fn with_boats() -> Self {
         Self { has_boats: true, ..Self::default() }
+    }
+
+    pub fn slowed_by(self, extra_pause: Duration) -> Self {
+        Self { extra_pause, ..self }
     }
 
     /// Each record has an event of every object, one repeat and one invalid event. All are acknowledged in the end.
@@ -60,7 +66,7 @@ impl Load {
                 let value = Value::from_iter(events.chain([json!({})])).to_string();
                 let record = FutureRecord::<(), _>::to("positions").partition(number as i32 % 4).payload(&value);
                 deliveries.send(producer.send_result(record).map_err(|(error, _)| error).unwrap()).unwrap();
-                sleep(Duration::from_millis(8));
+                sleep(Duration::from_millis(8) + self.extra_pause);
             }
             drop(deliveries);
         });

@@ -3,14 +3,17 @@
 mod acls;
 mod alert_audit;
 mod alerts;
+mod archive;
 mod chaos;
 mod cluster;
 mod consistency;
 mod dead_letters;
 mod erasures;
 mod faults;
+mod hosts;
 mod producers;
 mod recovery;
+mod s3;
 mod schemas;
 mod stack;
 mod truncation;
@@ -25,7 +28,7 @@ use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::OwnedMessage;
 use tempfile::TempDir;
 
@@ -86,6 +89,7 @@ impl Broker {
             match consumer.poll(Duration::from_secs(60)).expect("a record or an end") {
                 Ok(record) => records.push(record.detach()),
                 Err(KafkaError::PartitionEOF(_)) => unfinished -= 1,
+                Err(KafkaError::MessageConsumption(RDKafkaErrorCode::BrokerTransportFailure)) => {}
                 Err(error) => panic!("{error}"),
             }
         }

@@ -127,6 +127,10 @@ pub struct Scanner<'a> {
     pub until_batch: Option<u32>,
     /// Set if the view is from before an erasure, which may have moved its objects' newest events back.
     pub shows_erased: bool,
+    /// Whether the visitor may be shown an event twice.
+    pub takes_repeats: bool,
+    /// For the writer, which does not wait for the archive. It gets the numbers of the segments that were passed over.
+    pub unread: Option<Vec<u64>>,
     view: View,
     /// Those of the segment that is being read.
     masks: Vec<Arc<Mask>>,
@@ -148,6 +152,8 @@ impl<'a> Scanner<'a> {
             condition: None,
             until_batch: None,
             shows_erased: false,
+            takes_repeats: false,
+            unread: None,
             view,
             masks: Vec::new(),
             floors_ms: Vec::new(),

@@ -6,11 +6,12 @@ use std::collections::BinaryHeap;
 use fixedbitset::FixedBitSet;
 
 use super::{Area, Order, Scanner, Source, Visitor, overlaps};
+use crate::archive::Waiter;
 use crate::format::segment::RunInfo;
 use crate::format::segment::cells::Visit;
 use crate::format::segment::run::Wanted;
 use crate::segment::{Filter, Index, Segment};
-use crate::{Result, masks};
+use crate::{Error, Result, masks};
 
 /// When runs must come best first, they are read in the order of the file in batches, each this many times the last.
 const BATCH_GROWTH: usize = 2;
@@ -63,7 +64,18 @@ impl Scanner<'_> {
             if overlaps(&segment.span(), &visitor.times()) {
                 self.cancel.check()?;
                 self.masks = self.view.masks.of_segment(&segment.info);
-                segment.read(|index| self.segment(segment, index, source, order, visitor))?;
+                if !self.takes_repeats && self.view.sealed.unchecked.contains(&segment.info.number) {
+                    return Err(Error::unchecked());
+                }
+                let waiter = segment
+                    .archived()
+                    .map(|_| Waiter { cancel: self.cancel.clone(), is_writer: self.unread.is_some() });
+                let mut read = || segment.read(|index| self.segment(segment, index, source, order, visitor));
+                let outcome = if let Some(waiter) = waiter { waiter.during(read) } else { read() };
+                match (outcome, &mut self.unread) {
+                    (Err(Error::Archive(_)), Some(unread)) => unread.push(segment.info.number),
+                    (outcome, _) => outcome?,
+                }
             }
         }
         Ok(())

@@ -17,8 +17,8 @@ use crate::sse::Sse;
 use crate::streams::Picture;
 
 #[derive(Debug, Default)]
-struct Seen {
-    answers: u64,
+pub struct Seen {
+    pub answers: u64,
     refusals: u64,
     /// The longest times without a 200, and without one that was less than a second stale.
     longest_gap: Duration,
@@ -26,7 +26,7 @@ struct Seen {
 }
 
 /// Every 200 must have all that was acknowledged by its lag, and no more than was sent.
-fn watch(api: &Api, consistency: &str, load: &Load, stop: &AtomicBool) -> Seen {
+pub fn watch(api: &Api, consistency: &str, load: &Load, stop: &AtomicBool) -> Seen {
     let (mut seen, mut answered, mut fresh) = (Seen::default(), Instant::now(), Instant::now());
     let ids = Value::from_iter((0..OBJECTS).map(|object| object.to_string()));
     let count = json!({ "res": 0, "kind": "car", "id": ids, "consistency": consistency });

@@ -1,50 +1,13 @@
 //! One machine becomes a cluster with checkpoints in S3, and then one machine again.
 
 use std::fs;
-use std::process::Command;
 
 use serde_json::json;
 
+use super::super::s3::start_s3;
 use super::super::{Broker, Pipeline, fleet};
 use super::Cluster;
 use crate::harness::*;
-
-/// SeaweedFS, with one bucket. Returns the variables that lead to it.
-fn start_s3(dir: &std::path::Path) -> (Process, Vec<(&'static str, String)>) {
-    let ports = [(); 4].map(|()| free_ports());
-    let mut weed = Command::new("weed");
-    weed.args([
-        "server",
-        "-s3",
-        "-ip=127.0.0.1",
-        "-ip.bind=127.0.0.1",
-        "-master.volumeSizeLimitMB=64",
-        "-master.telemetry=false",
-        "-s3.port.iceberg=0",
-    ]);
-    for (part, port) in ["master", "volume", "filer", "s3"].into_iter().zip(ports) {
-        weed.args([format!("-{part}.port={port}"), format!("-{part}.port.grpc={}", port + 1)]);
-    }
-    let keys = [("AWS_ACCESS_KEY_ID", "test".to_owned()), ("AWS_SECRET_ACCESS_KEY", "not-a-secret".into())];
-    let (process, endpoint) = (
-        Process::start(weed.arg("-dir=.").current_dir(dir).envs(keys.clone())),
-        format!("http://127.0.0.1:{}", ports[3]),
-    );
-    let mut create = Command::new("curl");
-    create.args([
-        "-fsS",
-        "--noproxy",
-        "*",
-        "-XPUT",
-        "--aws-sigv4",
-        "aws:amz:us-east-1:s3",
-        "-u",
-        "test:not-a-secret",
-        &format!("{endpoint}/bucket"),
-    ]);
-    eventually("a bucket", || (run(&mut create).code == 0).then_some(()));
-    (process, [&keys[..], &[("AWS_ENDPOINT", endpoint), ("AWS_ALLOW_HTTP", "true".into())]].concat())
-}
 
 #[test]
 #[ignore = "starts Apache Kafka and SeaweedFS"]

@@ -1,7 +1,7 @@
 //! Three ingest nodes and two query processes.
 
 mod brokers;
-mod chaos;
+pub mod chaos;
 mod growth;
 mod large_records;
 
@@ -11,6 +11,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::Broker;
+use super::s3::Environment;
 use crate::harness::*;
 
 pub struct Cluster {
@@ -19,7 +20,7 @@ pub struct Cluster {
     ports: [u16; 3],
     pub dir: TempDir,
     pub node_words: String,
-    environment: Vec<(&'static str, String)>,
+    pub environment: Environment,
     _queries: [Process; 2],
 }
 

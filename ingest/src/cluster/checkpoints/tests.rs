@@ -1,7 +1,7 @@
 use super::*;
 
 struct Fixture {
-    archive: Archive,
+    checkpoints: Checkpoints,
     dir: tempfile::TempDir,
     _runtime: tokio::runtime::Runtime,
 }
@@ -9,9 +9,9 @@ struct Fixture {
 impl Fixture {
     fn new() -> Self {
         let (runtime, dir) = (tokio::runtime::Runtime::new().unwrap(), tempfile::tempdir().unwrap());
-        let archive =
-            runtime.block_on(async { Archive::new(&format!("file://{}", dir.path().display()), "c").unwrap() });
-        Self { archive, dir, _runtime: runtime }
+        let checkpoints =
+            runtime.block_on(async { Checkpoints::new(&format!("file://{}", dir.path().display()), "c").unwrap() });
+        Self { checkpoints, dir, _runtime: runtime }
     }
 
     /// One file is always the same, and the other has the same name for any content.
@@ -19,12 +19,14 @@ impl Fixture {
         let stage = tempfile::tempdir().unwrap();
         fs::write(stage.path().join("1.sst"), "the same").unwrap();
         fs::write(stage.path().join("2.sst"), content).unwrap();
-        self.archive.add(0, stage.path(), Some(Offset { next, ..Offset::default() }), &mut Hashes::new())
+        let checkpoint = Checkpoint { feed: Some(Offset { next, ..Offset::default() }), ..Checkpoint::default() };
+        let after = self.checkpoints.archived(0)?.number;
+        Ok(self.checkpoints.add((0, after), stage.path(), checkpoint, &mut Hashes::new())?.unwrap_or(0))
     }
 
     fn restored(&self) -> Outcome<String> {
         let to = self.dir.path().join("restored");
-        assert!(self.archive.restore(0, &to)?);
+        assert!(self.checkpoints.restore(0, &to)?);
         assert_eq!(fs::read_to_string(to.join("1.sst"))?, "the same");
         Ok(fs::read_to_string(to.join("2.sst"))?)
     }
@@ -42,13 +44,13 @@ impl Fixture {
 #[test]
 fn checkpoints_are_incremental_never_go_back_and_the_old_ones_are_removed() {
     let it = Fixture::new();
-    assert!(!it.archive.restore(0, &it.dir.path().join("none")).unwrap());
-    assert_eq!((it.add(10, "a").unwrap(), it.archive.prune(0).unwrap()), (9, None));
+    assert!(!it.checkpoints.restore(0, &it.dir.path().join("none")).unwrap());
+    assert_eq!((it.add(10, "a").unwrap(), it.checkpoints.prune(0).unwrap()), (9, None));
     assert_eq!(
         [(20, "bb"), (30, "ccc"), (25, "stale")].map(|(next, content)| it.add(next, content).unwrap()),
         [2, 3, 0]
     );
-    assert_eq!((it.archive.prune(0).unwrap().unwrap().next, it.files().len()), (20, 3));
+    assert_eq!((it.checkpoints.prune(0).unwrap().unwrap().next, it.files().len()), (20, 3));
     assert_eq!(it.restored().unwrap(), "ccc");
 
     fs::write(&it.files()[2], "cXc").unwrap();
@@ -71,7 +73,8 @@ fn writers_that_all_believe_they_own_the_tablet_leave_its_newest_checkpoint_whol
     let lost_races: usize = std::thread::scope(|scope| {
         let it = &it;
         let write = move |writer: i64| {
-            let take = |next: i64| it.add(next, &((next + writer) % 3).to_string()).and_then(|_| it.archive.prune(0));
+            let take =
+                |next: i64| it.add(next, &((next + writer) % 3).to_string()).and_then(|_| it.checkpoints.prune(0));
             (0..40).filter(|next| take(*next).is_err()).count()
         };
         [0, 1, 2]
@@ -81,9 +84,9 @@ fn writers_that_all_believe_they_own_the_tablet_leave_its_newest_checkpoint_whol
             .sum()
     });
     assert!(lost_races < 120);
-    it.archive.runtime.block_on(async {
-        for (_, key) in it.archive.list(0, "checkpoints").await.unwrap().iter().take(KEPT) {
-            it.archive.download(0, key, &it.dir.path().join("restored")).await.unwrap();
+    it.checkpoints.runtime.block_on(async {
+        for (_, key) in it.checkpoints.list(0, "checkpoints").await.unwrap().iter().take(KEPT) {
+            it.checkpoints.download(0, key, &it.dir.path().join("restored")).await.unwrap();
         }
     });
 }
@@ -96,6 +99,6 @@ fn a_large_file_goes_up_in_parts_and_what_a_crash_left_of_one_is_removed() {
     assert!(it.restored().unwrap() == large);
     let [broken, under_way] = ["1-ab#1", "2-cd#1"].map(|name| it.dir.path().join("c/tablet-000/files").join(name));
     [&broken, &under_way].into_iter().for_each(|path| fs::write(path, "part").unwrap());
-    it.archive.prune(0).unwrap();
+    it.checkpoints.prune(0).unwrap();
     assert_eq!((broken.exists(), under_way.exists()), (false, true));
 }

@@ -7,20 +7,19 @@
 //!
 //! Checkpoint N + 1 is written only if none has that number, and takes files only from N or from its own uploads.
 //! So a writer that was paused for any length of time can neither replace a newer checkpoint nor remove its files.
+//! The same holds for segments in the archive, which it may also take from N - 1.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
 
 use futures_util::TryStreamExt;
 use hexwake_model::stored::{Checkpoint, CheckpointFile, Offset};
-use object_store::aws::AmazonS3Builder;
-use object_store::local::LocalFileSystem;
+use hexwake_store::archive::Bucket;
 use object_store::path::Path as Key;
-use object_store::{MultipartUpload, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
+use object_store::{MultipartUpload, ObjectStoreExt, PutMode};
 use prost::Message;
 use tokio::runtime::Handle;
 use xxhash_rust::xxh3::Xxh3Default;
@@ -35,12 +34,19 @@ type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 pub type Hashes = HashMap<(u64, u64, i64, i64), String>;
 
 #[derive(Debug, Clone)]
-pub struct Archive {
-    store: Arc<dyn ObjectStore>,
-    root: Key,
-    /// Set if the store is a directory.
-    local_root: Option<PathBuf>,
+pub struct Checkpoints {
+    bucket: Bucket,
+    cluster: String,
     runtime: Handle,
+}
+
+/// What a tablet's kept checkpoints have in the archive.
+#[derive(Debug, Default, PartialEq)]
+pub struct Archived {
+    /// The newest checkpoint's. It is 0 if there is none.
+    pub number: u64,
+    pub in_newest: BTreeSet<String>,
+    pub in_any: BTreeSet<String>,
 }
 
 /// The number of the checkpoint that a name starts with.
@@ -65,31 +71,22 @@ async fn upload_parts(file: &File, upload: &mut dyn MultipartUpload) -> Outcome<
     }
 }
 
-impl Archive {
+impl Checkpoints {
     /// `url` is `file:///DIR` or `s3://BUCKET/PREFIX`. Call it within the runtime that is to do the transfers.
     pub fn new(url: &str, cluster: &str) -> Outcome<Self> {
-        let (store, prefix): (Arc<dyn ObjectStore>, _) = match url.split_once("://") {
-            Some(("file", dir)) if dir.starts_with('/') => {
-                fs::create_dir_all(dir)?;
-                (Arc::new(LocalFileSystem::new_with_prefix(dir)?.with_fsync(true)), "")
-            }
-            Some(("s3", place)) => {
-                let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
-                let retry = RetryConfig { max_retries: 3, ..RetryConfig::default() };
-                (Arc::new(AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry).build()?), prefix)
-            }
-            _ => return Err("use file:///DIRECTORY or s3://BUCKET/PREFIX".into()),
-        };
-        let local_root = url.strip_prefix("file://").map(|dir| Path::new(dir).join(cluster));
-        Ok(Self { store, root: Key::from(format!("{prefix}/{cluster}")), local_root, runtime: Handle::current() })
+        Ok(Self { bucket: Bucket::new(url)?, cluster: cluster.into(), runtime: Handle::current() })
+    }
+
+    fn path(&self, shard: u32, rest: &str) -> String {
+        format!("{}/tablet-{shard:03}/{rest}", self.cluster)
     }
 
     fn key(&self, shard: u32, rest: &str) -> Key {
-        Key::parse(format!("{}/tablet-{shard:03}/{rest}", self.root)).unwrap_or_default()
+        self.bucket.key(&self.path(shard, rest))
     }
 
     async fn list(&self, shard: u32, folder: &str) -> Outcome<Vec<(u64, Key)>> {
-        let objects: Vec<_> = self.store.list(Some(&self.key(shard, folder))).try_collect().await?;
+        let objects: Vec<_> = self.bucket.store.list(Some(&self.key(shard, folder))).try_collect().await?;
         let mut objects: Vec<_> = objects
             .into_iter()
             .filter_map(|object| Some((number_in(object.location.filename()?)?, object.location)))
@@ -100,7 +97,7 @@ impl Archive {
 
     /// A damaged one has no files.
     async fn get_any(&self, key: &Key) -> Outcome<Checkpoint> {
-        Ok(Checkpoint::decode(self.store.get(key).await?.bytes().await?).unwrap_or_default())
+        Ok(Checkpoint::decode(self.bucket.store.get(key).await?.bytes().await?).unwrap_or_default())
     }
 
     async fn get(&self, key: &Key) -> Outcome<Checkpoint> {
@@ -109,23 +106,47 @@ impl Archive {
             .ok_or_else(|| format!("{key} is damaged"))?)
     }
 
-    /// Adds the files in `dir` as the tablet's newest checkpoint, unless that has come further.
-    /// Returns the bytes that it uploaded.
-    pub(super) fn add(&self, shard: u32, dir: &Path, feed: Option<Offset>, hashes: &mut Hashes) -> Outcome<u64> {
+    pub(super) fn archived(&self, shard: u32) -> Outcome<Archived> {
+        self.runtime.block_on(async {
+            let mut archived = Archived::default();
+            for (number, key) in self.list(shard, "checkpoints").await?.iter().take(KEPT).rev() {
+                let checkpoint = self.get_any(key).await?;
+                archived.number = *number;
+                if !checkpoint.files.is_empty() {
+                    archived.in_newest = checkpoint.archived.into_iter().collect();
+                    archived.in_any.extend(archived.in_newest.clone());
+                }
+            }
+            Ok(archived)
+        })
+    }
+
+    /// Adds the files in `dir` as the checkpoint that follows the one of number `after`. Returns the bytes that it uploaded,
+    /// or `None` if that one has come further.
+    pub(super) fn add(
+        &self,
+        (shard, after): (u32, u64),
+        dir: &Path,
+        Checkpoint { feed, archived, .. }: Checkpoint,
+        hashes: &mut Hashes,
+    ) -> Outcome<Option<u64>> {
         self.runtime.block_on(async {
             let (number, newest) = match self.list(shard, "checkpoints").await?.first() {
                 Some((number, key)) => (number + 1, self.get_any(key).await?),
                 None => (1, Checkpoint::default()),
             };
+            if number != after + 1 {
+                return Err("another node has just taken a checkpoint".into());
+            }
             match (newest.feed, feed) {
                 (Some(_), None) => {
                     return Err("it has checkpoints of a cluster of this name already: choose another name".into());
                 }
-                (Some(theirs), Some(ours)) if theirs.log == ours.log && theirs.next > ours.next => return Ok(0),
+                (Some(theirs), Some(ours)) if theirs.log == ours.log && theirs.next > ours.next => return Ok(None),
                 _ => {}
             }
             // A file that has gone from the storage must not be handed down from checkpoint to checkpoint.
-            let stored: Vec<_> = self.store.list(Some(&self.key(shard, "files"))).try_collect().await?;
+            let stored: Vec<_> = self.bucket.store.list(Some(&self.key(shard, "files"))).try_collect().await?;
             let sizes: HashMap<_, _> =
                 stored.iter().filter_map(|file| Some((file.location.filename()?, file.size))).collect();
             let (known, mut files, mut uploaded) = (std::mem::take(hashes), Vec::new(), 0);
@@ -151,20 +172,22 @@ impl Archive {
                 };
                 files.push(CheckpointFile { name: file.to_string_lossy().into(), object });
             }
-            let (key, list) =
-                (self.key(shard, &format!("checkpoints/{number}")), Checkpoint { feed, files }.encode_to_vec());
-            self.store.put_opts(&key, list.into(), PutMode::Create.into()).await?;
-            Ok(uploaded)
+            let (key, list) = (
+                self.key(shard, &format!("checkpoints/{number}")),
+                Checkpoint { feed, files, archived }.encode_to_vec(),
+            );
+            self.bucket.store.put_opts(&key, list.into(), PutMode::Create.into()).await?;
+            Ok(Some(uploaded))
         })
     }
 
     async fn upload(&self, path: &Path, key: Key) -> Outcome<()> {
         let file = File::open(path)?;
         if file.metadata()?.len() <= CHUNK_BYTES {
-            self.store.put(&key, fs::read(path)?.into()).await?;
+            self.bucket.store.put(&key, fs::read(path)?.into()).await?;
             return Ok(());
         }
-        let mut upload = self.store.put_multipart(&key).await?;
+        let mut upload = self.bucket.store.put_multipart(&key).await?;
         let uploaded = upload_parts(&file, &mut *upload).await;
         if uploaded.is_err() {
             // S3 would keep the parts, unseen, and with them events that are later erased.
@@ -190,30 +213,14 @@ impl Archive {
                     && !needed.contains(key.filename().unwrap_or_default())
             };
             for (_, key) in old.into_iter().chain(self.list(shard, "files").await?.into_iter().filter(spare)) {
-                match self.store.delete(&key).await {
-                    Ok(()) | Err(object_store::Error::NotFound { .. }) => {}
-                    Err(error) => return Err(error.into()),
-                }
+                self.bucket.delete(&key).await?;
             }
             if let Some((newest, _)) = kept.first() {
-                self.remove_broken_uploads(shard, *newest)?;
+                let is_old = |name: &str| number_in(name).is_some_and(|number| number <= *newest);
+                self.bucket.remove_broken_uploads(&self.path(shard, "files"), is_old)?;
             }
             Ok(oldest.filter(|_| kept.len() == KEPT))
         })
-    }
-
-    /// In a directory, a crash during an upload leaves `NAME#1`, which listing hides. It may hold erased events.
-    fn remove_broken_uploads(&self, shard: u32, newest: u64) -> io::Result<()> {
-        let Some(root) = &self.local_root else { return Ok(()) };
-        for file in fs::read_dir(root.join(format!("tablet-{shard:03}/files")))? {
-            let file = file?;
-            let name = file.file_name().to_string_lossy().into_owned();
-            if name.contains('#') && number_in(&name).is_some_and(|number| number <= newest) {
-                // Another node may be removing it too.
-                let _ = fs::remove_file(file.path());
-            }
-        }
-        Ok(())
     }
 
     /// Makes `dir` the newest checkpoint that is whole. Returns false if the tablet has none at all.
@@ -251,7 +258,7 @@ impl Archive {
                 File::open(path)?.sync_all()?;
                 continue;
             }
-            let mut chunks = self.store.get(&self.key(shard, &format!("files/{object}"))).await?.into_stream();
+            let mut chunks = self.bucket.store.get(&self.key(shard, &format!("files/{object}"))).await?.into_stream();
             let mut file = File::create(&path)?;
             while let Some(chunk) = chunks.try_next().await? {
                 file.write_all(&chunk)?;
