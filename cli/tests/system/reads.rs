@@ -246,11 +246,11 @@ fn every_route_and_parameter_in_the_openapi_document_exists() {
         };
         assert_eq!(dev.api.get(&format!("{path}{required}")).status, 200, "{path}");
         for parameter in item["get"]["parameters"].as_array().into_iter().flatten().filter(|it| it["in"] == "query") {
+            let reply = dev.api.get(&format!("{path}?{}=1", parameter["name"].as_str().unwrap()));
             assert!(
-                !dev.api
-                    .get(&format!("{path}?{}=1", parameter["name"].as_str().unwrap()))
-                    .text
-                    .contains("no parameter")
+                [200, 400, 404].contains(&reply.status) && !reply.text.contains("no parameter"),
+                "{path}: {}",
+                reply.text
             );
         }
     }

@@ -3,7 +3,7 @@
 //! Only that node changes what a tablet has in the archive, and only through a checkpoint. Replicas number their objects
 //! each in their own way, so another can use the new segments only by restoring that checkpoint.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::error::Error;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
@@ -25,6 +25,9 @@ use crate::{Config, metrics};
 /// Inside the store, so that the files can be hard links.
 const STAGE: &str = "checkpoint.tmp";
 
+/// How often, between two checkpoints, a replica looks whether the archive has changed.
+const LOOKS_PER_CHECKPOINT: u32 = 2;
+
 type Outcome<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
 /// `feed` is the tablet's partition, once there is one. `upload` is given the new checkpoint's number.
@@ -41,7 +44,7 @@ pub fn take(
         let uploads = upload(known.number + 1);
         let Staged { offsets, archived } = tablet.checkpoint(&stage, &uploads)?;
         let is_kept = |name: &String| known.in_any.contains(name) || uploads.names().any(|own| own == name);
-        if known.number > 0 && feed.is_some() && !archived.iter().all(is_kept) {
+        if known.has_whole && feed.is_some() && !archived.iter().all(is_kept) {
             return Err("this copy has segments that another node has since replaced in the archive".into());
         }
         let feed = feed.and_then(|feed| Offsets::from_iter([(feed, offsets.get(feed).unwrap_or(0))]).to_stored().pop());
@@ -81,12 +84,16 @@ impl Node {
         );
         let outcome = taken.and_then(|()| self.trim(shard));
         counter!(metrics::CHECKPOINTS, "outcome" => if outcome.is_ok() { "finished" } else { "failed" }).increment(1);
-        outcome.and(failure.map_or(Ok(()), Err))?;
-        let clear = || -> Outcome<()> {
-            let Archived { number, in_any, .. } = cluster.checkpoints.archived(shard)?;
-            Ok(tablet.clear_archive(&in_any, number)?)
-        };
-        if tablet.has_archive() { clear().map_err(|error| error.to_string()) } else { Ok(()) }
+        outcome.and(failure.map_or(Ok(()), Err))
+    }
+
+    /// `last` is what was needed at the last call. It stays for one more, in which the other replicas let go of it.
+    fn clear_archive(&self, tablet: &Tablet, last: &mut Option<BTreeSet<String>>) -> Outcome<()> {
+        let Archived { number, has_whole, in_any, .. } = self.cluster.checkpoints.archived(tablet.shard())?;
+        match last.replace(in_any.clone()) {
+            Some(spared) if has_whole => Ok(tablet.clear_archive(&in_any, &spared, number)?),
+            _ => Ok(()),
+        }
     }
 
     fn trim(&self, shard: u32) -> Result<(), String> {
@@ -105,7 +112,7 @@ impl Node {
         let own = tablet.archived();
         let known = tablet.has_archive().then(|| self.cluster.checkpoints.archived(tablet.shard()).ok()).flatten();
         let differs = |known: Archived| if is_first { !own.is_subset(&known.in_any) } else { own != known.in_newest };
-        known.filter(|known| known.number > 0).is_some_and(differs) && own == tablet.archived()
+        known.filter(|known| known.has_whole).is_some_and(differs) && own == tablet.archived()
     }
 }
 
@@ -135,24 +142,44 @@ impl Keeper {
     }
 }
 
+/// Of one tablet.
+struct Turns {
+    checkpointed: Instant,
+    compared: Instant,
+    needed: Option<BTreeSet<String>>,
+}
+
+fn take_turn(node: &Node, tablet: &Tablet, turns: &mut Turns) {
+    let (every, is_first) = (node.cluster.checkpoint_every, node.is_first_for(tablet.shard()));
+    if turns.compared.elapsed() >= every / LOOKS_PER_CHECKPOINT {
+        turns.compared = Instant::now();
+        if node.is_outdated(tablet, is_first) {
+            node.outdated.lock().insert(tablet.shard());
+            return;
+        }
+    }
+    if !is_first {
+        turns.needed = None;
+    } else if turns.checkpointed.elapsed() >= every {
+        let taken = node.checkpoint(tablet, Due { now_ms: now_ms(), all: false }).map_err(Into::into);
+        let cleared = if tablet.has_archive() { node.clear_archive(tablet, &mut turns.needed) } else { Ok(()) };
+        [taken, cleared].into_iter().filter_map(Result::err).for_each(|why| tracing::warn!("{why}"));
+        turns.checkpointed = Instant::now();
+    }
+}
+
 pub fn run(node: &Node) -> Result<(), Fault> {
-    let mut last_turns = HashMap::<u32, Instant>::new();
-    let _ = node.hashes.try_lock().map(|_| std::fs::remove_dir_all(node.shared.config.data.join(STAGE)));
+    let mut all_turns = HashMap::new();
+    let _ = node.hashes.try_lock().map(|_lock| std::fs::remove_dir_all(node.shared.config.data.join(STAGE)));
     while node.is_running() {
         std::thread::sleep(Duration::from_millis(200));
         for shard in node.shared.registry.shards() {
-            let last = last_turns.entry(shard).or_insert_with(Instant::now);
-            let is_due = last.elapsed() >= node.cluster.checkpoint_every && node.shared.watermarks.is_ready(shard);
-            let Some(tablet) = node.shared.registry.get(shard).filter(|_| is_due && node.is_running()) else {
-                continue;
-            };
-            let is_first = node.is_first_for(shard);
-            if node.is_outdated(&tablet, is_first) {
-                node.outdated.lock().insert(shard);
-            } else if is_first && let Err(why) = node.checkpoint(&tablet, Due { now_ms: now_ms(), all: false }) {
-                tracing::warn!("{why}");
+            let new = Turns { checkpointed: Instant::now(), compared: Instant::now(), needed: None };
+            let turns = all_turns.entry(shard).or_insert(new);
+            let is_ready = node.is_running() && node.shared.watermarks.is_ready(shard);
+            if let Some(tablet) = node.shared.registry.get(shard).filter(|_| is_ready) {
+                take_turn(node, &tablet, turns);
             }
-            *last = Instant::now();
         }
     }
     Ok(())

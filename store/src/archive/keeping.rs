@@ -198,23 +198,26 @@ impl Tablet {
     /// On one machine: moves one round of what is due, and deletes the objects that the tablet no longer has. One thread at a
     /// time may.
     pub fn archive(&self, due: Due) -> Result<()> {
-        if self.has_due(due) {
-            // The folder is on the disk before anything is in it, so that a crash leaves nothing that cannot be found.
-            let folder = format!("{:016x}/tablet-{:03}", random_id(), self.shard());
-            self.confirm(Uploads { folder, objects: Vec::new() })?;
-            self.confirm(self.upload(due, "", 0)?)?;
-        }
+        // A full archive needs the deleting most, and a failed round leaves objects that nothing lists.
+        let moved = if self.has_due(due) { self.move_round(due) } else { Ok(()) };
         let held = {
             let segments = &mut self.holdings.lock().segments;
             segments.retain(|segment| segment.strong_count() > 0);
             Vec::from_iter(segments.iter().filter_map(Weak::upgrade))
         };
         let name_of = |segment: &Arc<Segment>| Some(segment.archived()?.name().into());
-        self.clear_archive(&held.iter().filter_map(name_of).collect(), u64::MAX)
+        moved.and(self.clear_archive(&held.iter().filter_map(name_of).collect(), &BTreeSet::new(), u64::MAX))
     }
 
-    /// Deletes the objects in its folder that are not `needed`, unless they are for a checkpoint after the `newest`.
-    pub fn clear_archive(&self, needed: &BTreeSet<String>, newest: u64) -> Result<()> {
+    fn move_round(&self, due: Due) -> Result<()> {
+        // The folder is on the disk before anything is in it, so that a crash leaves nothing that cannot be found.
+        let folder = format!("{:016x}/tablet-{:03}", random_id(), self.shard());
+        self.confirm(Uploads { folder, objects: Vec::new() })?;
+        self.confirm(self.upload(due, "", 0)?)
+    }
+
+    /// Deletes the objects in its folder that are neither `needed` nor `spared`, unless they are for a checkpoint after the `newest`.
+    pub fn clear_archive(&self, needed: &BTreeSet<String>, spared: &BTreeSet<String>, newest: u64) -> Result<()> {
         let (archive, folder) = {
             let holdings = self.holdings.lock();
             (holdings.archive.clone(), holdings.folder.clone())
@@ -222,7 +225,7 @@ impl Tablet {
         let Some(archive) = archive.filter(|_| !folder.is_empty()) else { return Ok(()) };
         let is_spare = |name: &str| {
             let number = name.split_once('-').and_then(|(number, _)| number.parse::<u64>().ok());
-            !needed.contains(name) && number.is_some_and(|number| number <= newest)
+            !needed.contains(name) && !spared.contains(name) && number.is_some_and(|number| number <= newest)
         };
         Waiter { cancel: self.closing.clone(), is_writer: false }.during(|| {
             let stored = BTreeSet::from_iter(archive.list(&folder)?);

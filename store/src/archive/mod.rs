@@ -33,8 +33,12 @@ const BLOCK_BYTES: usize = 1 << 20;
 const MAX_FETCHES: usize = 32;
 /// Shorter than a read's own time, so that the read can say what held it up.
 const FETCH_TIME: Duration = Duration::from_secs(5);
-/// For all other calls, which only background work makes.
-const CALL_TIME: Duration = Duration::from_secs(120);
+const UPLOAD_TIME: Duration = Duration::from_secs(120);
+/// For listing and deleting.
+const CALL_TIME: Duration = Duration::from_secs(20);
+/// Uploads, lists and deletes are made by threads with other work. After one has failed, they fail at once for this many times
+/// as long as it took.
+const BACKOFF: u32 = 4;
 /// For this long after a fetch has failed, others fail at once.
 const PAUSE: Duration = Duration::from_secs(2);
 /// A writer waits no longer than this, and then leaves the archive alone for a while.
@@ -89,8 +93,16 @@ impl Weighter<BlockKey, Bytes> for BySize {
 
 #[derive(Default)]
 struct Trouble {
-    failed: Option<(Instant, String)>,
+    /// Each has a cause, and until when it is given without a new try.
+    reads: Option<(Instant, String)>,
+    others: Option<(Instant, String)>,
     too_slow_for_writers: Option<Instant>,
+}
+
+impl Trouble {
+    fn of(&mut self, reads: bool) -> &mut Option<(Instant, String)> {
+        if reads { &mut self.reads } else { &mut self.others }
+    }
 }
 
 pub struct Archive {
@@ -150,6 +162,10 @@ impl Archive {
         time: Duration,
         request: impl Future<Output = object_store::Result<T>>,
     ) -> Result<T> {
+        let (started, is_read) = (Instant::now(), action == "read");
+        if let Some((_, why)) = self.trouble.lock().of(is_read).as_ref().filter(|(until, _)| started < *until) {
+            return Err(self.error(why));
+        }
         let outcome = tokio::time::timeout(time, request).await;
         let is_ok = matches!(outcome, Ok(Ok(_)));
         counter!(REQUESTS, "action" => action, "outcome" => if is_ok { "finished" } else { "failed" }).increment(1);
@@ -160,7 +176,8 @@ impl Archive {
             Ok(Err(error)) => error.to_string(),
             Err(_) => format!("it did not answer within {} s", time.as_secs()),
         };
-        self.trouble.lock().failed = Some((Instant::now(), why.clone()));
+        let pause = if is_read { PAUSE } else { BACKOFF * started.elapsed() };
+        *self.trouble.lock().of(is_read) = Some((Instant::now() + pause, why.clone()));
         Err(self.error(why))
     }
 
@@ -177,9 +194,6 @@ impl Archive {
         self.wait(async move {
             let fetch = async {
                 let _permit = archive.fetches.acquire().await;
-                if let Some((_, why)) = archive.trouble.lock().failed.as_ref().filter(|(at, _)| at.elapsed() < PAUSE) {
-                    return Err(archive.error(why));
-                }
                 let (Bucket { store, .. }, object) = (&archive.bucket, archive.bucket.key(&key.0));
                 let fetched = store.get_range(&object, range.start as u64..range.end as u64);
                 let block = archive.request("read", FETCH_TIME, fetched).await?;
@@ -197,7 +211,7 @@ impl Archive {
         let (archive, key) = (self.clone(), self.bucket.key(path));
         // In one piece, since S3 would keep the parts of a broken upload, and with them events that are later erased.
         self.wait(async move {
-            archive.request("write", CALL_TIME, archive.bucket.store.put(&key, bytes.into())).await.map(drop)
+            archive.request("write", UPLOAD_TIME, archive.bucket.store.put(&key, bytes.into())).await.map(drop)
         })
     }
 

@@ -43,11 +43,12 @@ impl Tablet {
         if !numbers.iter().all(|number| view.segments.iter().any(|segment| segment.info.number == *number)) {
             return Ok(false);
         }
-        self.unchecked_batches.fetch_add(1, Ordering::Relaxed);
         let new = HashSet::<_>::from_iter(numbers.iter().filter(|number| !view.sealed.unchecked.contains(number)));
         if !new.is_empty() {
             self.commit(WriteBatch::new(), |state| state.unchecked.extend(new))?;
         }
+        // After the commit, so that each read has either the marks or a count that changes.
+        self.unchecked_batches.fetch_add(1, Ordering::SeqCst);
         Ok(true)
     }
 

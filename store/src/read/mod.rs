@@ -15,6 +15,8 @@ mod top;
 
 use std::ops::Range;
 
+use std::sync::atomic::Ordering;
+
 use hexwake_model::condition::Condition;
 use hexwake_model::geo::{Origin, Shape};
 use hexwake_model::time::ALL_TIME;
@@ -110,7 +112,8 @@ impl Read {
 impl Tablet {
     /// This tablet's first rows of the answer. It has fewer than the limit with `more` set only if they are large.
     pub fn read(&self, read: &Read, cancel: &Cancel) -> Result<Answer> {
-        let view = self.view();
+        let unchecked_batches = || self.unchecked_batches.load(Ordering::SeqCst);
+        let (unchecked_before, view) = (unchecked_batches(), self.view());
         let until_batch = (read.whole_records && self.layout.by_group).then_some(view.batch);
         let mut scanner = Scanner::new(self, view, cancel);
         scanner.until_batch = until_batch;
@@ -134,6 +137,10 @@ impl Tablet {
         let answer = Answer { scanned: scanner.scanned, ..answer? };
         // Once a read is cancelled, its polygon matches nothing, so its answer may be short.
         cancel.check()?;
+        // The head may since have gained a second copy of an event that the archive has shown.
+        if scanner.has_read_archive && unchecked_batches() != unchecked_before {
+            return Err(Error::unchecked());
+        }
         self.read_heat.lock().note_answer(&answer, self.layout, read.now_ms);
         Ok(answer)
     }

@@ -1,7 +1,7 @@
 //! How the writer applies erasures, and retires the objects that have expired.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use backon::{BlockingRetryable, ConstantBuilder};
 use hexwake_model::time::now_ms;
@@ -17,9 +17,10 @@ const ARCHIVE_PATIENCE: Duration = Duration::from_secs(600);
 
 /// An erasure that is in the tablet's stream must be applied before all that follows, so it waits for the archive.
 fn patiently(read: impl FnMut() -> Result<()>) -> Result<()> {
-    let each_second = ConstantBuilder::new().with_max_times(ARCHIVE_PATIENCE.as_secs() as usize);
+    let (each_second, started) = (ConstantBuilder::new().without_max_times(), Instant::now());
     let warn = |error: &Error, _| tracing::warn!("an erasure holds up its tablet, because {error}");
-    read.retry(each_second).when(|error| matches!(error, Error::Archive(_))).notify(warn).call()
+    let may_pass = |error: &Error| matches!(error, Error::Archive(_)) && started.elapsed() < ARCHIVE_PATIENCE;
+    read.retry(each_second).when(may_pass).notify(warn).call()
 }
 
 impl Writer {

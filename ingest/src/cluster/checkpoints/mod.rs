@@ -45,6 +45,8 @@ pub struct Checkpoints {
 pub struct Archived {
     /// The newest checkpoint's. It is 0 if there is none.
     pub number: u64,
+    /// Without any that can be read, the rest says nothing.
+    pub has_whole: bool,
     pub in_newest: BTreeSet<String>,
     pub in_any: BTreeSet<String>,
 }
@@ -113,6 +115,7 @@ impl Checkpoints {
                 let checkpoint = self.get_any(key).await?;
                 archived.number = *number;
                 if !checkpoint.files.is_empty() {
+                    archived.has_whole = true;
                     archived.in_newest = checkpoint.archived.into_iter().collect();
                     archived.in_any.extend(archived.in_newest.clone());
                 }

@@ -131,6 +131,7 @@ pub struct Scanner<'a> {
     pub takes_repeats: bool,
     /// For the writer, which does not wait for the archive. It gets the numbers of the segments that were passed over.
     pub unread: Option<Vec<u64>>,
+    pub has_read_archive: bool,
     view: View,
     /// Those of the segment that is being read.
     masks: Vec<Arc<Mask>>,
@@ -154,6 +155,7 @@ impl<'a> Scanner<'a> {
             shows_erased: false,
             takes_repeats: false,
             unread: None,
+            has_read_archive: false,
             view,
             masks: Vec::new(),
             floors_ms: Vec::new(),

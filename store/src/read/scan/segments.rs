@@ -70,6 +70,7 @@ impl Scanner<'_> {
                 let waiter = segment
                     .archived()
                     .map(|_| Waiter { cancel: self.cancel.clone(), is_writer: self.unread.is_some() });
+                self.has_read_archive |= waiter.is_some();
                 let mut read = || segment.read(|index| self.segment(segment, index, source, order, visitor));
                 let outcome = if let Some(waiter) = waiter { waiter.during(read) } else { read() };
                 match (outcome, &mut self.unread) {
