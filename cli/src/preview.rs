@@ -13,7 +13,7 @@ use hexwake_model::decode::{self, Fields, IdSource, KindSource, RecordContext, T
 use hexwake_model::render::Style;
 use hexwake_model::time::now_ms;
 use hexwake_model::{Invalid, printable};
-use hexwake_schemas::{Content, TopicReader, Waiting};
+use hexwake_schemas::{Content, Prepared, TopicReader, Waiting};
 
 use crate::options::{DEFAULT_TOPIC, Horizon, Kafka};
 use crate::output::write_table;
@@ -123,12 +123,12 @@ impl Preview {
     fn try_on(&self, topic: &Topic, records: &[Record]) -> anyhow::Result<Outcome> {
         let (mut reader, mut outcome) = (TopicReader::new(&topic.format, &topic.schemas), Outcome::default());
         for record in records {
-            wait_for_schemas(&mut reader, record)?;
+            let schemas = wait_for_schemas(&mut reader, record)?;
             let horizon =
                 decode::Horizon { now_ms: now_ms(), max_future: self.horizon.max_future }.of_record(record.ts_ms);
             let context = RecordContext { key: record.key.as_deref(), ts_ms: record.ts_ms };
-            let skipped =
-                reader.record(&record.value, context, |event| match event.and_then(|event| horizon.admit(event)) {
+            let skipped = reader.record(&record.value, &schemas, context, |event| {
+                match event.and_then(|event| horizon.admit(event)) {
                     Ok(event) => {
                         outcome.events += 1;
                         let spell =
@@ -141,7 +141,8 @@ impl Preview {
                             .errors
                             .extend((outcome.invalid <= SHOWN_ERRORS).then(|| format!("{}: {invalid}", record.place)));
                     }
-                });
+                }
+            });
             outcome.skipped += skipped.unwanted + skipped.without_position;
         }
         Ok(outcome)
@@ -152,8 +153,8 @@ impl Preview {
     fn propose(&self, topic: &Topic, records: &[Record]) -> anyhow::Result<Vec<String>> {
         let (mut reader, mut lines) = (TopicReader::new(&topic.format, &topic.schemas), Vec::new());
         for record in records {
-            wait_for_schemas(&mut reader, record)?;
-            lines.extend(as_json(reader.content(&record.value)).unwrap_or_default().bytes().chain([b'\n']));
+            let schemas = wait_for_schemas(&mut reader, record)?;
+            lines.extend(as_json(reader.content(&record.value, &schemas)).unwrap_or_default().bytes().chain([b'\n']));
         }
         let read = |kind: Option<&str>, id_value: Option<&str>| {
             let (kind, id_value, format) = (kind.map(String::from), id_value.map(String::from), "json".parse().ok());
@@ -194,15 +195,15 @@ impl Preview {
     }
 }
 
-fn wait_for_schemas(reader: &mut TopicReader, record: &Record) -> anyhow::Result<()> {
+fn wait_for_schemas(reader: &mut TopicReader, record: &Record) -> anyhow::Result<Prepared> {
     let started = Instant::now();
-    while let Err(Waiting(why)) = reader.prepare(record.key.as_deref(), &record.value) {
-        if started.elapsed() > PATIENCE {
-            bail!(why);
+    loop {
+        match reader.prepare(record.key.as_deref(), &record.value) {
+            Ok(schemas) => return Ok(schemas),
+            Err(Waiting(why)) if started.elapsed() > PATIENCE => bail!(why),
+            Err(_) => std::thread::sleep(Duration::from_millis(250)),
         }
-        std::thread::sleep(Duration::from_millis(250));
     }
-    Ok(())
 }
 
 /// On one line.

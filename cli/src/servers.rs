@@ -12,7 +12,7 @@ use hexwake_kafka::cluster::ClusterName;
 use hexwake_kafka::{Connection, LogId};
 use hexwake_loadgen::Demo;
 use hexwake_model::time::parse_duration;
-use hexwake_net::{Connector, Listener, Secret};
+use hexwake_net::Connector;
 use hexwake_query::{IngestLink, Target};
 use hexwake_store::archive::{Archive, DEFAULT_CACHE_MIB};
 use rdkafka::mocking::MockCluster;
@@ -27,6 +27,8 @@ use crate::{telemetry, topics};
 pub const DEFAULT_HEAD_MIB: u32 = 192;
 const MIN_SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
+/// The one thread that reads Kafka cannot keep more of them busy.
+const MAX_USEFUL_DECODERS: usize = 8;
 const GRPC_ADDRESS: &str = "127.0.0.1:7701";
 /// Each holds 5 MiB, so more of them let a direct producer run further ahead.
 const EMBEDDED_PARTITIONS: i32 = 8;
@@ -54,6 +56,9 @@ struct Storage {
     /// Seal sooner if the heads together reach this size. Up to twice as much is in use during seals
     #[arg(long, value_name = "MIB", default_value_t = DEFAULT_HEAD_MIB, value_parser = clap::value_parser!(u32).range(1..=65_536))]
     head_mib: u32,
+    /// How many threads decode records [default: a quarter of the cores, up to 8]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=64))]
+    decoders: Option<u16>,
     /// The size of the cache for the segments' indexes and RocksDB's blocks
     #[arg(long, value_name = "MIB", default_value_t = 64)]
     cache_mib: u32,
@@ -91,6 +96,7 @@ impl Storage {
         let topics = topics::topics(plain_topics, &settings.topics)?;
         let retention = retention(self.retention, &settings.kinds)?;
         let by_age = retention.shortest_age().map(|age| (age / 4).clamp(MIN_SWEEP_INTERVAL, MAX_SWEEP_INTERVAL));
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let period_ms = self.period.map(|period| period.as_millis() as i64);
         let archive =
             |url: String| Archive::new(&url, Some(self.archive_after), (self.archive_cache_mib as usize) << 20);
@@ -98,6 +104,7 @@ impl Storage {
             kafka,
             alerts_topic: topics::alerts_topic(self.alerts_topic, plain_topics, &topics)?,
             outbox_bytes: (self.outbox_mib as usize) << 20,
+            decoders: self.decoders.map_or((cores / 4).clamp(1, MAX_USEFUL_DECODERS), usize::from),
             topics,
             data: self.data,
             store: StoreOptions {
@@ -274,12 +281,7 @@ pub struct Dev {
 impl Dev {
     pub async fn run(self, settings: &Settings) -> anyhow::Result<()> {
         let (stop, metrics) = (stop_signal()?, telemetry::start_metrics()?);
-        let ((http, access, clients), grpc) = (self.http.listen().await?, Listener::bind("127.0.0.1:0").await?);
-        let link = IngestLink {
-            target: Target::Address(grpc.address().to_string()),
-            connector: Connector::default(),
-            secret: Some(Secret::random()),
-        };
+        let (http, access, clients) = self.http.listen().await?;
         // It lives as long as the process, so that no client outlasts it and complains.
         let broker = Box::leak(Box::new(MockCluster::new(1).context("cannot start the embedded broker")?));
         // The embedded broker writes no checksum in the records that end transactions.
@@ -288,7 +290,6 @@ impl Dev {
         let (url, data, topic) = (http.url(), self.storage.data.clone(), self.topic);
         let config = hexwake_ingest::Config {
             embedded_log,
-            secret: link.secret.clone(),
             ..self.storage.config(kafka.clone(), std::slice::from_ref(&topic), &self.horizon, settings)?
         };
         let alerts_topic = Some(config.alerts_topic.clone());
@@ -300,7 +301,9 @@ impl Dev {
         if let Some(demo) = &mut demo {
             crate::demo::write_history(demo, &data, &config.store)?;
         }
-        let ingest = hexwake_ingest::Ingest::start(config)?;
+        // The tablets stop last, so that the writes in flight can finish.
+        let stop_tablets = tokio_util::sync::CancellationToken::new();
+        let (tablets, ingest) = hexwake_ingest::Ingest::start(config)?.serve_in_process(stop_tablets.clone());
         println!(
             "Hexwake is running, with its data in {}\n\n  Map and API  {url}\n  Kafka        {}, topic {topic}\n\nTry:\n",
             data.display(),
@@ -325,7 +328,7 @@ impl Dev {
             kafka,
             topic,
             alerts_topic,
-            ingest: link,
+            ingest: IngestLink { target: Target::InProcess(tablets), connector: Connector::default(), secret: None },
             access,
             clients,
             max_future,
@@ -339,13 +342,11 @@ impl Dev {
                 stored.inspect_err(|why| tracing::error!("the demo has no fences: {why}"))
             });
         }
-        // The tablets stop last, so that the writes in flight can finish.
-        let stop_tablets = tokio_util::sync::CancellationToken::new();
         let api = async {
             let _then_stop_tablets = stop_tablets.drop_guard_ref();
             hexwake_query::serve(config, http, metrics.merge(hexwake_web::routes(self.map.basemap)), stop).await
         };
-        let (served, ingested) = tokio::join!(api, ingest.serve(grpc, stop_tablets.clone()));
+        let (served, ingested) = tokio::join!(api, ingest);
         served?;
         Ok(ingested?)
     }

@@ -15,6 +15,8 @@ pub struct Config {
     pub alerts_topic: String,
     /// For all tablets together: how much may wait to be published before ingest pauses.
     pub outbox_bytes: usize,
+    /// How many threads decode. With one, that is the thread which reads Kafka.
+    pub decoders: usize,
     pub data: PathBuf,
     pub store: hexwake_store::Options,
     pub seal: SealPolicy,

@@ -72,7 +72,7 @@ impl DeadLetters {
     }
 
     /// Sends the record as it is, with `more_headers` after its own.
-    pub fn send(&self, topic: &str, origin: Origin, record: &Record<'_>, more_headers: &[(&str, String)]) {
+    pub fn send(&self, topic: &str, origin: Origin, record: &Record, more_headers: &[(&str, String)]) {
         let producer = self.producer.as_ref().expect("a topic has dead letters").get();
         let mut headers = OwnedHeaders::new();
         for (key, value) in record.headers() {

@@ -18,6 +18,7 @@ mod command;
 mod config;
 mod consumer;
 mod dead_letters;
+mod decoders;
 mod erasures;
 mod fault;
 mod fences;
@@ -31,6 +32,7 @@ mod registry;
 mod rejections;
 mod router;
 mod rules;
+mod scan;
 mod scheduler;
 mod service;
 mod shared;
@@ -51,7 +53,7 @@ use futures_util::StreamExt;
 use hexwake_kafka::Inspector;
 use hexwake_model::Offsets;
 use hexwake_model::wire::tablets_server::TabletsServer;
-use hexwake_model::wire::{MAX_MESSAGE_BYTES, PROTOCOL_KEY, SECRET_KEY, check_protocol};
+use hexwake_model::wire::{InProcess, MAX_MESSAGE_BYTES, PROTOCOL_KEY, SECRET_KEY, check_protocol};
 use hexwake_net::Listener;
 use hexwake_store::Writer;
 pub use hexwake_store::{Options as StoreOptions, Retention, Rule};
@@ -145,12 +147,11 @@ impl Ingest {
 
     /// Answers reads until `shutdown`, then seals every tablet.
     pub async fn serve(self, listener: Listener, shutdown: CancellationToken) -> Result<(), Error> {
-        let Self { shared, admin, threads } = self;
-        let node =
-            shared.config.cluster.as_ref().map_or(listener.address().to_string(), |cluster| cluster.address.clone());
-        let service = Arc::new(Service::new(node, shared.clone(), admin));
+        let config = self.shared.config.clone();
+        let node = config.cluster.as_ref().map_or(listener.address().to_string(), |cluster| cluster.address.clone());
+        let service = Arc::new(Service::new(node, self.shared.clone(), self.admin));
         let tablets = TabletsServer::from_arc(service.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let secret = shared.config.secret.clone();
+        let secret = config.secret.clone();
         let check_caller = move |request: Request<()>| {
             let offered = request.metadata().get(SECRET_KEY).map_or(&[][..], |value| value.as_bytes());
             let known = secret.as_ref().is_none_or(|secret| secret.matches(offered));
@@ -164,24 +165,40 @@ impl Ingest {
         let server = Server::builder()
             .http2_max_pending_accept_reset_streams(Some(MAX_RESET_CALLS))
             .serve_with_incoming(InterceptedService::new(tablets, check_caller), connections);
-        let served = tokio::select! {
-            served = server => served,
-            () = service.keep_house() => Ok(()),
-            () = shutdown.cancelled() => Ok(()),
-        };
-        shared.stop.cancel();
-        let stopping = shared.clone();
-        let joined = tokio::task::spawn_blocking(move || {
-            stopping.alerts.finish_transactions();
-            threads.into_iter().try_for_each(JoinHandle::join)
-        });
-        match tokio::time::timeout(SEAL_TIME, joined).await {
-            Ok(_) if shared.health.fault().is_none() => tracing::info!("sealed and stopped"),
-            _ => tracing::warn!("stopped without sealing every tablet: the next start replays the rest"),
-        }
-        served?;
-        shared.health.fault().map_or(Ok(()), |fault| Err(Error::Stopped(fault.detail)))
+        run(self.shared, service, self.threads, server, shutdown).await
     }
+
+    /// The same for a caller in this process, which gets the service itself.
+    pub fn serve_in_process(self, shutdown: CancellationToken) -> (InProcess, impl Future<Output = Result<(), Error>>) {
+        let service = Arc::new(Service::new(InProcess::ADDRESS.into(), self.shared.clone(), self.admin));
+        (InProcess::new(service.clone()), run(self.shared, service, self.threads, std::future::pending(), shutdown))
+    }
+}
+
+async fn run(
+    shared: Arc<Shared>,
+    service: Arc<Service>,
+    threads: Vec<JoinHandle<()>>,
+    server: impl Future<Output = Result<(), tonic::transport::Error>>,
+    shutdown: CancellationToken,
+) -> Result<(), Error> {
+    let served = tokio::select! {
+        served = server => served,
+        () = service.keep_house() => Ok(()),
+        () = shutdown.cancelled() => Ok(()),
+    };
+    shared.stop.cancel();
+    let stopping = shared.clone();
+    let joined = tokio::task::spawn_blocking(move || {
+        stopping.alerts.finish_transactions();
+        threads.into_iter().try_for_each(JoinHandle::join)
+    });
+    match tokio::time::timeout(SEAL_TIME, joined).await {
+        Ok(_) if shared.health.fault().is_none() => tracing::info!("sealed and stopped"),
+        _ => tracing::warn!("stopped without sealing every tablet: the next start replays the rest"),
+    }
+    served?;
+    shared.health.fault().map_or(Ok(()), |fault| Err(Error::Stopped(fault.detail)))
 }
 
 /// Holds every tablet, and feeds them through channels.

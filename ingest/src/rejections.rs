@@ -81,7 +81,7 @@ impl Rejections {
         self.recent.lock().newest_first.iter().cloned().collect()
     }
 
-    pub fn report(&self, topic: &Topic, origin: Origin, record: &Record<'_>, refusals: &Refusals) {
+    pub fn report(&self, topic: &Topic, origin: Origin, record: &Record, refusals: &Refusals) {
         for (cause, count) in &refusals.counts {
             ::metrics::counter!(metrics::REJECTED, "cause" => cause.name()).increment((*count).into());
         }

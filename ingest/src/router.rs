@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use hexwake_model::{EventRef, Invalid, Layout, admit_kind, object_hash};
+use hexwake_model::{EventRef, Invalid, Layout, MAX_KINDS, admit_kind, object_hash};
 use hexwake_store::{Batch, Origin};
 
 /// The tablet that counts invalid events, which have no object to hash.
@@ -30,6 +30,23 @@ impl Router {
         let hash = object_hash(event.kind, event.id);
         self.change(self.layout.shard_with_hash(hash, event.id), |batch| batch.push(event, hash, origin));
         Ok(())
+    }
+
+    /// An empty one, for records that another thread decodes.
+    pub fn branch(&self) -> Self {
+        Self { kinds: self.kinds.clone(), ..Self::new(self.layout, self.full_bytes) }
+    }
+
+    /// Adds all that a branch has got, unless the two have too many kinds between them. Which of those are refused
+    /// depends on the order of the records, so the branch's must then be decoded again.
+    #[must_use]
+    pub fn merge(&mut self, mut branch: Self) -> bool {
+        if self.kinds.union(&branch.kinds).count() > MAX_KINDS.max(self.kinds.len()) {
+            return false;
+        }
+        self.kinds.append(&mut branch.kinds);
+        (0..).zip(&branch.batches).for_each(|(shard, later)| self.change(shard, |batch| batch.append(later)));
+        true
     }
 
     /// Takes back the events of the record that was added last.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ::metrics::{counter, gauge, histogram};
+use ::metrics::{counter, gauge};
 use futures_util::future::join_all;
 use futures_util::stream::BoxStream;
 use hexwake_model::stored::EventChoice;
@@ -13,11 +13,11 @@ use hexwake_model::wire::tablets_server::Tablets;
 use hexwake_model::wire::{
     BackupRequest, ChangeFencesReply, ChangeFencesRequest, Chunk, EraseEventsReply, EraseEventsRequest, EraseRequest,
     HeatReply, ListFencesReply, ListFencesRequest, Moves, Nothing, PROTOCOL, READ_VERSION, ReadReply, ReadRequest,
-    RetentionRule, StatusReply, SweepReply, TabletReply, TabletStatus, WatchRequest, filter,
+    RetentionRule, StatusReply, SweepReply, TabletReply, TabletStatus, WatchRequest,
 };
 use hexwake_model::{Choice, Erasure, Layout, Offsets};
 use hexwake_store::backup::FROM_BACKUP;
-use hexwake_store::{Cancel, Chosen, Error, Limit, Read, Rule, Tablet};
+use hexwake_store::{Cancel, Chosen, Rule, Tablet};
 use tokio::time::timeout_at;
 use tonic::{Request, Response, Status};
 
@@ -25,6 +25,7 @@ use crate::admin::Admin;
 use crate::metrics;
 use crate::pool::Pool;
 use crate::registry::moved;
+use crate::scan::{CancelOnDrop, busy, scan};
 use crate::shared::{Blocked, Shared};
 use crate::watermarks::{Barrier, Unreachable};
 use hexwake_model::fence::FENCES_SHARD;
@@ -32,8 +33,6 @@ use hexwake_model::fence::FENCES_SHARD;
 /// For this long after a start, eventual reads wait for the replay, so that a quick restart takes back nothing.
 const REPLAY_GRACE: Duration = Duration::from_secs(3);
 const RECOVERY_WAIT: Duration = Duration::from_secs(8);
-/// Only a question that carries a long path is this large.
-const LARGE_QUESTION_BYTES: usize = 64 << 10;
 /// Every read tests its events against these, until a sweep.
 const MAX_MASKS: usize = 256;
 
@@ -45,19 +44,6 @@ pub struct Service {
     pool: Pool,
     mapped_topics: Vec<String>,
     opened: Instant,
-}
-
-/// A call is dropped when its client leaves or its time is up, and its scans then stop too.
-struct CancelOnDrop(Cancel);
-
-impl Drop for CancelOnDrop {
-    fn drop(&mut self) {
-        self.0.cancel();
-    }
-}
-
-fn busy() -> Status {
-    Status::unavailable("too many reads are waiting for the tablets: try again shortly")
 }
 
 fn nothing_erased(status: Status) -> Status {
@@ -73,56 +59,6 @@ impl Service {
 
     fn layout(&self) -> Result<Layout, Status> {
         self.shared.registry.layout.get().copied().ok_or_else(|| Status::aborted(self.shared.delay()))
-    }
-
-    async fn scan(&self, request: ReadRequest, tablets: Vec<Arc<Tablet>>) -> Result<Vec<TabletReply>, Status> {
-        let Some(question) = request.question else {
-            let passed = |tablet: &Arc<Tablet>| TabletReply {
-                shard: tablet.shard(),
-                lag_ms: 0,
-                outcome: Some(Outcome::Answer(Default::default())),
-            };
-            return Ok(tablets.iter().map(passed).collect());
-        };
-        let filter = request.filter.unwrap_or_default();
-        let has_many_points = matches!(filter.shape, Some(filter::Shape::Polygon(_) | filter::Shape::Corridor(_)));
-        let slow_to_prepare = has_many_points || question.encoded_len() > LARGE_QUESTION_BYTES;
-        let limit = Limit { rows: request.limit as usize, attrs_bytes: request.attrs_bytes as usize };
-        let (attrs, present) = (request.attrs.map(|attrs| attrs.names), request.present);
-        let prepare = move || {
-            Read::new(filter, question, limit, now_ms())
-                .map(|read| read.with_attrs(attrs).in_present(present).of_whole_records(request.whole_records))
-        };
-        let read = if slow_to_prepare {
-            self.pool.run(prepare).ok_or_else(busy)?.await.map_err(|_| busy())?
-        } else {
-            prepare()
-        };
-        let read = Arc::new(read.map_err(|error| Status::invalid_argument(error.to_string()))?);
-
-        let guard = CancelOnDrop(Cancel::default());
-        let lags = Vec::from_iter(
-            tablets.iter().map(|tablet| (tablet.shard(), self.shared.watermarks.lag_ms(tablet.shard()))),
-        );
-        let job = |tablet: Arc<Tablet>| {
-            let read = read.clone();
-            move |cancel: &Cancel| scan_one(&tablet, &read, cancel)
-        };
-        let scans = self.pool.run_all(tablets.into_iter().map(job), &guard.0);
-        let mut replies = Vec::new();
-        for ((shard, lag_ms), scan) in lags.into_iter().zip(scans.ok_or_else(busy)?) {
-            let outcome = match scan.await {
-                Ok(Ok(answer)) => Outcome::Answer(answer),
-                Ok(Err(Error::BadRead(why))) => return Err(Status::invalid_argument(why)),
-                Ok(Err(error)) => Outcome::Failure(error.to_string()),
-                Err(_) => Outcome::Failure("the read panicked".into()),
-            };
-            if let Outcome::Failure(why) = &outcome {
-                tracing::error!(shard, "a read failed: {why}");
-            }
-            replies.push(TabletReply { shard, lag_ms, outcome: Some(outcome) });
-        }
-        Ok(replies)
     }
 
     async fn in_pool<T: Send + 'static>(
@@ -209,20 +145,6 @@ impl Service {
     }
 }
 
-fn scan_one(tablet: &Tablet, read: &Read, cancel: &Cancel) -> hexwake_store::Result<hexwake_model::wire::Answer> {
-    let started = Instant::now();
-    let answer = tablet.read(read, cancel);
-    let outcome = match &answer {
-        Ok(_) => "answered",
-        Err(Error::Cancelled) => "cancelled",
-        Err(Error::BadRead(_)) => "refused",
-        Err(_) => "failed",
-    };
-    counter!(metrics::READS, "shard" => tablet.shard().to_string(), "outcome" => outcome).increment(1);
-    histogram!(metrics::READ_TIME).record(started.elapsed());
-    answer
-}
-
 #[tonic::async_trait]
 impl Tablets for Service {
     async fn read(&self, request: Request<ReadRequest>) -> Result<Response<ReadReply>, Status> {
@@ -271,7 +193,11 @@ impl Tablets for Service {
         let barrier = Barrier { complete_at: request.strong.then_some(started), offsets };
         self.pass(&barrier, &Vec::from_iter(tablets.iter().map(|tablet| tablet.shard())), deadline).await?;
         let late = |_| Status::aborted("the tablets did not finish the read in time: narrow it, or raise timeout");
-        absent.append(&mut timeout_at(deadline, self.scan(request, tablets)).await.map_err(late)??);
+        absent.append(
+            &mut timeout_at(deadline, scan(&self.pool, &self.shared.watermarks, request, tablets))
+                .await
+                .map_err(late)??,
+        );
         Ok(Response::new(ReadReply { tablets: absent, version: READ_VERSION }))
     }
 

@@ -36,13 +36,13 @@ struct Topic {
     partitions: Vec<Option<Assigned>>,
 }
 
-pub enum Next<'a> {
+pub enum Next {
     /// `topic` is the topic's place in the list, and `position` is after the record.
     Record {
         topic: usize,
         partition: Partition,
         position: Position,
-        record: Record<'a>,
+        record: Record,
     },
     /// A position has moved past offsets that have no records.
     Moved,
@@ -140,17 +140,13 @@ impl Source {
     }
 
     #[inline]
-    pub fn poll(&mut self, wait: Duration) -> Result<Next<'_>, Fault> {
+    pub fn poll(&mut self, wait: Duration) -> Result<Next, Fault> {
         self.poll_if(wait, |_, _| true)
     }
 
     /// If `can_take` refuses a record of a topic, its partition is held there until [`Self::release`].
     #[inline]
-    pub fn poll_if(
-        &mut self,
-        wait: Duration,
-        can_take: impl FnOnce(usize, &Record<'_>) -> bool,
-    ) -> Result<Next<'_>, Fault> {
+    pub fn poll_if(&mut self, wait: Duration, can_take: impl FnOnce(usize, &Record) -> bool) -> Result<Next, Fault> {
         let Some(polled) = self.reader.poll(wait) else { return Ok(Next::Idle) };
         let (Polled::Record(about)
         | Polled::End(about)

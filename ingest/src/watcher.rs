@@ -91,10 +91,18 @@ impl Watcher {
             self.prepare(&config.topics[topic]);
             return self.describe(topic, None);
         };
-        let ends = self.inspector.ends(name, self.inspector.partition_count(name)?)?;
-        if ends.len() != known.ends.len() {
+        // A strong read must see a partition that has just been added, so both are asked. At once, they take one round trip.
+        let (inspector, known_partitions) = (&self.inspector, known.ends.len() as i32);
+        let (partitions, ends) = std::thread::scope(|scope| {
+            let partitions = scope.spawn(|| inspector.partition_count(name));
+            let ends = inspector.ends(name, known_partitions);
+            (partitions.join().expect("it does not panic"), ends)
+        });
+        if partitions? != known_partitions {
             return self.describe(topic, Some(known.log));
         }
+        // The answer about the partitions may have named a new leader.
+        let ends = ends.or_else(|_| inspector.ends(name, known_partitions))?;
         let has_only_grown = known.ends.iter().zip(&ends).all(|(before, now)| before <= now);
         if has_only_grown && known.identified.elapsed() < IDENTITY_INTERVAL {
             return Ok(Known { ends, ..*known });

@@ -4,7 +4,6 @@
 //! come before it. rdkafka's `poll` drops that offset, and allocates for each record besides.
 
 use std::ffi::CStr;
-use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::time::Duration;
@@ -20,20 +19,20 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::{Connection, Context, Result};
 
 pub struct Reader {
-    /// Never closed: that can take 45 s when the broker is down, and there is no group to leave.
+    /// Never closed: that can take 45 s when the broker is down, there is no group to leave, and records may outlive it.
     consumer: ManuallyDrop<BaseConsumer<Context>>,
 }
 
-pub enum Polled<'a> {
-    Record(Record<'a>),
+pub enum Polled {
+    Record(Record),
     /// The partition has no committed record from the last one given up to this offset.
-    End(Record<'a>),
+    End(Record),
     /// The offset that is to be read next is not in the partition. Reading it has stopped.
-    OutOfRange(Record<'a>),
+    OutOfRange(Record),
     /// This user may not read the partition. librdkafka says so once, and keeps trying.
-    Denied(Record<'a>),
+    Denied(Record),
     /// A batch of records has failed its checksum. librdkafka would go on after it.
-    Damaged(Record<'a>),
+    Damaged(Record),
     /// Something that librdkafka retries by itself. It has been logged, if it is of any interest.
     Retrying,
 }
@@ -89,11 +88,11 @@ impl Reader {
         self.consumer.commit(&list_of(offsets)?, CommitMode::Async)
     }
 
-    pub fn poll(&self, timeout: Duration) -> Option<Polled<'_>> {
+    pub fn poll(&self, timeout: Duration) -> Option<Polled> {
         // SAFETY: the client outlives the borrow, and the message, if any, is now ours to destroy.
         let message =
             unsafe { native::rd_kafka_consumer_poll(self.consumer.client().native_ptr(), timeout.as_millis() as i32) };
-        let record = Record { message: NonNull::new(message)?, reader: PhantomData };
+        let record = Record { message: NonNull::new(message)? };
         Some(match record.fields().err.into() {
             RDKafkaErrorCode::NoError => Polled::Record(record),
             RDKafkaErrorCode::PartitionEOF => Polled::End(record),
@@ -121,12 +120,14 @@ pub(crate) fn list_of<'a>(offsets: impl IntoIterator<Item = (&'a str, i32, i64)>
 }
 
 /// A message in librdkafka's own buffers.
-pub struct Record<'a> {
+pub struct Record {
     message: NonNull<native::rd_kafka_message_t>,
-    reader: PhantomData<&'a Reader>,
 }
 
-impl Record<'_> {
+// SAFETY: librdkafka lets any thread read and destroy a message, and its client is never destroyed.
+unsafe impl Send for Record {}
+
+impl Record {
     fn fields(&self) -> &native::rd_kafka_message_t {
         // SAFETY: the message is valid, and unchanged, until `drop`.
         unsafe { self.message.as_ref() }
@@ -188,7 +189,7 @@ impl Record<'_> {
     }
 }
 
-impl Drop for Record<'_> {
+impl Drop for Record {
     fn drop(&mut self) {
         // SAFETY: this is the only owner, and no borrow of the message outlives it.
         unsafe { native::rd_kafka_message_destroy(self.message.as_ptr()) }

@@ -58,7 +58,7 @@ impl Scan {
     }
 
     /// Shows `take` the next record, if one comes within `wait`. Returns whether any offset has moved.
-    pub fn poll(&mut self, wait: Duration, take: impl FnOnce(&Record<'_>)) -> Result<bool> {
+    pub fn poll(&mut self, wait: Duration, take: impl FnOnce(&Record)) -> Result<bool> {
         let (partition, next) = match self.reader.poll(wait) {
             Some(Polled::Record(record)) => {
                 take(&record);
@@ -81,7 +81,7 @@ impl Scan {
         topic: &str,
         [from, goal]: [&Next; 2],
         patience: Duration,
-        mut take: impl FnMut(&Record<'_>) -> bool,
+        mut take: impl FnMut(&Record) -> bool,
     ) -> Result<Next> {
         let mut read_all = || {
             self.start(topic, from)?;

@@ -10,7 +10,7 @@ use crate::wire::Answer;
 use crate::{Cause, Event, Invalid, Point, quoted};
 
 /// A read without a kind looks at every kind, and an id mistaken for one would make millions.
-const MAX_KINDS: usize = 1024;
+pub const MAX_KINDS: usize = 1024;
 const MAX_KIND_LETTERS: usize = 64;
 const MAX_ID_BYTES: usize = 256;
 

@@ -18,9 +18,12 @@ mod owned;
 pub mod render;
 pub mod selector;
 pub mod time;
+pub mod wire;
 
 pub use erasure::{Choice, id_hash};
-pub use event::{EventRef, Found, SortKey, admit_kind, attrs_hash, check_id, check_kind, group_of, object_hash};
+pub use event::{
+    EventRef, Found, MAX_KINDS, SortKey, admit_kind, attrs_hash, check_id, check_kind, group_of, object_hash,
+};
 pub use geo::Point;
 pub use invalid::{Cause, Invalid, printable, quoted};
 pub use keyed::{ATOMIC_HEADER, KeyedRecord, KeyedRecords, MAX_ATOMIC_BYTES};
@@ -31,49 +34,6 @@ pub use stored::{Erasure, LastRecord, Layout};
 /// The messages of `proto/stored.proto`, whose bytes every later version must read.
 pub mod stored {
     tonic::include_proto!("hexwake.stored");
-}
-
-/// The messages and the service of `proto/tablets.proto`.
-pub mod wire {
-    tonic::include_proto!("hexwake.tablets");
-
-    pub use crate::stored::{Circle, Rect, Ring, Rings};
-
-    impl Names {
-        pub fn as_strs(&self) -> Vec<&str> {
-            self.names.iter().map(String::as_str).collect()
-        }
-    }
-
-    /// The metadata key of the secret that the processes share.
-    pub const SECRET_KEY: &str = "hexwake-secret";
-
-    /// Of all that processes say to each other. It rises with each release that adds to that.
-    pub const PROTOCOL: u32 = 2;
-    /// The metadata key by which a query process states its own.
-    pub const PROTOCOL_KEY: &str = "hexwake-protocol";
-
-    /// Neighbouring protocols work together, and no others. The first release states none.
-    pub fn check_protocol(peer: &str, theirs: Option<u32>) -> Result<u32, String> {
-        match theirs.unwrap_or(1) {
-            theirs if theirs.abs_diff(PROTOCOL) <= 1 => Ok(theirs),
-            theirs => Err(format!(
-                "{peer} has protocol {theirs}, which does not work with {PROTOCOL}: upgrade through the releases between them"
-            )),
-        }
-    }
-
-    /// The load on the row keys is kept in this many steps of this length.
-    pub const HEAT_STEPS: i64 = 60;
-    pub const HEAT_STEP_MS: i64 = 10_000;
-    /// What is hottest is judged by this many of the last steps.
-    pub const RECENT_HEAT_STEPS: i64 = 6;
-
-    /// Rises when a read can ask for something new, which an older node would ignore.
-    pub const READ_VERSION: u32 = 1;
-
-    /// The bound on a gRPC message in either direction.
-    pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
 }
 
 /// For ids that must not collide. It is not fit for secrets.

@@ -14,12 +14,6 @@ impl Secret {
         (!text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic())).then(|| Self(text.into()))
     }
 
-    pub fn random() -> Self {
-        let mut bytes = [0; 16];
-        openssl::rand::rand_bytes(&mut bytes).expect("the system has randomness");
-        Self(format!("{:032x}", u128::from_be_bytes(bytes)))
-    }
-
     /// Takes as long wherever the two differ. Digests are compared, so that lengths give nothing away either.
     pub fn matches(&self, offered: &[u8]) -> bool {
         openssl::memcmp::eq(&sha256(self.0.as_bytes()), &sha256(offered))

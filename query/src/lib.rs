@@ -40,6 +40,7 @@ use std::time::Duration;
 use axum::{Router, middleware};
 use hexwake_kafka::cluster::ClusterName;
 use hexwake_kafka::{Connection, LogId};
+use hexwake_model::wire::InProcess;
 use hexwake_net::{Connector, Listener, Secret};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -52,6 +53,7 @@ pub enum Target {
     /// One process, as `host:port`.
     Address(String),
     Cluster(ClusterName),
+    InProcess(InProcess),
 }
 
 /// How the processes that hold the tablets are reached.

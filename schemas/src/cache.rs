@@ -19,8 +19,11 @@ const UNKNOWN_FOR: Duration = Duration::from_secs(10);
 #[derive(Debug)]
 pub struct Waiting(pub String);
 
+/// A schema, or why the records that name it are invalid.
+pub type Loaded = Arc<Result<Schema, Invalid>>;
+
 struct Known {
-    schema: Result<Schema, Invalid>,
+    schema: Loaded,
     until: Option<Instant>,
 }
 
@@ -42,24 +45,17 @@ impl Cache {
         Self { registry, known: HashMap::default(), requests: HashMap::default() }
     }
 
-    /// After it has succeeded, [`Self::get`] knows these until the next call.
     #[inline]
-    pub fn load(&mut self, ids: [Option<u32>; 2]) -> Result<(), Waiting> {
+    pub fn load(&mut self, id: u32) -> Result<Loaded, Waiting> {
+        let is_current = |known: &&Known| known.until.is_none_or(|until| Instant::now() < until);
+        if let Some(known) = self.known.get(&id).filter(is_current) {
+            return Ok(known.schema.clone());
+        }
         if self.known.len() > MAX_SCHEMAS {
             self.known.clear();
         }
-        for id in ids.into_iter().flatten() {
-            let is_current = |known: &Known| known.until.is_none_or(|until| Instant::now() < until);
-            if !self.known.get(&id).is_some_and(is_current) {
-                self.ask(id)?;
-            }
-        }
-        Ok(())
-    }
-
-    #[inline]
-    pub fn get(&self, id: u32) -> Result<&Schema, Invalid> {
-        self.known.get(&id).expect("the record has been prepared").schema.as_ref().map_err(Invalid::clone)
+        self.ask(id)?;
+        Ok(self.known[&id].schema.clone())
     }
 
     fn start(&self, id: u32, problem: Option<String>) -> Request {
@@ -83,7 +79,7 @@ impl Cache {
             Ok(Err(Failure::Unreachable(why))) => return Err(self.wait_for(id, self.start(id, Some(why)))),
             Err(mpsc::RecvTimeoutError::Timeout) => return Err(self.wait_for(id, request)),
         };
-        self.known.insert(id, Known { schema, until });
+        self.known.insert(id, Known { schema: Arc::new(schema), until });
         Ok(())
     }
 

@@ -13,8 +13,8 @@ use hexwake_model::decode::{Decoder, Fields, Format, IdSource, RecordContext, Sk
 use hexwake_model::{Cause, EventRef, Invalid};
 
 pub use self::avro::Avro;
-use self::cache::Cache;
 pub use self::cache::Waiting;
+use self::cache::{Cache, Loaded};
 pub use self::protobuf::Message;
 pub use self::registry::{Access, Registry};
 
@@ -52,6 +52,13 @@ impl Schema {
     }
 }
 
+/// The registry's schemas of one record. Any reader of its topic can read it with these.
+#[derive(Default)]
+pub struct Prepared {
+    key: Option<Loaded>,
+    value: Option<Loaded>,
+}
+
 pub struct TopicReader {
     decoder: Decoder,
     message: Option<Message>,
@@ -69,16 +76,16 @@ impl TopicReader {
         }
     }
 
-    /// Gets the schemas of a record. It must have succeeded before the record is read, and takes at most a moment.
+    /// Gets the schemas of a record. It takes at most a moment.
     #[inline]
-    pub fn prepare(&mut self, key: Option<&[u8]>, value: &[u8]) -> Result<(), Waiting> {
-        let Some(cache) = &mut self.cache else { return Ok(()) };
-        let framed = [key.filter(|_| self.reads_keys), Some(value)].map(|bytes| Some(schema_id(bytes?)?.0));
-        cache.load(framed)
+    pub fn prepare(&mut self, key: Option<&[u8]>, value: &[u8]) -> Result<Prepared, Waiting> {
+        let Some(cache) = &mut self.cache else { return Ok(Prepared::default()) };
+        let mut load = |bytes: Option<&[u8]>| bytes.and_then(schema_id).map(|(id, _)| cache.load(id)).transpose();
+        Ok(Prepared { key: load(key.filter(|_| self.reads_keys))?, value: load(Some(value))? })
     }
 
-    pub fn content<'a>(&'a self, bytes: &'a [u8]) -> Result<Content<'a>, Invalid> {
-        content(self.message.as_ref(), self.cache.as_ref(), bytes)
+    pub fn content<'a>(&'a self, bytes: &'a [u8], prepared: &'a Prepared) -> Result<Content<'a>, Invalid> {
+        content(self.message.as_ref(), &prepared.value, bytes)
     }
 
     /// Reports each event of a record, valid or not, in order.
@@ -86,17 +93,18 @@ impl TopicReader {
     pub fn record(
         &mut self,
         value: &[u8],
+        prepared: &Prepared,
         context: RecordContext<'_>,
         mut report: impl FnMut(Result<EventRef<'_>, Invalid>),
     ) -> Skipped {
-        let Self { decoder, message, cache, reads_keys } = self;
+        let Self { decoder, message, cache, .. } = self;
         if message.is_none() && cache.is_none() {
             return decoder.record(value, context, report);
         }
-        let framed_key = context.key.filter(|key| *reads_keys && schema_id(key).is_some());
-        let read = framed_key.map(|key| key_text(content(None, cache.as_ref(), key)?)).transpose().and_then(|key| {
+        let framed_key = context.key.filter(|_| prepared.key.is_some());
+        let read = framed_key.map(|key| key_text(content(None, &prepared.key, key)?)).transpose().and_then(|key| {
             let context = RecordContext { key: key.as_ref().map(String::as_bytes).or(context.key), ..context };
-            Ok(match content(message.as_ref(), cache.as_ref(), value)? {
+            Ok(match content(message.as_ref(), &prepared.value, value)? {
                 Content::Bytes(bytes) => decoder.record(bytes, context, &mut report),
                 Content::Decoded(Value::Object(fields)) => decoder.document(fields, context, &mut report),
                 Content::Decoded(_) => {
@@ -111,9 +119,9 @@ impl TopicReader {
     }
 }
 
-fn content<'a>(message: Option<&Message>, cache: Option<&'a Cache>, bytes: &'a [u8]) -> Result<Content<'a>, Invalid> {
-    match (schema_id(bytes), cache, message) {
-        (Some((id, rest)), Some(cache), _) => cache.get(id)?.read(rest),
+fn content<'a>(message: Option<&Message>, schema: &'a Option<Loaded>, bytes: &'a [u8]) -> Result<Content<'a>, Invalid> {
+    match (schema_id(bytes), schema.as_deref(), message) {
+        (Some((_, rest)), Some(schema), _) => schema.as_ref().map_err(Invalid::clone)?.read(rest),
         // No message starts with a zero, and the decoder says what such a record needs.
         (None, _, Some(message)) if !bytes.is_empty() => message.decode(bytes).map(Content::Decoded),
         _ => Ok(Content::Bytes(bytes)),

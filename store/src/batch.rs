@@ -55,6 +55,14 @@ impl Batch {
         self.items.push(Item { origin, object_hash, ts_ms: event.ts_ms, point: event.point, bounds });
     }
 
+    /// Adds the events and the rejections of later records.
+    pub fn append(&mut self, later: &Self) {
+        let start = self.text.len() as u32;
+        self.items.extend(later.items.iter().map(|item| Item { bounds: item.bounds.map(|at| start + at), ..*item }));
+        self.text.push_str(&later.text);
+        self.rejected.extend(&later.rejected);
+    }
+
     /// Counts a record's invalid events, which like valid ones must be counted once only.
     pub fn reject(&mut self, origin: Origin, events: u32) {
         self.rejected.push((origin, events));

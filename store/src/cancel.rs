@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use crate::{Error, Result};
 
@@ -9,17 +10,22 @@ use crate::{Error, Result};
 #[derive(Clone, Default)]
 pub struct Cancel {
     cancelled: Arc<AtomicBool>,
+    deadline: Option<Instant>,
     between_steps: Option<Arc<dyn Fn() + Send + Sync>>,
     at_rest: Option<Arc<dyn Fn() + Send + Sync>>,
 }
 
 impl Cancel {
+    pub(crate) fn at(deadline: Instant) -> Self {
+        Self { deadline: Some(deadline), ..Self::default() }
+    }
+
     pub fn cancel(&self) {
         self.cancelled.store(true, Ordering::Relaxed);
     }
 
     pub fn is_cancelled(&self) -> bool {
-        self.cancelled.load(Ordering::Relaxed)
+        self.cancelled.load(Ordering::Relaxed) || self.deadline.is_some_and(|deadline| Instant::now() > deadline)
     }
 
     /// A copy that calls `hook` between steps. No lock of the tablet is held then, so the hook may block.

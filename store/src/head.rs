@@ -14,6 +14,8 @@ use crate::format::block::{MAX_EVENTS, MAX_SPAN_MS, Row};
 const ROW_BYTES: usize = 64;
 /// Attributes up to this size are taken to have the template of the event before.
 const SMALL_ATTRS_BYTES: usize = 256;
+/// A late event that would move more of a trail's entries than this is kept apart.
+const MAX_MOVED_IN_TRAIL: usize = 32;
 
 #[derive(Clone, Copy)]
 pub enum Arrival {
@@ -58,10 +60,10 @@ struct RowAddress {
 /// The object, the time, a hash of the content, and where the event is.
 type LateKey = (u32, i64, u32, RowAddress);
 
-/// The last events of a track that a reader has taken: of those that were on time, and of the late ones.
+/// The last events of a track that a reader has taken: of its trail, and of the others.
 #[derive(Default)]
 pub struct TrackCursor {
-    on_time_ms: Option<i64>,
+    trail_ms: Option<i64>,
     late: Option<LateKey>,
 }
 
@@ -73,8 +75,8 @@ pub struct Head {
     /// The number of the batch that is being applied, if the tablet numbers them.
     pub batch: Option<u32>,
     by_cell: BTreeMap<(u64, u16), u32>,
-    /// For each object, its events that were on time. Their times rise strictly. In a fleet that seldom reports,
-    /// most have one, which needs no allocation.
+    /// For each object, its events that were on time or nearly so. Their times rise strictly. In a fleet that seldom
+    /// reports, most have one, which needs no allocation.
     trails: Vec<SmallVec<[RowAddress; 1]>>,
     /// The other events.
     late: BTreeSet<LateKey>,
@@ -108,12 +110,16 @@ impl Head {
         if self.trails.len() <= object as usize {
             self.trails.resize_with(object as usize + 1, SmallVec::new);
         }
-        let trail = &mut self.trails[object as usize];
         let ts_ms = event.ts_ms;
+        let (in_trail, neighbour_ms) = match arrival {
+            Arrival::OnTime { previous_ms } => (Some(self.trails[object as usize].len()), previous_ms),
+            Arrival::Late => self.place_in_trail(object, ts_ms).unzip(),
+        };
+        let trail = &mut self.trails[object as usize];
         let in_same_cell = trail.last().filter(|last| self.slots[last.slot as usize].cell == cell);
         // The head has each template once, but every area row and track row has its own copy.
         let shares_rows = in_same_cell.is_some()
-            && matches!(arrival, Arrival::OnTime { previous_ms: Some(previous_ms) } if previous_ms / MAX_SPAN_MS == ts_ms / MAX_SPAN_MS);
+            && neighbour_ms.is_some_and(|other_ms| other_ms / MAX_SPAN_MS == ts_ms / MAX_SPAN_MS);
         if !shares_rows || event.attrs.len() > SMALL_ATTRS_BYTES {
             self.seal_bytes += ROW_BYTES + 2 * event.attrs.len();
         }
@@ -135,9 +141,9 @@ impl Head {
             push_counted(rows, Row { ts_ms, point: event.point, object, attrs: self.attrs.add(event.attrs) });
         widen(span, ts_ms);
         widen(self.span.get_or_insert(ts_ms..=ts_ms), ts_ms);
-        if let Arrival::OnTime { .. } = arrival {
+        if let Some(in_trail) = in_trail {
             let before = trail.capacity();
-            trail.push(place);
+            trail.insert(in_trail, place);
             self.index_bytes += (trail.capacity() - before) * size_of::<RowAddress>();
         } else {
             self.index_bytes += 40;
@@ -145,15 +151,29 @@ impl Head {
         }
     }
 
+    /// Where a late event goes in its object's trail, and the time of a neighbour there. `None` if that is far from the
+    /// end, or the time is taken.
+    fn place_in_trail(&self, object: u32, ts_ms: i64) -> Option<(usize, i64)> {
+        let trail = &self.trails[object as usize];
+        let mut neighbour_ms = ts_ms;
+        for (before, place) in trail.iter().enumerate().rev().take(MAX_MOVED_IN_TRAIL) {
+            neighbour_ms = self.row(*place).ts_ms;
+            if neighbour_ms <= ts_ms {
+                return (neighbour_ms < ts_ms).then_some((before + 1, neighbour_ms));
+            }
+        }
+        (trail.len() <= MAX_MOVED_IN_TRAIL).then_some((0, neighbour_ms))
+    }
+
     fn row(&self, place: RowAddress) -> Row {
         self.slots[place.slot as usize].rows[place.row as usize]
     }
 
-    fn on_time(&self, object: u32, times: Range<i64>) -> impl Iterator<Item = Row> {
-        self.on_time_places(object, times).map(|place| self.row(place))
+    fn trail(&self, object: u32, times: Range<i64>) -> impl Iterator<Item = Row> {
+        self.trail_places(object, times).map(|place| self.row(place))
     }
 
-    fn on_time_places(&self, object: u32, times: Range<i64>) -> impl Iterator<Item = RowAddress> {
+    fn trail_places(&self, object: u32, times: Range<i64>) -> impl Iterator<Item = RowAddress> {
         let trail = self.trails.get(object as usize).map_or(&[][..], SmallVec::as_slice);
         let first = trail.partition_point(|place| self.row(*place).ts_ms < times.start);
         trail[first..].iter().copied().take_while(move |place| self.row(*place).ts_ms < times.end)
@@ -163,7 +183,7 @@ impl Head {
     pub fn track(&self, object: u32, times: Range<i64>) -> impl Iterator<Item = Row> {
         let late = self.late.range((object, times.start, 0, RowAddress::default())..);
         let late = late.take_while(move |key| (key.0, key.1) < (object, times.end)).map(|key| self.row(key.3));
-        self.on_time(object, times).chain(late)
+        self.trail(object, times).chain(late)
     }
 
     /// Shows `take` the next few of those events, but none after `until_batch`. Returns whether there may be more.
@@ -182,9 +202,9 @@ impl Head {
             }
         };
         let mut taken = 0;
-        let start_ms = cursor.on_time_ms.map_or(times.start, |last_ms| last_ms + 1);
-        for place in self.on_time_places(object, start_ms..times.end).take(MAX_EVENTS) {
-            cursor.on_time_ms = Some(self.row(place).ts_ms);
+        let start_ms = cursor.trail_ms.map_or(times.start, |last_ms| last_ms + 1);
+        for place in self.trail_places(object, start_ms..times.end).take(MAX_EVENTS) {
+            cursor.trail_ms = Some(self.row(place).ts_ms);
             take(place);
             taken += 1;
         }
@@ -208,7 +228,7 @@ impl Head {
         let key = (object, event.ts_ms, content_hash(event.point, event.attrs));
         let late = self.late.range((key.0, key.1, key.2, RowAddress::default())..);
         let late = late.take_while(|other| (other.0, other.1, other.2) == key).map(|other| self.row(other.3));
-        let mut alike = self.on_time(object, event.ts_ms..event.ts_ms + 1).chain(late);
+        let mut alike = self.trail(object, event.ts_ms..event.ts_ms + 1).chain(late);
         alike.any(|row| row.point == event.point && self.attrs.get(row.attrs) == event.attrs)
     }
 

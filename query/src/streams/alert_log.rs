@@ -57,7 +57,7 @@ pub struct Alert {
 
 impl Alert {
     /// `None` for a record that something else has put in the topic.
-    fn of(record: &Record<'_>) -> Option<Arc<Self>> {
+    fn of(record: &Record) -> Option<Arc<Self>> {
         let json = record.value().filter(|json| !json.contains(&b'\n') && !json.contains(&b'\r'))?;
         let heading = serde_json::from_slice(json).ok()?;
         Some(Arc::new(Self {
@@ -287,7 +287,7 @@ impl AlertLog {
 
     fn read_round(&self, scan: &mut Scan) -> Result<(), Error> {
         let mut alerts = Vec::new();
-        let mut take = |record: &Record<'_>| alerts.extend(Alert::of(record));
+        let mut take = |record: &Record| alerts.extend(Alert::of(record));
         if !scan.poll(FETCH_WAIT, &mut take)? {
             return Ok(());
         }

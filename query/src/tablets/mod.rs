@@ -48,6 +48,7 @@ impl Tablets {
     pub fn new(config: &Config) -> std::result::Result<Self, Error> {
         let (nodes, cluster) = match &config.ingest.target {
             Target::Address(address) => (vec![Node::new(address, &config.ingest)?], None),
+            Target::InProcess(tablets) => (vec![Node::in_process(tablets.clone())], None),
             Target::Cluster(name) => (Vec::new(), Some((name.clone(), Arc::new(Inspector::new(&config.kafka)?)))),
         };
         let trouble = Mutex::new("Kafka has not said yet who the nodes are".into());

@@ -5,22 +5,26 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use axum::http;
 use hexwake_model::Layout;
 use hexwake_model::stored::Token;
 use hexwake_model::wire::read_request::Question;
 use hexwake_model::wire::tablets_client::TabletsClient;
 use hexwake_model::wire::{
-    EventsQuestion, Filter, MAX_MESSAGE_BYTES, Nothing, PROTOCOL, PROTOCOL_KEY, ReadRequest, SECRET_KEY, StatusReply,
-    TabletStatus, check_protocol,
+    EventsQuestion, Filter, InProcess, MAX_MESSAGE_BYTES, Nothing, PROTOCOL, PROTOCOL_KEY, ReadReply, ReadRequest,
+    SECRET_KEY, StatusReply, TabletStatus, check_protocol,
 };
 use hyper_util::rt::TokioIo;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
+use tonic::body::Body;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Endpoint;
 use tonic::{Code, Request, Response, Status};
+use tower::ServiceExt;
+use tower::util::BoxCloneSyncService;
 
 use super::STATUS_TIMEOUT;
 use crate::problem::Problem;
@@ -41,12 +45,17 @@ impl Interceptor for Introduction {
     }
 }
 
+/// A connection, or else the service itself.
+type Transport = BoxCloneSyncService<http::Request<Body>, http::Response<Body>, Status>;
+type Client = TabletsClient<InterceptedService<Transport, Introduction>>;
+
 pub struct Node {
     pub address: String,
     /// The group has members, and this node is not one.
     pub outside: AtomicBool,
     pub heard: watch::Sender<Heard>,
-    client: TabletsClient<InterceptedService<Channel, Introduction>>,
+    client: Client,
+    in_process: Option<InProcess>,
 }
 
 impl Node {
@@ -64,14 +73,31 @@ impl Node {
         let endpoint = endpoint.connect_timeout(STATUS_TIMEOUT).http2_keep_alive_interval(Duration::from_secs(5));
         let secret =
             Introduction(ingest.secret.as_ref().map(|secret| secret.expose().parse().expect("a secret is ASCII")));
-        let client = TabletsClient::with_interceptor(endpoint.connect_with_connector_lazy(connect), secret);
-        let client = client.max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let heard = watch::Sender::new(Err(format!("ingest at {address} has not been asked yet")));
-        Ok(Arc::new(Self { address: address.into(), outside: false.into(), heard, client }))
+        let channel = endpoint.connect_with_connector_lazy(connect).map_err(|error| Status::from_error(error.into()));
+        Ok(Self::through(address, Transport::new(channel), secret, None))
     }
 
-    pub fn client(&self) -> TabletsClient<InterceptedService<Channel, Introduction>> {
+    pub fn in_process(tablets: InProcess) -> Arc<Self> {
+        let routes = ServiceExt::<http::Request<Body>>::map_err(tablets.routes.clone(), |never| match never {});
+        Self::through(InProcess::ADDRESS, Transport::new(routes), Introduction(None), Some(tablets))
+    }
+
+    fn through(address: &str, transport: Transport, secret: Introduction, in_process: Option<InProcess>) -> Arc<Self> {
+        let client = TabletsClient::with_interceptor(transport, secret).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let heard = watch::Sender::new(Err(format!("ingest at {address} has not been asked yet")));
+        Arc::new(Self { address: address.into(), outside: false.into(), heard, client, in_process })
+    }
+
+    pub fn client(&self) -> Client {
         self.client.clone()
+    }
+
+    /// Within one process, neither the read nor its answer is encoded.
+    pub async fn read(&self, request: ReadRequest) -> tonic::Result<Response<ReadReply>> {
+        match &self.in_process {
+            Some(tablets) => tablets.service.read(Request::new(request)).await,
+            None => self.client().read(request).await,
+        }
     }
 
     pub fn explain(&self, status: &Status) -> String {
@@ -110,7 +136,7 @@ impl Node {
             timeout_ms: timeout.as_millis() as u64,
             ..ReadRequest::default()
         };
-        within(Instant::now() + timeout + STATUS_TIMEOUT, self.client().read(nothing)).await.map(drop)
+        within(Instant::now() + timeout + STATUS_TIMEOUT, self.read(nothing)).await.map(drop)
     }
 
     pub async fn ask_status(&self, deadline: Instant) -> Heard {

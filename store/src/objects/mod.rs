@@ -172,6 +172,11 @@ impl Objects {
         (Row { ts_ms: object.ts_ms, point: object.point, object: number, attrs: 0 }, &object.attrs)
     }
 
+    /// By number.
+    pub fn newest_times(&self) -> Vec<i64> {
+        self.objects.iter().map(|object| object.ts_ms).collect()
+    }
+
     pub fn newest_event(&self, number: u32) -> EventRef<'_> {
         let (row, attrs) = self.newest(number);
         self.event(row, attrs)
@@ -292,7 +297,7 @@ impl Objects {
             self.objects[number as usize].first_period = period;
             self.pages[number as usize / PAGE].dirty.moved.grow_and_insert(number as usize % PAGE);
         }
-        if event.sort_key() > self.newest_event(number).sort_key() {
+        if event.ts_ms >= self.get(number).ts_ms && event.sort_key() > self.newest_event(number).sort_key() {
             self.set_newest(number, event);
         }
     }

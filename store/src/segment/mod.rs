@@ -23,7 +23,7 @@ use self::reader::Content;
 pub use self::reader::{Index, RunReader};
 pub use self::writer::{SegmentWriter, Tools};
 use crate::archive::Object;
-use crate::{Error, Result};
+use crate::{Error, Result, in_memory};
 
 pub const EXTENSION: &str = "seg";
 /// What an open file counts for in the cache, which so bounds their number too.
@@ -127,10 +127,12 @@ impl Segment {
 
     /// Opens it for `read`. Any damage that is found is reported with the file's name.
     pub fn read<T>(&self, read: impl FnOnce(&Arc<Index>) -> Result<T>) -> Result<T> {
-        let index = self
-            .cache
-            .indexes
-            .get_or_insert_with(&self.cache_key, || Index::open(self.open()?, &self.info).map(Arc::new));
+        let indexes = &self.cache.indexes;
+        let index = if in_memory::is_trying() {
+            indexes.get(&self.cache_key).ok_or(Error::Cancelled)
+        } else {
+            indexes.get_or_insert_with(&self.cache_key, || Index::open(self.open()?, &self.info).map(Arc::new))
+        };
         index.and_then(|index| read(&index)).map_err(|error| self.blame(error))
     }
 

@@ -21,7 +21,7 @@ use crate::format::segment::cells::Page;
 use crate::format::segment::columns::{Columns, SchemaRef};
 use crate::format::segment::run::{self, Wanted};
 use crate::format::segment::{self as format, MAGIC, MAX_SECTION_BYTES, MISFIT, RunInfo, TRAILER_BYTES, checked};
-use crate::{Error, Result};
+use crate::{Error, Result, in_memory};
 
 /// Neighbouring sections are read together, up to this size.
 const READ_AHEAD_BYTES: usize = 128 << 10;
@@ -54,6 +54,8 @@ impl Content {
         }
         buffer.resize(range.len(), 0);
         match self {
+            Self::Archived(_) if in_memory::is_trying() => Err(Error::Cancelled),
+            Self::File(file, _) if in_memory::is_trying() => in_memory::read_cached(file, buffer, range.start as u64),
             Self::Archived(object) => object.read_at(range.start, buffer),
             Self::File(file, path) => {
                 file.read_exact_at(buffer, range.start as u64).map_err(|error| match error.kind() {

@@ -30,7 +30,7 @@ fn log() -> Vec<Event> {
 }
 
 /// It has a segment, sealed rows, an object that is swept away, one that waits for a sweep, and a journal.
-fn write_fixture() {
+fn write_fixture(path: &Path) {
     let (dir, log) = (tempfile::tempdir().unwrap(), log());
     let mut writer = open_one(dir.path(), 7);
     writer.apply(&batch(&log[..200], 0)).unwrap();
@@ -42,23 +42,23 @@ fn write_fixture() {
     writer.freeze(None).unwrap().write().unwrap();
     writer.apply(&batch(&log, 203)).unwrap();
     erase(&mut writer, "船", "a/1");
-    let file = File::create_new(path_of(VERSION)).unwrap();
+    let file = File::create_new(path).unwrap();
     backup::write_archive(dir.path(), std::slice::from_ref(writer.tablet()), true, file).unwrap();
 }
 
 #[test]
 fn a_store_of_each_format_opens_whole() {
-    if !path_of(VERSION).exists() {
-        write_fixture();
-        panic!("format {VERSION} had no fixture, and one is written now: commit it");
-    }
+    let fresh = tempfile::tempdir().unwrap();
+    let fresh_path = fresh.path().join("fresh.tar");
+    write_fixture(&fresh_path);
+    assert!(path_of(VERSION).exists(), "copy {:?} to {:?}", fresh.keep().join("fresh.tar"), path_of(VERSION));
     let mut kept = log();
     let mut offsets = 0..;
     kept.retain(|event| (offsets.next() >= Some(200) || event.id != "a/0") && event.id != "a/1");
     let brute = Brute::new(&kept);
-    for version in 1..=VERSION {
+    for path in (1..=VERSION).map(path_of).chain([fresh_path]) {
         let (dir, mut world) = (tempfile::tempdir().unwrap(), World::new(1));
-        backup::unpack(File::open(path_of(version)).unwrap(), dir.path()).unwrap();
+        backup::unpack(File::open(path).unwrap(), dir.path()).unwrap();
         assert_eq!(verify(dir.path()).unwrap().next().unwrap().unwrap(), 221);
         let mut writer = open_one(dir.path(), 7);
         assert_eq!(writer.applied().get(PARTITION), Some(200));

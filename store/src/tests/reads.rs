@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
 
 use hexwake_model::columns::KeySurvey;
 use hexwake_model::geo::{Shape, cover};
@@ -56,12 +57,13 @@ pub fn ask(tablet: &Tablet, filter: &Filter, question: Question, limit: usize) -
 fn ask_at(now_ms: i64, tablet: &Tablet, filter: &Filter, question: Question, limit: usize) -> Answer {
     let shape = filter.shape.as_ref().map(|shape| Shape::new(shape).unwrap());
     let cover = shape.map(|shape| cover(&shape, tablet.layout().cell_resolution())).unwrap_or_default();
-    tablet
-        .read(
-            &Read::new(Filter { cover, ..filter.clone() }, question, rows(limit), now_ms).unwrap(),
-            &Cancel::default(),
-        )
-        .unwrap()
+    let read = Read::new(Filter { cover, ..filter.clone() }, question, rows(limit), now_ms).unwrap();
+    // Tries that are given up anywhere on their way must never come out short.
+    let patience = Duration::from_micros(1 << (now_ms.unsigned_abs() % 14));
+    let tried = tablet.read_in_memory(&read, Instant::now() + patience);
+    let answer = tablet.read(&read, &Cancel::default()).unwrap();
+    assert!(tried.is_none_or(|tried| tried == answer), "{read:?}");
+    answer
 }
 
 pub fn everything() -> Filter {
@@ -371,4 +373,24 @@ fn a_slow_polygon_is_tested_without_a_lock_and_stops_when_it_is_cancelled() {
             assert!(outcome.is_ok() && steps.load(Ordering::Relaxed) > 300, "{question:?}");
         }
     }
+}
+
+#[test]
+fn a_read_in_memory_gives_up_on_the_disk_and_at_its_deadline() {
+    let (dir, mut world) = (tempfile::tempdir().unwrap(), World::new(1));
+    let log = Vec::from_iter((0..100).map(|_| world.event(&[])));
+    let read = Read::new(everything(), Question::Events(EventsQuestion::default()), rows(1000), 0).unwrap();
+    let found_within = |writer: &Writer, seconds| {
+        let answer = writer.tablet().read_in_memory(&read, Instant::now() + Duration::from_secs(seconds));
+        answer.map(|answer| answer.events.len())
+    };
+    let mut writer = open_one(dir.path(), 6);
+    writer.apply(&batch(&log, 0)).unwrap();
+    assert_eq!((found_within(&writer, 60), found_within(&writer, 0)), (Some(100), None));
+
+    super::removal::sweep(&mut writer, crate::Sweep { now_ms: 0, exact: true });
+    writer.close(None).unwrap();
+    let writer = open_one(dir.path(), 6);
+    assert_eq!(found_within(&writer, 60), None);
+    assert_eq!(writer.tablet().read(&read, &Cancel::default()).unwrap().events.len(), 100);
 }

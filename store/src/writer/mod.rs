@@ -1,27 +1,28 @@
 //! The one thread that changes a tablet.
 
+mod insert;
 mod removal;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use hexwake_model::geo::Locator;
-use hexwake_model::stored::{FenceChange, Fix, JournalEntry};
-use hexwake_model::{Erasure, EventRef, Offsets, object_hash};
+use hexwake_model::stored::{FenceChange, JournalEntry};
+use hexwake_model::{Erasure, Offsets, object_hash};
 use parking_lot::RwLockWriteGuard;
 use prost::Message;
 
 use crate::erasures::Tombstones;
-use crate::fences::{self, Judge};
+use crate::fences::Judge;
 use crate::format::keys::Meta;
-use crate::head::Arrival;
-use crate::repeats::{Late, mark_stored};
-use crate::{Batch, Counts, MAX_AHEAD_MS, Move, Moves, Positions, Recovery, Result, Seal, Tablet, Verdicts};
+use crate::recent::Recent;
+use crate::{Batch, Counts, Moves, Positions, Recovery, Result, Seal, Tablet, Verdicts};
 
 pub struct Writer {
     tablet: Arc<Tablet>,
     positions: Positions,
     locator: Locator,
+    recent: Recent,
     tombstones: Tombstones,
     pub(crate) judge: Judge,
     moves: Moves,
@@ -39,6 +40,7 @@ impl Writer {
         let mut writer = Self {
             positions: Positions::of(&tablet.view().sealed),
             locator: Locator::new(tablet.layout.cell_resolution()),
+            recent: Recent::new(tablet.layout.shards),
             tombstones: Tombstones::default(),
             judge: Judge::open(tablet.clone())?,
             moves: Moves::default(),
@@ -122,91 +124,6 @@ impl Writer {
             self.judge.judge(events().zip(arrivals), batch.read_ms, [&applied, &self.positions.applied]);
         }
         self.tombstones = erased;
-        Ok(outcome)
-    }
-
-    /// `arrivals` gets one item for each event.
-    fn insert<'a>(
-        &mut self,
-        events: impl Iterator<Item = (EventRef<'a>, u64)>,
-        rejected: u64,
-        mut arrivals: Option<&mut Vec<fences::Arrival>>,
-    ) -> Result<Counts> {
-        let tablet = &*self.tablet;
-        let view = tablet.view();
-        let mut outcome = Counts { rejected, ..Counts::default() };
-        let (mut late, mut heat) = (Vec::new(), tablet.write_heat.lock());
-        let now_ms = hexwake_model::time::now_ms();
-        let tally = heat.at(now_ms);
-        let batch = tablet.layout.by_group.then(|| view.batch.wrapping_add(1));
-        {
-            let (mut objects, mut head) = (tablet.objects.write(), view.active.write());
-            objects.set_time(now_ms);
-            head.batch = batch;
-            objects.batch = batch.unwrap_or(0);
-            let is_watched = tablet.is_watched();
-            for (place, (event, hash)) in events.enumerate() {
-                let cell = self.locator.cell(event.point).into();
-                tally.add(Some(hash), cell, 1);
-                let mut previous_ms = None;
-                let known = objects.find(event.kind, event.id, hash);
-                if let Some(arrivals) = &mut arrivals {
-                    let newest = known.map(|object| Fix::new(objects.get(object).ts_ms, objects.get(object).point));
-                    arrivals.push(fences::Arrival { newest, is_repeat: false });
-                }
-                if is_watched && known.is_none_or(|object| event.ts_ms > objects.get(object).ts_ms) {
-                    self.moves.push(Move::To { event, from: known.map(|object| objects.newest_event(object)) });
-                }
-                let object = match known {
-                    None => objects.add(event, hash, tablet.keys.period_of(event.ts_ms))?,
-                    // Newer than its object's newest, so it cannot be a repeat.
-                    Some(object) if event.ts_ms > objects.get(object).ts_ms => {
-                        previous_ms = Some(objects.get(object).ts_ms);
-                        objects.set_newest(object, event);
-                        object
-                    }
-                    Some(object) => {
-                        late.push(Late { object, event, cell, stored: false, place });
-                        continue;
-                    }
-                };
-                head.push(event, object, objects.get(object).kind, cell, Arrival::OnTime { previous_ms });
-                outcome.events += 1;
-            }
-        }
-
-        drop(heat);
-        if !late.is_empty() {
-            // This may read the disk, so no lock is held.
-            mark_stored(tablet, &view, &mut late)?;
-            let (mut objects, mut head) = (tablet.objects.write(), view.active.write());
-            for Late { object, event, cell, stored, place } in late {
-                if stored || head.contains(object, event) {
-                    outcome.repeats += 1;
-                    if let Some(arrivals) = &mut arrivals {
-                        arrivals[place].is_repeat = true;
-                    }
-                    continue;
-                }
-                if tablet.is_watched() {
-                    let newest = objects.newest_event(object);
-                    if event.sort_key() > newest.sort_key() {
-                        self.moves.push(Move::To { event, from: Some(newest) });
-                    } else if newest.ts_ms > now_ms + MAX_AHEAD_MS {
-                        self.moves.push(Move::StandIn(event));
-                    }
-                }
-                objects.note_late(object, event, tablet.keys.period_of(event.ts_ms));
-                head.push(event, object, objects.get(object).kind, cell, Arrival::Late);
-                outcome.events += 1;
-            }
-        }
-
-        batch.inspect(|batch| tablet.view.lock().batch = *batch);
-        let mut counts = tablet.counts.lock();
-        counts.events += outcome.events;
-        counts.repeats += outcome.repeats;
-        counts.rejected += rejected;
         Ok(outcome)
     }
 

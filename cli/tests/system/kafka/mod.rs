@@ -8,6 +8,7 @@ mod chaos;
 mod cluster;
 mod consistency;
 mod dead_letters;
+mod decoders;
 mod erasures;
 mod faults;
 mod hosts;

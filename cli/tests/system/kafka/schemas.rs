@@ -34,7 +34,8 @@ fn records_are_read_by_their_schemas_and_wait_for_the_registry() {
     ];
     let tables = topics.map(|(name, keys)| format!("[[topics]]\nname = '{name}'\nkind = '{name}'\n{keys}\n"));
     fs::write(path("config"), tables.concat()).unwrap();
-    let mut pipeline = Pipeline::start(&broker, "", &format!("--topic positions --config {}", path("config")));
+    let mut pipeline =
+        Pipeline::start(&broker, "", &format!("--topic positions --decoders 2 --config {}", path("config")));
     let api = pipeline.api.clone();
     let stored = |kind: &str| api.get(&format!("/v1/events?kind={kind}&consistency=strong")).events();
     let event = |kind: &str, id: &str, attrs| json!({ "kind": kind, "id": id, "lat": -33.4501, "lon": -70.6601, "ts": "2024-03-15T10:20:30.000Z", "attrs": attrs });

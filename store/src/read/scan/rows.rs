@@ -4,15 +4,15 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::{Range, RangeInclusive};
 
-use rocksdb::{DBRawIterator, ReadOptions};
+use rocksdb::{DBRawIterator, ReadOptions, ReadTier};
 
 use super::{Area, Order, Scanner, Source, Visitor, overlaps};
-use crate::Result;
 use crate::format::block::span_of;
 use crate::format::directory;
 use crate::format::keys::{RowKey, Series};
 use crate::format::state::GenerationRef;
 use crate::format::wanted::Wanted;
+use crate::{Result, in_memory};
 
 /// An area that takes more seeks than this to list its cells is read through the directory.
 const MAX_SEEKS_FOR_CELLS: usize = 192;
@@ -255,6 +255,7 @@ impl<'a> Scanner<'a> {
         self.rows.get_or_insert_with(|| {
             let mut options = ReadOptions::default();
             options.fill_cache(self.fills_cache);
+            options.set_read_tier(if in_memory::is_trying() { ReadTier::BlockCache } else { ReadTier::All });
             self.tablet.db.raw_iterator_opt(options)
         })
     }

@@ -88,7 +88,16 @@ fn a_store_grows_into_a_cluster_and_back() {
     alone.api.wait_until_ready();
     assert_eq!(
         (cars(&alone.api), alone.api.get("/v1/status").json()["tablets"].as_array().unwrap().len()),
-        (expected, 2)
+        (expected.clone(), 2)
+    );
+    assert!(alone.ingest.terminate().success());
+    fs::remove_dir_all(&alone.data).unwrap();
+    run(hexwake("restore --from").arg(&backup).arg("--data").arg(&alone.data)).ok();
+    alone.restart_ingest("");
+    alone.api.wait_until_ready();
+    assert_eq!(
+        (cars(&alone.api), alone.api.get("/v1/status").json()["tablets"].as_array().unwrap().len()),
+        (expected, 5)
     );
 
     // A store must not vanish into a cluster that exists without it.

@@ -1,0 +1,120 @@
+//! Proves late events new without looking them up, while many are a little late.
+//!
+//! In a backlog, partitions drift apart, and records without keys then bring most events out of order. Each would cost
+//! a seek. But all that a tablet has of an object is either no newer than its newest event was at some moment, or has
+//! come since. So those times, and a Bloom filter of what has come since, rule out nearly every repeat.
+
+use std::collections::VecDeque;
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+/// For each of two filters, and for all tablets together. Tests have small ones, which are often renewed.
+const FILTER_WORDS: usize = if cfg!(test) { 64 } else { 2 << 20 };
+/// With four bits for each, a full filter takes about one new event in 200 for a known one.
+const EVENTS_PER_WORD: usize = 4;
+/// Events that are later than this come from uploads, and would be older than the filters.
+const MAX_DRIFT_MS: i64 = 120_000;
+/// The filters are kept while more than one event in this many is a little late.
+const WORTH_ONE_IN: usize = 512;
+
+/// The events that came in some stretch of time.
+struct Filter {
+    /// By object, the time of its newest event when that began.
+    newest_ms: Vec<i64>,
+    words: Vec<u64>,
+}
+
+pub struct Recent {
+    /// None, one or two. The last takes new events.
+    filters: VecDeque<Filter>,
+    words: usize,
+    /// Both since the last renewal.
+    events: usize,
+    drifted: usize,
+}
+
+impl Recent {
+    pub fn new(shards: u32) -> Self {
+        Self { filters: VecDeque::new(), words: FILTER_WORDS.div_ceil(shards as usize), events: 0, drifted: 0 }
+    }
+
+    /// An event's bits are all in one word, so that it costs one miss of the cache.
+    #[inline]
+    fn place(&self, object: u32, ts_ms: i64) -> (usize, u64) {
+        let hash = xxh3_64_with_seed(&ts_ms.to_le_bytes(), object.into());
+        let bits = (0..4).fold(0, |bits, part| bits | 1 << (hash >> (6 * part) & 63));
+        ((((hash >> 32) * self.words as u64) >> 32) as usize, bits)
+    }
+
+    /// It must be told of every event that the tablet stores.
+    #[inline]
+    pub fn add(&mut self, object: u32, ts_ms: i64) {
+        self.events += 1;
+        if let Some(last) = self.filters.len().checked_sub(1) {
+            let (word, bits) = self.place(object, ts_ms);
+            self.filters[last].words[word] |= bits;
+        }
+    }
+
+    /// True only if the tablet has no event of this object at this time, which is not after `newest_ms`.
+    #[inline]
+    pub fn is_surely_new(&mut self, object: u32, ts_ms: i64, newest_ms: i64) -> bool {
+        self.drifted += usize::from(newest_ms - ts_ms <= MAX_DRIFT_MS);
+        let (word, bits) = self.place(object, ts_ms);
+        let is_covered = |oldest: &Filter| oldest.newest_ms.get(object as usize).is_none_or(|then_ms| ts_ms > *then_ms);
+        self.filters.front().is_some_and(is_covered)
+            && self.filters.iter().all(|filter| filter.words[word] & bits != bits)
+    }
+
+    /// Starts a filter, or drops them all, when that is due. Call it between batches.
+    pub fn renew(&mut self, newest_ms: impl FnOnce() -> Vec<i64>) {
+        let capacity = EVENTS_PER_WORD * self.words;
+        let is_worth_it = self.drifted > capacity / WORTH_ONE_IN;
+        if self.events < capacity && !(is_worth_it && self.filters.is_empty()) {
+            return;
+        }
+        (self.events, self.drifted) = (0, 0);
+        self.filters.drain(..self.filters.len().saturating_sub(is_worth_it.into()));
+        if is_worth_it {
+            self.filters.push_back(Filter { newest_ms: newest_ms(), words: vec![0; self.words] });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use rand::{Rng, SeedableRng};
+    use rand_pcg::Pcg64;
+
+    use super::*;
+
+    #[test]
+    fn no_repeat_is_called_new_and_most_drifted_events_are() {
+        let (mut random, mut recent) = (Pcg64::seed_from_u64(1), Recent::new(1));
+        let (mut stored, mut newest_ms) = (BTreeSet::new(), vec![i64::MIN; 5]);
+        let (mut new, mut proved, mut repeats) = (0, 0, 0);
+        for now_ms in 0..100_000 {
+            let (object, ts_ms) = (random.random_range(0..5), now_ms - random.random_range(0..100));
+            let newest = &mut newest_ms[object as usize];
+            let is_proved = ts_ms <= *newest && recent.is_surely_new(object, ts_ms, *newest);
+            if stored.insert((object, ts_ms)) {
+                (new, proved) = (new + u32::from(ts_ms <= *newest), proved + u32::from(is_proved));
+                *newest = ts_ms.max(*newest);
+                recent.add(object, ts_ms);
+            } else {
+                assert!(!is_proved, "object {object} at {ts_ms}");
+                repeats += 1;
+            }
+            recent.renew(|| newest_ms.clone());
+        }
+        assert!(repeats > 5000 && proved > new / 100 * 98, "{proved} of {new}, beside {repeats} repeats");
+
+        for ts_ms in 100_000..101_000 {
+            recent.add(0, ts_ms);
+            recent.renew(|| newest_ms.clone());
+        }
+        assert!(recent.filters.is_empty(), "events in order need no filter");
+    }
+}
