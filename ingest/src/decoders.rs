@@ -100,7 +100,8 @@ impl Decoders {
 
     #[inline]
     pub fn push(&mut self, fetched: Fetched) -> Result<(), Fault> {
-        self.chunk_bytes += fetched.record.value().map_or(0, <[u8]>::len);
+        self.chunk_bytes +=
+            [fetched.record.key(), fetched.record.value()].into_iter().flatten().map(<[u8]>::len).sum::<usize>();
         self.chunk.push(fetched);
         if self.chunk_bytes >= CHUNK_BYTES || self.chunk.len() >= CHUNK_RECORDS { self.hand_out() } else { Ok(()) }
     }

@@ -21,7 +21,7 @@ use crate::watermarks::Watermarks;
 const LARGE_QUESTION_BYTES: usize = 64 << 10;
 /// With a larger filter, even one step of a read may take long.
 const SMALL_FILTER_BYTES: usize = 2 << 10;
-/// For one tablet. It is also the most that a large read loses by the try.
+/// For one tablet. It is also about the most that a large read loses by the try.
 const TIME_IN_PLACE: Duration = Duration::from_micros(250);
 /// For all of them, since other calls wait for this thread meanwhile.
 const ALL_TIME_IN_PLACE: Duration = Duration::from_millis(1);

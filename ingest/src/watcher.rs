@@ -1,6 +1,8 @@
 //! Probes Kafka for the topics' partitions and ends, and notices a topic that has been replaced.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
@@ -19,10 +21,14 @@ const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 /// A topic's identity is checked this often, and whenever its partitions look different.
 const IDENTITY_INTERVAL: Duration = Duration::from_secs(1);
 
+type Leaders = BTreeMap<i32, i32>;
+
 /// What the last probe of a topic found.
 struct Known {
     log: LogId,
     ends: Vec<i64>,
+    /// Empty until a probe has asked.
+    leaders: Leaders,
     identified: Instant,
 }
 
@@ -91,24 +97,29 @@ impl Watcher {
             self.prepare(&config.topics[topic]);
             return self.describe(topic, None);
         };
-        // A strong read must see a partition that has just been added, so both are asked. At once, they take one round trip.
-        let (inspector, known_partitions) = (&self.inspector, known.ends.len() as i32);
-        let (partitions, ends) = std::thread::scope(|scope| {
-            let partitions = scope.spawn(|| inspector.partition_count(name));
-            let ends = inspector.ends(name, known_partitions);
-            (partitions.join().expect("it does not panic"), ends)
-        });
-        if partitions? != known_partitions {
+        let (leaders, ends) = self.ask_at_once(name, known)?;
+        if leaders.len() != known.ends.len() {
             return self.describe(topic, Some(known.log));
         }
-        // The answer about the partitions may have named a new leader.
-        let ends = ends.or_else(|_| inspector.ends(name, known_partitions))?;
+        // A broker that no longer leads may not know it, and give an old end.
+        let ends = ends.filter(|_| leaders == known.leaders);
+        let ends = ends.map_or_else(|| self.inspector.ends(name, leaders.len() as i32), Ok)?;
         let has_only_grown = known.ends.iter().zip(&ends).all(|(before, now)| before <= now);
         if has_only_grown && known.identified.elapsed() < IDENTITY_INTERVAL {
-            return Ok(Known { ends, ..*known });
+            return Ok(Known { ends, leaders, ..*known });
         }
         check_same(name, known.log, config.log_id(&self.inspector, name)?)?;
-        Ok(Known { log: known.log, ends, identified: Instant::now() })
+        Ok(Known { log: known.log, ends, leaders, identified: Instant::now() })
+    }
+
+    /// A strong read must see a partition that has just been added, so the ends of the known ones are not enough.
+    /// Asked at once, the two questions take one round trip.
+    fn ask_at_once(&self, topic: &str, known: &Known) -> Result<(Leaders, Option<Vec<i64>>), Failure> {
+        let (inspector, partitions) = (&self.inspector, known.ends.len() as i32);
+        thread::scope(|scope| {
+            let ends = thread::Builder::new().spawn_scoped(scope, || inspector.ends(topic, partitions).ok());
+            Ok((inspector.leaders(topic)?, ends.ok().and_then(|ends| ends.join().ok()?)))
+        })
     }
 
     /// For a topic that is new or has new partitions.
@@ -117,7 +128,7 @@ impl Watcher {
         let info = config.describe(&self.inspector, &config.topics[topic].name)?;
         check_same(&info.name, expected.unwrap_or(info.log), info.log)?;
         let ends = info.bounds.iter().map(|bounds| bounds.end).collect();
-        let known = Known { log: info.log, ends, identified: Instant::now() };
+        let known = Known { log: info.log, ends, leaders: Leaders::new(), identified: Instant::now() };
         if let Role::Machine(consumer) = &self.role {
             // An error means that the consumer has stopped, and has said why.
             let _ = consumer.send((topic, info));

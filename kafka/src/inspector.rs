@@ -1,5 +1,6 @@
 //! Questions about topics. Each call blocks, for a few seconds at most.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -41,10 +42,15 @@ impl Inspector {
 
     /// Asks the broker afresh. Partitions are numbered from 0.
     pub fn partition_count(&self, topic: &str) -> Result<i32> {
+        Ok(self.leaders(topic)?.len() as i32)
+    }
+
+    /// By partition, the broker that leads it. It asks the broker afresh.
+    pub fn leaders(&self, topic: &str) -> Result<BTreeMap<i32, i32>> {
         let metadata = self.outcome(self.client.fetch_metadata(Some(topic), TIMEOUT))?;
         let found = metadata.topics().first().ok_or_else(|| Error::NoTopic(topic.into()))?;
         match found.error().map(RDKafkaErrorCode::from) {
-            None => Ok(found.partitions().len() as i32),
+            None => Ok(found.partitions().iter().map(|partition| (partition.id(), partition.leader())).collect()),
             Some(RDKafkaErrorCode::UnknownTopicOrPartition) => Err(Error::NoTopic(topic.into())),
             Some(RDKafkaErrorCode::TopicAuthorizationFailed) => Err(Error::Denied(topic.into())),
             Some(code) => self.outcome(Err(format!("topic {topic:?}: {code}"))),

@@ -39,6 +39,8 @@ impl Tablet {
     /// The same as [`Self::read`], if all that it needs is in memory and it ends in time. A failure gives `None` too,
     /// and the ordinary read then says what it is.
     pub fn read_in_memory(&self, read: &Read, deadline: Instant) -> Option<Answer> {
+        // The writer holds this for a whole batch.
+        drop(self.objects.try_read_until(deadline)?);
         IS_TRYING.set(true);
         let _trying = Trying;
         self.read(read, &Cancel::at(deadline)).ok()

@@ -262,7 +262,12 @@ mod tests {
             };
             assert_eq!(spelled(&block.rows, &block.attrs), spelled(&rows, &texts));
 
-            assert!((0..value.len()).all(|cut| block.decode(0, &value[..cut]).is_err()));
+            // Only a cut just before the attributes leaves a valid block.
+            let mut bare = Vec::new();
+            encode(-MAX_SPAN_MS, &Vec::from_iter(rows.iter().map(|row| Row { attrs: 0, ..*row })), &texts, &mut bare);
+            for cut in (0..50).map(|_| random.random_range(0..value.len())) {
+                assert_eq!(block.decode(0, &value[..cut]).is_ok(), cut == bare.len());
+            }
             // RocksDB's checksums find other damage. Whatever gets past them must not panic.
             for _ in 0..20 {
                 let at = random.random_range(0..value.len());

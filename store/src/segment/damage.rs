@@ -94,7 +94,7 @@ fn read_all(index: &Index) -> Result<()> {
     }
     index.runs_of(0, 1);
     filter.narrow(&mut index.by_object.clone())?;
-    index.runs_in(Rect::WORLD)?;
+    index.runs_in(Rect::WORLD, &crate::Cancel::default())?;
     index
         .resolutions()
         .try_for_each(|resolution| index.each_page(resolution, Rect::WORLD, |page| page.visits(&index.runs).map(drop)))

@@ -21,7 +21,7 @@ use crate::format::segment::cells::Page;
 use crate::format::segment::columns::{Columns, SchemaRef};
 use crate::format::segment::run::{self, Wanted};
 use crate::format::segment::{self as format, MAGIC, MAX_SECTION_BYTES, MISFIT, RunInfo, TRAILER_BYTES, checked};
-use crate::{Error, Result, in_memory};
+use crate::{Cancel, Error, Result, in_memory};
 
 /// Neighbouring sections are read together, up to this size.
 const READ_AHEAD_BYTES: usize = 128 << 10;
@@ -150,9 +150,10 @@ impl Index {
     }
 
     /// The runs that may have events in the box.
-    pub fn runs_in(&self, bounds: Rect) -> Result<FixedBitSet> {
+    pub fn runs_in(&self, bounds: Rect, cancel: &Cancel) -> Result<FixedBitSet> {
         let mut runs = FixedBitSet::with_capacity(self.runs.len());
         self.each_page(self.resolutions().next().ok_or(MISFIT)?, bounds, |page| {
+            cancel.check()?;
             if page.cells.iter().any(|cell| bounds.meets(cell.bounds)) {
                 let visits = page.visits(&self.runs)?;
                 let wanted = page.with_visits(&visits).filter(|(cell, _)| bounds.meets(cell.bounds));

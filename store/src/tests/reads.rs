@@ -59,7 +59,7 @@ fn ask_at(now_ms: i64, tablet: &Tablet, filter: &Filter, question: Question, lim
     let cover = shape.map(|shape| cover(&shape, tablet.layout().cell_resolution())).unwrap_or_default();
     let read = Read::new(Filter { cover, ..filter.clone() }, question, rows(limit), now_ms).unwrap();
     // Tries that are given up anywhere on their way must never come out short.
-    let patience = Duration::from_micros(1 << (now_ms.unsigned_abs() % 14));
+    let patience = Duration::from_micros(1 << (now_ms.unsigned_abs() % 11));
     let tried = tablet.read_in_memory(&read, Instant::now() + patience);
     let answer = tablet.read(&read, &Cancel::default()).unwrap();
     assert!(tried.is_none_or(|tried| tried == answer), "{read:?}");

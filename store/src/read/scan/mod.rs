@@ -250,12 +250,15 @@ impl<'a> Scanner<'a> {
         let mut queue: BinaryHeap<_> = {
             let (head, times) = (head.read(), visitor.times());
             let numbers = area.cover.iter().flat_map(|range| head.slots_in(range.first..=range.last));
+            // A read that has run out of time fails at its next step.
+            let numbers = numbers.take_while(|number| number % 64 != 0 || !self.cancel.is_cancelled());
             let slots = numbers.map(|number| (&head.slots[number as usize], number));
             let wanted = slots.filter(|(slot, _)| area.has_kind(slot.kind) && overlaps(&slot.span, &times));
             wanted
                 .map(|(slot, number)| Reverse((order.rank(&slot.span), number, slot.rows_until(self.until_batch))))
                 .collect()
         };
+        self.cancel.check()?;
         let bounds = area.bounds.unwrap_or(Rect::WORLD);
         let needs_attrs = self.needs_attrs::<V>(UNSEALED);
         while let Some(Reverse((_, number, count))) =

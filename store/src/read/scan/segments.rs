@@ -166,7 +166,7 @@ impl Scanner<'_> {
             runs = visitor.count_stored(&Countable { segment, index, area, retired: &self.view.retired })?;
         }
         if let (None, Some(bounds)) = (&runs, area.bounds.filter(|bounds| !bounds.encloses(segment.bounds()))) {
-            runs = Some(index.runs_in(bounds)?);
+            runs = Some(index.runs_in(bounds, self.cancel)?);
         }
         let is_wanted = |run: &usize| area.has_kind(index.runs[*run].kind);
         Ok(match runs {
