@@ -95,14 +95,18 @@ fn work_through(read: Arc<Read>, threads: usize) {
     });
 }
 
-/// Puts this thread ten steps below the process.
-#[allow(unsafe_code, reason = "the standard library cannot set a thread's priority")]
 pub fn lower_priority() {
+    lower_priority_by(10);
+}
+
+/// Puts this thread so many steps below the process.
+#[allow(unsafe_code, reason = "the standard library cannot set a thread's priority")]
+pub fn lower_priority_by(steps: i32) {
     // Elsewhere, it would apply to the whole process.
     if cfg!(target_os = "linux") {
         // SAFETY: both calls take integers and touch no memory.
         unsafe {
-            libc::setpriority(libc::PRIO_PROCESS, 0, libc::getpriority(libc::PRIO_PROCESS, std::process::id()) + 10)
+            libc::setpriority(libc::PRIO_PROCESS, 0, libc::getpriority(libc::PRIO_PROCESS, std::process::id()) + steps)
         };
     }
 }

@@ -18,6 +18,7 @@ use crate::command::{Command, Envelope};
 use crate::fault::Fault;
 use crate::health::{Health, Task};
 use crate::live::Live;
+use crate::pool::lower_priority_by;
 use crate::router::REJECTIONS_SHARD;
 use crate::rules::Sequencer;
 use crate::watermarks::Watermarks;
@@ -135,8 +136,9 @@ impl Worker {
         let shards = self.writer.tablet().layout().shards;
         let meters = Meters::new(shard);
         let depth = gauge!(metrics::QUEUE, "shard" => shard.to_string());
-        let head_bytes = (self.policy.bytes / shards as usize).min(MAX_HEAD_BYTES);
-        // The tablets take turns to seal, which evens out CPU and memory.
+        let full_bytes = (self.policy.bytes / shards as usize).min(MAX_HEAD_BYTES);
+        // The tablets take turns to seal, by age and by size, which evens out CPU and memory.
+        let mut head_bytes = full_bytes / shards as usize * (shard as usize + 1);
         let mut due = Instant::now() + self.policy.age * (shard + 1) / shards;
         let mut sealing = Sealing::default();
         let no_commands = never();
@@ -182,12 +184,12 @@ impl Worker {
                 if self.health.fault().is_some() {
                     return Ok(());
                 }
-                sealing = self.seal(seal_waiter)?;
+                sealing = self.seal(seal_waiter, is_asked)?;
                 if begins {
                     sealing.wait();
                     self.watermarks.note_applied(shard, self.writer.applied());
                 } else if !is_asked {
-                    due = Instant::now() + self.policy.age;
+                    (due, head_bytes) = (Instant::now() + self.policy.age, full_bytes);
                 }
             }
         }
@@ -295,11 +297,15 @@ impl Worker {
         Ok(())
     }
 
-    fn seal(&mut self, waiter: Option<oneshot::Sender<()>>) -> Result<Sealing, Fault> {
+    fn seal(&mut self, waiter: Option<oneshot::Sender<()>>, is_urgent: bool) -> Result<Sealing, Fault> {
         let shard = self.shard();
         let seal = self.writer.freeze(self.watermarks.complete_at_ms(shard))?;
         let watermarks = self.watermarks.clone();
         let write = move || {
+            // It has until the next head is full, so new events go first. Reads still come after it.
+            if !is_urgent {
+                lower_priority_by(5);
+            }
             let started = Instant::now();
             watermarks.note_durable(shard, seal.write()?);
             histogram!(metrics::SEAL).record(started.elapsed());

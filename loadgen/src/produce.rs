@@ -17,6 +17,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer};
 use rdkafka::types::RDKafkaErrorCode;
 use tokio_util::sync::CancellationToken;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::fleet::Fleet;
 use crate::timeline::Timeline;
@@ -108,9 +109,27 @@ impl ProducerContext for Deliveries {
     }
 }
 
+/// One tick's records for one partition. librdkafka walks a partition's records five times, which is much quicker
+/// if they were allocated one after another.
+#[derive(Default)]
+struct Keyed {
+    values: Vec<u8>,
+    /// Each event's number, and where its value is.
+    records: Vec<(u64, Range<usize>)>,
+}
+
+impl Keyed {
+    fn push(&mut self, number: u64, value: &[u8]) {
+        self.records.push((number, self.values.len()..self.values.len() + value.len()));
+        self.values.extend_from_slice(value);
+    }
+}
+
 pub struct Producer {
     producer: ThreadedProducer<Deliveries>,
     topic: String,
+    /// 0 if the topic is not there yet.
+    partitions: usize,
     encoding: Encoding,
 }
 
@@ -126,9 +145,10 @@ impl Producer {
             ("message.timeout.ms", &*timeout_ms),
         ];
         let producer: ThreadedProducer<_> = kafka.producer(Deliveries(Arc::default()), &settings)?;
-        producer.client().fetch_metadata(Some(topic), DELIVERY_TIMEOUT).context("cannot reach Kafka")?;
+        let metadata = producer.client().fetch_metadata(Some(topic), DELIVERY_TIMEOUT).context("cannot reach Kafka")?;
+        let partitions = metadata.topics().first().map_or(0, |topic| topic.partitions().len());
         std::thread::sleep(START_UP);
-        Ok(Self { producer, topic: topic.into(), encoding })
+        Ok(Self { producer, topic: topic.into(), partitions, encoding })
     }
 
     pub fn counts(&self) -> Arc<Counts> {
@@ -144,6 +164,7 @@ impl Producer {
         mut observe: impl FnMut(u64, u32, EventRef<'_>),
     ) -> anyhow::Result<Sent> {
         let (started, mut number, mut value) = (Instant::now(), 0, Vec::new());
+        let mut keyed = Vec::from_iter((0..self.partitions).map(|_| Keyed::default()));
         let per_record =
             if let Encoding::JsonLines(count) | Encoding::Protobuf(count) = self.encoding { count } else { 1 };
         let mut timeline = Timeline::from_now(Duration::from_secs_f64(schedule.total as f64 / schedule.rate as f64));
@@ -164,8 +185,18 @@ impl Producer {
                     observe(number, object, event);
                 }
                 let key = (per_record == 1).then(|| fleet.name(fleet.object_of(number)).1);
-                self.enqueue(key, &value, &numbers)?;
+                match key.filter(|_| !keyed.is_empty()) {
+                    Some(key) => keyed[xxh3_64(key.as_bytes()) as usize % self.partitions].push(number, &value),
+                    None => self.enqueue(key, None, &value, &numbers)?,
+                }
                 number = numbers.end;
+            }
+            for (partition, Keyed { values, records }) in (0..).zip(&mut keyed) {
+                for (number, value) in records.drain(..) {
+                    let key = fleet.name(fleet.object_of(number)).1;
+                    self.enqueue(Some(key), Some(partition), &values[value], &(number..number + 1))?;
+                }
+                values.clear();
             }
             self.producer.context().0.sent.store(number, Ordering::Relaxed);
             *timeline.at(Instant::now()) += (number - sent_before) as f64;
@@ -186,9 +217,16 @@ impl Producer {
     }
 
     /// A full queue empties within the delivery timeout, one way or the other.
-    fn enqueue(&self, key: Option<&str>, value: &[u8], numbers: &Range<u64>) -> anyhow::Result<()> {
+    fn enqueue(
+        &self,
+        key: Option<&str>,
+        partition: Option<i32>,
+        value: &[u8],
+        numbers: &Range<u64>,
+    ) -> anyhow::Result<()> {
         let events = (numbers.start << COUNT_BITS | (numbers.end - numbers.start)) as usize;
-        let mut record = BaseRecord { key, ..BaseRecord::with_opaque_to(&self.topic, events).payload(value) };
+        let mut record =
+            BaseRecord { key, partition, ..BaseRecord::with_opaque_to(&self.topic, events).payload(value) };
         loop {
             match self.producer.send(record) {
                 Ok(()) => return Ok(()),

@@ -143,6 +143,10 @@ impl Head {
         widen(self.span.get_or_insert(ts_ms..=ts_ms), ts_ms);
         if let Some(in_trail) = in_trail {
             let before = trail.capacity();
+            // Short trails grow by more than the usual doubling, which spares half of their allocations.
+            if trail.len() == before && before < 16 {
+                trail.grow(4 * before);
+            }
             trail.insert(in_trail, place);
             self.index_bytes += (trail.capacity() - before) * size_of::<RowAddress>();
         } else {
@@ -165,6 +169,27 @@ impl Head {
         (trail.len() <= MAX_MOVED_IN_TRAIL).then_some((0, neighbour_ms))
     }
 
+    #[inline]
+    pub fn trail_len(&self, object: u32) -> usize {
+        self.trails.get(object as usize).map_or(0, SmallVec::len)
+    }
+
+    /// Brings the end of the object's trail into the cache.
+    #[inline]
+    pub fn warm_trail(&self, object: u32) {
+        std::hint::black_box(self.trails.get(object as usize).and_then(|trail| trail.last().copied()));
+    }
+
+    /// The same for where the object's next row will likely go, and for the rows that a late one is compared with.
+    #[inline]
+    pub fn warm_rows(&self, object: u32, is_late: bool) {
+        let Some(trail @ [.., last]) = self.trails.get(object as usize).map(SmallVec::as_slice) else { return };
+        std::hint::black_box(self.slots[last.slot as usize].rows.last().map(|row| row.attrs));
+        for place in trail.iter().rev().take(if is_late { 4 } else { 0 }) {
+            std::hint::black_box(self.row(*place).ts_ms);
+        }
+    }
+
     fn row(&self, place: RowAddress) -> Row {
         self.slots[place.slot as usize].rows[place.row as usize]
     }
@@ -175,7 +200,9 @@ impl Head {
 
     fn trail_places(&self, object: u32, times: Range<i64>) -> impl Iterator<Item = RowAddress> {
         let trail = self.trails.get(object as usize).map_or(&[][..], SmallVec::as_slice);
-        let first = trail.partition_point(|place| self.row(*place).ts_ms < times.start);
+        // A seal wants them all, and each step of the search would miss the cache.
+        let wants_all = self.span.as_ref().is_none_or(|span| times.start <= *span.start());
+        let first = if wants_all { 0 } else { trail.partition_point(|place| self.row(*place).ts_ms < times.start) };
         trail[first..].iter().copied().take_while(move |place| self.row(*place).ts_ms < times.end)
     }
 

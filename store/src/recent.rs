@@ -46,6 +46,14 @@ impl Recent {
         ((((hash >> 32) * self.words as u64) >> 32) as usize, bits)
     }
 
+    /// Brings the event's words into the cache.
+    #[inline]
+    pub fn warm(&self, object: u32, ts_ms: i64) {
+        for filter in &self.filters {
+            std::hint::black_box(filter.words[self.place(object, ts_ms).0]);
+        }
+    }
+
     /// It must be told of every event that the tablet stores.
     #[inline]
     pub fn add(&mut self, object: u32, ts_ms: i64) {

@@ -2,7 +2,7 @@
 //! event does not take the others with it.
 
 use prost::bytes::Buf;
-use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, encode_key, encode_varint, skip_field};
+use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 
 use super::budget::ErrorBudget;
 use super::{Fields, Value};
@@ -79,20 +79,33 @@ fn decode<'a>(mut bytes: &'a [u8], attrs: &'a mut String) -> Result<EventRef<'a>
     Ok(EventRef { kind, id, ts_ms, point: Point::new(lat, lon)?, attrs })
 }
 
+/// prost's own goes through `BufMut` for each byte, which is slow.
+fn put_varint(mut number: u64, out: &mut Vec<u8>) {
+    while number >= 0x80 {
+        out.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    out.push(number as u8);
+}
+
 /// Adds an event to a batch, which may be empty.
 pub fn append(event: EventRef<'_>, batch: &mut Vec<u8>) {
     use prost::encoding::{double, encoded_len_varint, int64};
 
+    let key = |tag: u8, wire_type: WireType| tag << 3 | wire_type as u8;
     let texts = [(1, event.kind), (2, event.id), (6, event.attrs)].into_iter().filter(|(_, text)| !text.is_empty());
     let text_bytes: usize = texts.clone().map(|(_, text)| 1 + encoded_len_varint(text.len() as u64) + text.len()).sum();
     batch.push(EVENTS_KEY);
-    encode_varint((text_bytes + 2 * double::encoded_len(3, &0.0) + int64::encoded_len(5, &event.ts_ms)) as u64, batch);
+    put_varint((text_bytes + 2 * double::encoded_len(3, &0.0) + int64::encoded_len(5, &event.ts_ms)) as u64, batch);
     for (tag, text) in texts {
-        encode_key(tag, WireType::LengthDelimited, batch);
-        encode_varint(text.len() as u64, batch);
+        batch.push(key(tag, WireType::LengthDelimited));
+        put_varint(text.len() as u64, batch);
         batch.extend_from_slice(text.as_bytes());
     }
-    double::encode(3, &event.point.lat(), batch);
-    double::encode(4, &event.point.lon(), batch);
-    int64::encode(5, &event.ts_ms, batch);
+    for (tag, degrees) in [(3, event.point.lat()), (4, event.point.lon())] {
+        batch.push(key(tag, WireType::SixtyFourBit));
+        batch.extend_from_slice(&degrees.to_le_bytes());
+    }
+    batch.push(key(5, WireType::Varint));
+    put_varint(event.ts_ms as u64, batch);
 }

@@ -195,6 +195,19 @@ impl Objects {
         self.by_name.find(table_hash(object_hash), is_wanted).copied()
     }
 
+    /// Most likely the object with this hash, without a look at its name.
+    #[inline]
+    pub fn guess(&self, object_hash: u64) -> Option<u32> {
+        self.by_name.find(table_hash(object_hash), |_| true).copied()
+    }
+
+    /// Brings the object's id and attributes into the cache.
+    #[inline]
+    pub fn warm_texts(&self, number: u32) {
+        let (object, ids) = (self.get(number), self.pages[number as usize / PAGE].ids.as_bytes());
+        std::hint::black_box((ids.get(object.id_start as usize).copied(), object.attrs.bytes().next()));
+    }
+
     /// Adds an object with its first event.
     pub fn add(&mut self, event: EventRef<'_>, object_hash: u64, period: i32) -> Result<u32> {
         let full = |what| Error::Refused(format!("a tablet cannot hold more {what}"));

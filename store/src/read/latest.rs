@@ -242,6 +242,8 @@ pub fn by_name(
 struct ByDistance<'a> {
     origin: Origin,
     within_m: f64,
+    /// Around that circle. It is far quicker to test than the distance.
+    bounds: Rect,
     top: Top<'a>,
 }
 
@@ -257,7 +259,7 @@ impl ByDistance<'_> {
 
 impl Sink for ByDistance<'_> {
     fn wants_row(&self, row: &Row) -> bool {
-        self.rank(row).is_some()
+        self.bounds.contains(row.point) && self.rank(row).is_some()
     }
 
     fn take(&mut self, row: Row, event: EventRef<'_>) {
@@ -274,7 +276,7 @@ pub fn nearest(
     at_ms: Option<i64>,
     read: &Read,
 ) -> Result<Answer> {
-    let empty = ByDistance { origin, within_m: f64::INFINITY, top: Top::new(read, false) };
+    let empty = ByDistance { origin, within_m: f64::INFINITY, bounds: Rect::WORLD, top: Top::new(read, false) };
     if at_ms.is_none() && selection.scope.tracks().is_none() && scanner.until_batch.is_none() {
         let ahead = ahead(scanner, &selection.scope);
         let mut of_ahead = empty.clone();
@@ -283,7 +285,7 @@ pub fn nearest(
         for radius_m in std::iter::successors(Some(FIRST_RADIUS_M), |radius_m| Some(2.0 * radius_m)) {
             let rect = Rect::around(origin, radius_m);
             let Some(listed) = near(scanner, rect, &ahead).filter(|_| rect != Rect::WORLD) else { break };
-            let mut sink = ByDistance { within_m: radius_m, ..of_ahead.clone() };
+            let mut sink = ByDistance { within_m: radius_m, bounds: rect, ..of_ahead.clone() };
             check(scanner, selection, Some(listed), None, &mut sink)?;
             if sink.top.is_full_by(radius_m.to_bits() as i64) {
                 return Ok(sink.top.finish());

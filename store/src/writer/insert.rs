@@ -1,5 +1,7 @@
 //! Puts a batch's events into the head, all but the repeats.
 
+use std::hint::black_box;
+
 use hexwake_model::EventRef;
 use hexwake_model::stored::Fix;
 use hexwake_model::time::now_ms;
@@ -12,6 +14,9 @@ use crate::{Counts, MAX_AHEAD_MS, Move, Result, Tablet, fences};
 
 /// An event, with its object's hash and its cell.
 type Located<'a> = (EventRef<'a>, u64, u64);
+
+/// What these touch stays in the nearest caches.
+const WARMED_EVENTS: usize = 64;
 
 impl Writer {
     /// `arrivals` gets one item for each event.
@@ -35,6 +40,9 @@ impl Writer {
             objects.batch = batch.unwrap_or(0);
             let is_watched = tablet.is_watched();
             for (place, &(event, hash, cell)) in events.iter().enumerate() {
+                if place % WARMED_EVENTS == 0 {
+                    self.warm(&objects, &head, &events[place..events.len().min(place + WARMED_EVENTS)]);
+                }
                 let mut previous_ms = None;
                 let known = objects.find(event.kind, event.id, hash);
                 if let Some(arrivals) = &mut arrivals {
@@ -99,6 +107,25 @@ impl Writer {
         let tally = heat.at(now_ms);
         located.iter().for_each(|(_, hash, cell)| tally.add(Some(*hash), *cell, 1));
         located
+    }
+
+    /// Reads what inserting these events will touch. Each event misses the cache several times in a row, and in these
+    /// short loops the processor waits for many such misses at once.
+    fn warm(&self, objects: &Objects, head: &Head, events: &[Located<'_>]) {
+        let mut guesses = [None; WARMED_EVENTS];
+        guesses.iter_mut().zip(events).for_each(|(guess, (_, hash, _))| *guess = objects.guess(*hash));
+        let known = || guesses.iter().zip(events).filter_map(|(guess, (event, ..))| Some(((*guess)?, event.ts_ms)));
+        for (object, ts_ms) in known() {
+            black_box((objects.get(object).ts_ms, head.trail_len(object)));
+            self.recent.warm(object, ts_ms);
+        }
+        for (object, _) in known() {
+            objects.warm_texts(object);
+            head.warm_trail(object);
+        }
+        for (object, ts_ms) in known() {
+            head.warm_rows(object, ts_ms <= objects.get(object).ts_ms);
+        }
     }
 
     /// For an event that is no repeat.
