@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
+use backon::{BlockingRetryable, ConstantBuilder};
 use rdkafka::admin::{AdminClient, AdminOptions};
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
 
@@ -82,8 +84,12 @@ impl Inspector {
     fn offsets(&self, topic: &str, partitions: i32, which: Offset) -> Result<Vec<i64>> {
         let mut asked = TopicPartitionList::new();
         asked.add_partition_range(topic, 0, partitions - 1);
-        let found =
-            self.outcome(asked.set_all_offsets(which).and_then(|()| self.client.offsets_for_times(asked, TIMEOUT)))?;
+        self.outcome(asked.set_all_offsets(which))?;
+        // A broker names itself the leader of a new partition a moment before it answers for it.
+        let is_new = |error: &KafkaError| error.rdkafka_error_code() == Some(RDKafkaErrorCode::NotLeaderForPartition);
+        let briefly = ConstantBuilder::new().with_delay(Duration::from_millis(100)).with_max_times(20);
+        let ask = || self.client.offsets_for_times(asked.clone(), TIMEOUT);
+        let found = self.outcome(ask.retry(briefly).when(is_new).call())?;
         let offset =
             |index| match found.find_partition(topic, index).map(|partition| (partition.error(), partition.offset())) {
                 Some((Ok(()), Offset::Offset(offset))) => Ok(offset),

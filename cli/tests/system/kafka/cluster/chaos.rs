@@ -63,8 +63,9 @@ fn live_through(replicas: usize) {
         "--checkpoints file://DIR/archive --replicas {replicas} --shards 6 --seal-every 1s --checkpoint-every 3s --shard-by {}",
         if replicas == 1 { "object" } else { "group" }
     );
-    let (mut cluster, stop, load) =
-        (Cluster::new(&broker, "fleet", &options), AtomicBool::new(false), Load::with_boats());
+    // The stream is read only after the faults, which can take longer than a client may usually leave it unread.
+    let mut cluster = Cluster::at(&broker.address, "fleet", &options, "--client-timeout 1h");
+    let (stop, load) = (AtomicBool::new(false), Load::with_boats());
     let rounds = std::env::var("HEXWAKE_TEST_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
     (0..2).for_each(|node| cluster.start(node));
     cluster.settle(2, replicas);
