@@ -85,7 +85,7 @@ def load(data: Path, vans: int, days: range) -> None:
     events = str(vans * REPORTS_A_DAY * len(days))
     options = ["--scenario", "vans", "--objects", str(vans), "--first-day", str(days[0]), "--events", events]
     with subprocess.Popen([BINARY, "bench-events", *options], stdout=subprocess.PIPE) as source:
-        subprocess.run([BINARY, "bench-load", "--live", "--data", data], stdin=source.stdout, check=True)
+        subprocess.run([BINARY, "bench-load", "--data", data], stdin=source.stdout, check=True)
 
 
 @contextmanager
@@ -170,8 +170,8 @@ def has_all_tablets(query: int, node: int) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--vans", type=int, default=1000)
-    parser.add_argument("--days", type=int, default=30)
+    parser.add_argument("--vans", type=int, default=300)
+    parser.add_argument("--days", type=int, default=20)
     options = parser.parse_args()
     today = int(time.time() * 1000) // DAY_MS
     long, short = (range(today - days, today) for days in [options.days, max(options.days // 10, 2)])

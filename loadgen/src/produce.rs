@@ -13,6 +13,7 @@ use hexwake_model::decode::protobuf;
 use hexwake_model::time::now_ms;
 use parking_lot::Mutex;
 use rdkafka::ClientContext;
+use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer};
 use rdkafka::types::RDKafkaErrorCode;
@@ -91,9 +92,13 @@ pub struct Counts {
     failed: Mutex<HashSet<u64>>,
 }
 
-struct Deliveries(Arc<Counts>);
+struct Deliveries(Arc<Counts>, hexwake_kafka::Context);
 
-impl ClientContext for Deliveries {}
+impl ClientContext for Deliveries {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.1.log(level, facility, message);
+    }
+}
 
 /// The first event's number and the count share one word, which spares an allocation per record.
 const COUNT_BITS: u32 = 16;
@@ -144,7 +149,8 @@ impl Producer {
             ("queue.buffering.max.kbytes", "131072"),
             ("message.timeout.ms", &*timeout_ms),
         ];
-        let producer: ThreadedProducer<_> = kafka.producer(Deliveries(Arc::default()), &settings)?;
+        let producer: ThreadedProducer<_> =
+            kafka.producer(Deliveries(Arc::default(), Default::default()), &settings)?;
         let metadata = producer.client().fetch_metadata(Some(topic), DELIVERY_TIMEOUT).context("cannot reach Kafka")?;
         let partitions = metadata.topics().first().map_or(0, |topic| topic.partitions().len());
         std::thread::sleep(START_UP);
