@@ -22,6 +22,8 @@ const CHUNK_BYTES: usize = 64 << 10;
 const CHUNK_RECORDS: usize = 512;
 /// One to work on, and one that waits.
 const CHUNKS_PER_THREAD: usize = 2;
+/// One large record is a large chunk. What is handed out joins the batches even if they are full by then.
+const MAX_BYTES_HANDED_OUT: usize = 1 << 20;
 
 /// A record, with all that decoding it takes.
 pub struct Fetched {
@@ -49,6 +51,11 @@ struct Job {
     done: Sender<(Vec<Fetched>, Router, Remarks)>,
 }
 
+struct HandedOut {
+    bytes: usize,
+    outcome: Receiver<(Vec<Fetched>, Router, Remarks)>,
+}
+
 pub struct Decoders {
     shared: Arc<Shared>,
     /// Those of the calling thread, in the order of the configured topics.
@@ -62,7 +69,7 @@ pub struct Decoders {
     /// `None` if the calling thread decodes alone. The others end when it is dropped.
     jobs: Option<Sender<Job>>,
     /// The oldest first.
-    handed_out: VecDeque<Receiver<(Vec<Fetched>, Router, Remarks)>>,
+    handed_out: VecDeque<HandedOut>,
 }
 
 fn readers_of(config: &Config) -> Vec<TopicReader> {
@@ -132,14 +139,13 @@ impl Decoders {
         let chunk = std::mem::replace(&mut self.chunk, Vec::with_capacity(CHUNK_RECORDS));
         // If all threads have panicked, taking the chunk back says so.
         let _ = jobs.send(Job { chunk, router: self.router.branch(), done });
-        self.chunk_bytes = 0;
-        self.handed_out.push_back(outcome);
+        self.handed_out.push_back(HandedOut { bytes: std::mem::take(&mut self.chunk_bytes), outcome });
         self.take_back_until(CHUNKS_PER_THREAD * self.shared.config.decoders - 1)
     }
 
     fn take_back_until(&mut self, left: usize) -> Result<(), Fault> {
-        while self.handed_out.len() > left
-            && let Some(outcome) = self.handed_out.pop_front()
+        while (self.handed_out.len() > left || self.bytes_handed_out() > MAX_BYTES_HANDED_OUT)
+            && let Some(HandedOut { outcome, .. }) = self.handed_out.pop_front()
         {
             let panicked =
                 |_| Cause::Panic.because("a decoder panicked: restart ingest, which resumes from the last seal");
@@ -150,6 +156,10 @@ impl Decoders {
             self.report(&chunk, remarks);
         }
         Ok(())
+    }
+
+    fn bytes_handed_out(&self) -> usize {
+        self.handed_out.iter().map(|chunk| chunk.bytes).sum()
     }
 
     fn report(&self, chunk: &[Fetched], Remarks { refused, tombstones, unwanted, without_position }: Remarks) {

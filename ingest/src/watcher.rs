@@ -27,7 +27,7 @@ type Leaders = BTreeMap<i32, i32>;
 struct Known {
     log: LogId,
     ends: Vec<i64>,
-    /// Empty until a probe has asked.
+    /// Empty unless the last probe has asked, and was answered.
     leaders: Leaders,
     identified: Instant,
 }
@@ -79,7 +79,12 @@ impl Watcher {
         let sent = Instant::now();
         let mut ends = Offsets::default();
         for topic in 0..self.known.len() {
-            let known = self.probe(topic)?;
+            let known = self.probe(topic).inspect_err(|_| {
+                // A failed probe may have taught the client other leaders than these.
+                if let Some(known) = &mut self.known[topic] {
+                    known.leaders.clear();
+                }
+            })?;
             ends.extend(offsets_in(known.log, known.ends.clone()));
             self.known[topic] = Some(known);
         }
