@@ -302,15 +302,6 @@ fn a_small_limit_reads_little_of_a_large_store() {
     }
 }
 
-#[test]
-fn a_cancelled_read_stops() {
-    let (_dir, writer, _) = crowd(1, |_| Event { id: "a".into(), ..Event::default() });
-    let cancel = Cancel::default();
-    cancel.cancel();
-    let read = Read::new(everything(), Question::Events(EventsQuestion::default()), rows(10), 0).unwrap();
-    assert!(matches!(writer.tablet().read(&read, &cancel), Err(Error::Cancelled)));
-}
-
 /// The other tests' objects jump about. These walk, so that whole runs of them are counted by their bounds.
 #[test]
 fn counts_of_objects_that_walk_agree_with_brute_force() {

@@ -116,12 +116,17 @@ pub fn audit(api: &Api, records: u64) -> Audit {
     audit
 }
 
-/// Writes three events, erases the last two by their time, and writes the last again.
+/// Writes three events, erases the last two by their time or by an attribute, and writes the last again.
 pub fn erase_a_part(api: &Api, number: usize) {
-    let events = [1, 2, 3].map(|second| event("bike", &number.to_string(), (0.0, 0.0), second));
+    let events = [1, 2, 3].map(|second| {
+        let mut event = event("bike", &number.to_string(), (0.0, 0.0), second);
+        event["attrs"] = json!({ "lap": second });
+        event
+    });
     api.patient().write(&events);
-    let erase = || api.delete(&format!("/v1/events?kind=bike&id={number}&from=2&timeout=5s"));
-    eventually("an erasure by time", || (erase().status == 200).then_some(()));
+    let part = ["where=lap%3E1", "from=2"][number % 2];
+    let erase = || api.delete(&format!("/v1/events?kind=bike&id={number}&{part}&timeout=5s"));
+    eventually("an erasure of a part", || (erase().status == 200).then_some(()));
     api.patient().write(&events[2..]);
 }
 
@@ -146,7 +151,7 @@ enum Fault {
     Kill,
     /// A kill that loses the end of a tablet's log.
     PowerCut,
-    /// Right after an erasure of an object, and one by time.
+    /// Right after an erasure of an object, and one of a part.
     PowerCutOfAllTablets,
     Pause,
     QueryRestart,

@@ -3,6 +3,8 @@
 use std::fs;
 use std::process::Command;
 
+use hexwake_model::wire::tablets_client::TabletsClient;
+use hexwake_model::wire::{Nothing, PROTOCOL, PROTOCOL_KEY};
 use serde_json::{Value, json};
 
 use super::cluster::Cluster;
@@ -19,6 +21,29 @@ fn all_that_format_1_left_behind_opens_whole() {
 #[ignore = "starts Apache Kafka"]
 fn all_that_format_2_left_behind_opens_whole() {
     go_on_from(2);
+}
+
+#[test]
+#[ignore = "starts Apache Kafka"]
+fn ingest_answers_neighbouring_protocols_and_refuses_others() {
+    let broker = Broker::start(&[]);
+    let pipeline = Pipeline::start(&broker, "", "");
+    let address = pipeline.api.get("/v1/status").json()["nodes"][0]["address"].as_str().unwrap().to_owned();
+    let mut client = block_on(TabletsClient::connect(format!("http://{address}"))).unwrap();
+    let mut ask_as = |protocol: u32| {
+        let mut request = tonic::Request::new(Nothing {});
+        request.metadata_mut().insert(PROTOCOL_KEY, protocol.into());
+        block_on(client.status(request))
+            .map(|reply| reply.into_inner().protocol)
+            .map_err(|status| status.message().to_owned())
+    };
+    for neighbour in PROTOCOL - 1..=PROTOCOL + 1 {
+        assert_eq!(ask_as(neighbour), Ok(Some(PROTOCOL)));
+    }
+    for other in [PROTOCOL - 2, PROTOCOL + 2] {
+        let refusal = ask_as(other).unwrap_err();
+        assert!(refusal.contains(&format!("query has protocol {other}")), "{refusal}");
+    }
 }
 
 fn go_on_from(format: u32) {
