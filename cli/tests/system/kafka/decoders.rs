@@ -1,5 +1,7 @@
 //! Several threads make of a backlog just what one does.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 use rdkafka::producer::FutureRecord;
@@ -13,23 +15,25 @@ use crate::harness::*;
 fn several_decoders_store_and_refuse_the_same_events_as_one() {
     let (broker, mut random) = (Broker::start(&[]), Pcg64::seed_from_u64(1));
     let producer = plain_producer(&broker.address, &[("linger.ms", "20")]);
-    let (mut kinds, mut valid) = (Vec::new(), 0);
     // New kinds keep coming until well past the limit, so the order decides which are stored.
-    let records = Vec::from_iter((0..30_000).map(|second| {
-        if random.random_ratio(1, 50) {
-            return format!("not an event {second}");
-        }
-        let kind = format!("k{}", random.random_range(0..=second / 10));
-        if !kinds.contains(&kind) && kinds.len() < 1024 {
-            kinds.push(kind.clone());
-        }
-        valid += u64::from(kinds.contains(&kind));
-        event(&kind, "1", (1.0, 2.0), second).to_string()
+    let deliveries = Vec::from_iter((0..30_000).map(|second| {
+        let kind = (!random.random_ratio(1, 50)).then(|| format!("k{}", random.random_range(0..=second / 10)));
+        let value = match &kind {
+            Some(kind) => event(kind, "1", (1.0, 2.0), second).to_string(),
+            None => format!("not an event {second}"),
+        };
+        (producer.send_result(FutureRecord::<(), _>::to("positions").partition(0).payload(&value)).unwrap(), kind)
     }));
-    let send = |record: &String| {
-        producer.send_result(FutureRecord::<(), _>::to("positions").partition(0).payload(record)).unwrap()
-    };
-    Vec::from_iter(records.iter().map(send)).into_iter().for_each(|sent| assert!(block_on(sent).unwrap().is_ok()));
+    // A new partition may refuse the first batch, which then lands behind later ones. So the offsets give the order.
+    let log =
+        BTreeMap::from_iter(deliveries.into_iter().map(|(sent, kind)| (block_on(sent).unwrap().unwrap().offset, kind)));
+    let (mut kinds, mut valid) = (BTreeSet::new(), 0);
+    for kind in log.values().flatten() {
+        if kinds.len() < 1024 {
+            kinds.insert(kind);
+        }
+        valid += u64::from(kinds.contains(kind));
+    }
 
     let [one, several] = [1, 3].map(|decoders| {
         let pipeline = Pipeline::start(&broker, "", &format!("--decoders {decoders}"));
