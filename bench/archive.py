@@ -171,7 +171,7 @@ def has_all_tablets(query: int, node: int) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--vans", type=int, default=300)
-    parser.add_argument("--days", type=int, default=20)
+    parser.add_argument("--days", type=int, default=30)
     options = parser.parse_args()
     today = int(time.time() * 1000) // DAY_MS
     long, short = (range(today - days, today) for days in [options.days, max(options.days // 10, 2)])
