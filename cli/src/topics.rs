@@ -104,7 +104,7 @@ impl TopicSettings {
         Ok(match (&self.registry, &self.descriptor, &self.message) {
             (Some(url), None, None) => {
                 let access = Access { token: self.registry_token.clone(), authority, identity };
-                Schemas::Registry(Registry::new(url, access).map_err(anyhow::Error::msg)?.into())
+                Schemas::Registry(Registry::new(url, &self.name, access).map_err(anyhow::Error::msg)?.into())
             }
             (Some(_), ..) => bail!("registry excludes descriptor and message: keep one or the other"),
             _ if has_access || self.format == FormatName::Avro => bail!("give the schema registry's URL as `registry`"),

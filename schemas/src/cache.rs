@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use hexwake_model::{Cause, Invalid};
 
 use crate::Schema;
-use crate::registry::{Failure, Registry};
+use crate::registry::{Failure, Registry, SchemaId};
 
 const MAX_SCHEMAS: usize = 1000;
 /// A registry that is well answers within this, and reading then need not be stopped and started.
@@ -42,9 +42,9 @@ struct Request {
 
 pub struct Cache {
     registry: Arc<Registry>,
-    known: HashMap<u32, Known>,
+    known: HashMap<SchemaId, Known>,
     /// At most one for each partition, since that then waits.
-    requests: HashMap<u32, Request>,
+    requests: HashMap<SchemaId, Request>,
     last_given_up: Option<Instant>,
 }
 
@@ -54,7 +54,7 @@ impl Cache {
     }
 
     #[inline]
-    pub fn load(&mut self, id: u32) -> Result<Loaded, Waiting> {
+    pub fn load(&mut self, id: SchemaId) -> Result<Loaded, Waiting> {
         let is_current = |known: &&Known| known.until.is_none_or(|until| Instant::now() < until);
         if let Some(known) = self.known.get(&id).filter(is_current) {
             return Ok(known.schema.clone());
@@ -66,18 +66,18 @@ impl Cache {
         Ok(self.known[&id].schema.clone())
     }
 
-    fn start(&self, id: u32, problem: Option<String>) -> Request {
+    fn start(&self, id: SchemaId, problem: Option<String>) -> Request {
         let (registry, (reply, answer)) = (self.registry.clone(), mpsc::channel());
         std::thread::spawn(move || drop(reply.send(registry.fetch(id))));
         Request { answer, problem, missing_since: None }
     }
 
-    fn ask(&mut self, id: u32) -> Result<(), Waiting> {
+    fn ask(&mut self, id: SchemaId) -> Result<(), Waiting> {
         let (request, wait) =
             self.requests.remove(&id).map_or_else(|| (self.start(id, None), BRIEF_WAIT), |old| (old, Duration::ZERO));
         let registry = &self.registry;
         let reject = |why: String| {
-            Err(Cause::Syntax.because(format!("cannot use schema {id} of the registry at {registry:?}: {why}")))
+            Err(Cause::Syntax.because(format!("cannot use schema {} of the registry at {registry:?}: {why}", id.id)))
         };
         let (schema, until) = match request.answer.recv_timeout(wait) {
             Ok(Ok(schema)) => (Ok(schema), None),
@@ -98,9 +98,10 @@ impl Cache {
         Ok(())
     }
 
-    fn wait_for(&mut self, id: u32, request: Request) -> Waiting {
+    fn wait_for(&mut self, id: SchemaId, request: Request) -> Waiting {
         let why = request.problem.as_deref().unwrap_or("it has not answered yet");
-        let waiting = Waiting(format!("the schema registry at {:?} has not given schema {id}: {why}", self.registry));
+        let waiting =
+            Waiting(format!("the schema registry at {:?} has not given schema {}: {why}", self.registry, id.id));
         self.requests.insert(id, request);
         waiting
     }
@@ -114,8 +115,8 @@ mod tests {
     use super::*;
     use crate::Access;
 
-    /// Its registry has every schema but the one with the id 9, though not for its first two answers.
-    fn lagging() -> Cache {
+    /// `answer` gets the number and the first line of a request, and gives nothing for a schema that is not there.
+    fn cache(answer: fn(usize, &str) -> Option<&'static str>) -> Cache {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         std::thread::spawn(move || {
@@ -123,17 +124,17 @@ mod tests {
                 let head = Vec::from_iter(
                     BufReader::new(&socket).lines().map_while(Result::ok).take_while(|line| !line.is_empty()),
                 );
-                let (status, body) = match number < 2 || head[0].contains("/9 ") {
-                    true => (404, r#"{"error_code":40403}"#),
-                    false => (200, r#"{"schema":"{}","schemaType":"JSON"}"#),
-                };
+                let (status, body) = answer(number, &head[0]).map_or((404, r#"{"error_code":40403}"#), |it| (200, it));
                 let _ = write!(socket, "HTTP/1.1 {status} -\r\nconnection: close\r\n\r\n{body}");
             }
         });
-        Cache::new(Registry::new(&url, Access::default()).unwrap().into())
+        Cache::new(Registry::new(&url, "vans", Access::default()).unwrap().into())
     }
 
+    const JSON: &str = r#"{"schema":"{}","schemaType":"JSON"}"#;
+
     fn refusal(cache: &mut Cache, id: u32) -> Option<String> {
+        let id = SchemaId { id, is_of_key: false };
         let mut tries =
             (0..3000).map(|_| cache.load(id).inspect_err(|_| std::thread::sleep(Duration::from_millis(20))));
         tries.find_map(Result::ok).unwrap().as_ref().as_ref().err().map(ToString::to_string)
@@ -141,9 +142,26 @@ mod tests {
 
     #[test]
     fn a_registry_that_lags_costs_no_record_and_a_wrong_id_stops_none() {
-        let mut cache = lagging();
+        let mut cache = cache(|number, request| (number > 3 && !request.contains("/9")).then_some(JSON));
         assert_eq!(refusal(&mut cache, 1), None);
         assert!(refusal(&mut cache, 9).unwrap().contains("it has no schemas/ids/9"));
         assert!(refusal(&mut cache, 1 << 31).unwrap().contains("so high an id"));
+    }
+
+    #[test]
+    fn a_schema_and_its_references_are_found_in_the_context_of_the_topic() {
+        let mut cache = cache(|_, request| match request.split(' ').nth(1)? {
+            "/schemas/ids/1?subject=vans-value" => Some(
+                r#"{"subject":":.north:vans-value","references":[{"name":"Gps","subject":"gps","version":1}],
+                    "schema":"{\"type\":\"record\",\"name\":\"Van\",\"fields\":[{\"name\":\"at\",\"type\":\"Gps\"}]}"}"#,
+            ),
+            "/subjects/:.north:gps/versions/1?deleted=true" => {
+                Some(r#"{"schema":"{\"type\":\"record\",\"name\":\"Gps\",\"fields\":[]}"}"#)
+            }
+            "/schemas/ids/1" => Some(r#"{"schema":"","schemaType":"of the default context"}"#),
+            "/schemas/ids/2" => Some(JSON),
+            _ => None,
+        });
+        assert_eq!([1, 2].map(|id| refusal(&mut cache, id)), [None, None]);
     }
 }

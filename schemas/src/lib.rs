@@ -17,6 +17,7 @@ pub use self::avro::Avro;
 pub use self::cache::Waiting;
 use self::cache::{Cache, Loaded};
 pub use self::protobuf::Message;
+use self::registry::SchemaId;
 pub use self::registry::{Access, Registry};
 
 /// Where a topic's records get their schema.
@@ -83,8 +84,10 @@ impl TopicReader {
     #[inline]
     pub fn prepare(&mut self, key: Option<&[u8]>, value: &[u8]) -> Result<Prepared, Waiting> {
         let Some(cache) = &mut self.cache else { return Ok(Prepared::default()) };
-        let mut load = |bytes: Option<&[u8]>| bytes.and_then(schema_id).map(|(id, _)| cache.load(id)).transpose();
-        Ok(Prepared { key: load(key.filter(|_| self.reads_keys))?, value: load(Some(value))? })
+        let mut load = |bytes: Option<&[u8]>, is_of_key| {
+            bytes.and_then(schema_id).map(|(id, _)| cache.load(SchemaId { id, is_of_key })).transpose()
+        };
+        Ok(Prepared { key: load(key.filter(|_| self.reads_keys), true)?, value: load(Some(value), false)? })
     }
 
     pub fn content<'a>(&'a self, bytes: &'a [u8], prepared: &'a Prepared) -> Result<Content<'a>, Invalid> {

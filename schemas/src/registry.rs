@@ -29,6 +29,8 @@ pub struct Access {
 pub struct Registry {
     /// With the user and the password, if any.
     url: Url,
+    /// Whose records are read. Its subjects lead to their context.
+    topic: String,
     token: Option<String>,
     authority: Option<Vec<Certificate>>,
     identity: Option<Identity>,
@@ -50,10 +52,19 @@ pub(crate) enum Failure {
     Unusable(String),
 }
 
+/// Each context of a registry has its own ids, and a topic's keys and values may be in different ones.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct SchemaId {
+    pub id: u32,
+    pub is_of_key: bool,
+}
+
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Answer {
     schema: String,
+    /// It starts with `:.CONTEXT:`, unless that is the default one.
+    subject: Option<String>,
     /// Absent for Avro.
     schema_type: Option<String>,
     references: Option<Vec<Reference>>,
@@ -83,7 +94,7 @@ fn causes(error: reqwest::Error) -> String {
 }
 
 impl Registry {
-    pub fn new(url: &str, access: Access) -> Result<Self, String> {
+    pub fn new(url: &str, topic: &str, access: Access) -> Result<Self, String> {
         // The text is not shown, since it may hold a password.
         let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let authority =
@@ -91,6 +102,7 @@ impl Registry {
         let identity = |(certificate, key): (Vec<u8>, Vec<u8>)| Identity::from_pkcs8_pem(&certificate, &key);
         Ok(Self {
             url: url.ok_or("registry is not a URL: use one such as https://USER:PASSWORD@HOST:8081")?,
+            topic: topic.into(),
             token: access.token,
             authority: access
                 .authority
@@ -106,7 +118,7 @@ impl Registry {
     }
 
     /// It blocks, and must not be called from within an async runtime.
-    pub(crate) fn fetch(&self, id: u32) -> Result<Schema, Failure> {
+    pub(crate) fn fetch(&self, SchemaId { id, is_of_key }: SchemaId) -> Result<Schema, Failure> {
         // For such a number Confluent's registry gives a plain 404, which would pass for an outage.
         if i32::try_from(id).is_err() {
             return Err(Failure::Unusable("no registry has so high an id, so the record has no frame".into()));
@@ -118,11 +130,17 @@ impl Registry {
         let client = client.build().map_err(|error| Failure::Unreachable(causes(error)))?;
         let mut fetch =
             Fetch { registry: self, client, bytes_left: MAX_BYTES, started: Vec::new(), referred: Vec::new() };
-        let answer = fetch.get(&["schemas", "ids", &id.to_string()])?;
+        let path = ["schemas", "ids", &id.to_string()];
+        let subject = format!("{}-{}", self.topic, if is_of_key { "key" } else { "value" });
+        // Subjects may be named for the records, and not for the topic.
+        let answer = match fetch.get(&path, Some(("subject", &subject))) {
+            Err(Failure::Unknown(_)) => fetch.get(&path, None),
+            answer => answer,
+        }?;
         if answer.schema_type.as_deref() == Some("JSON") {
             return Ok(Schema::Json);
         }
-        fetch.follow(answer.references.unwrap_or_default())?;
+        fetch.follow(answer.subject.as_deref().unwrap_or_default(), answer.references.unwrap_or_default())?;
         match answer.schema_type.as_deref() {
             None | Some("AVRO") => {
                 Avro::parse(fetch.referred.iter().map(|(_, text)| &**text).chain([&*answer.schema])).map(Schema::Avro)
@@ -135,8 +153,13 @@ impl Registry {
 }
 
 impl Fetch<'_> {
-    fn follow(&mut self, references: Vec<Reference>) -> Result<(), Failure> {
-        for reference in references {
+    /// A reference that names no context means that of the `subject` which has it.
+    fn follow(&mut self, subject: &str, references: Vec<Reference>) -> Result<(), Failure> {
+        let context = subject.strip_prefix(":.").and_then(|rest| rest.split_once(':')).map(|(context, _)| context);
+        for mut reference in references {
+            if let Some(context) = context.filter(|_| !reference.subject.starts_with(":.")) {
+                reference.subject = format!(":.{context}:{}", reference.subject);
+            }
             if self.started.contains(&reference) {
                 continue;
             }
@@ -145,19 +168,20 @@ impl Fetch<'_> {
             }
             self.started.push(reference.clone());
             let version = if reference.version < 0 { "latest".into() } else { reference.version.to_string() };
-            let answer = self.get(&["subjects", &reference.subject, "versions", &version])?;
-            self.follow(answer.references.unwrap_or_default())?;
+            // Old records outlive the versions that they refer to.
+            let answer =
+                self.get(&["subjects", &reference.subject, "versions", &version], Some(("deleted", "true")))?;
+            self.follow(&reference.subject, answer.references.unwrap_or_default())?;
             self.referred.push((reference.name, answer.schema));
         }
         Ok(())
     }
 
-    fn get(&mut self, path: &[&str]) -> Result<Answer, Failure> {
+    fn get(&mut self, path: &[&str], query: Option<(&str, &str)>) -> Result<Answer, Failure> {
         let mut url = self.registry.url.clone();
         url.path_segments_mut().expect("it is an HTTP URL").pop_if_empty().extend(path);
-        if path[0] == "subjects" {
-            // Old records outlive the versions that they refer to.
-            url.set_query(Some("deleted=true"));
+        if let Some((name, value)) = query {
+            url.query_pairs_mut().append_pair(name, value);
         }
         let request =
             self.registry.token.iter().fold(self.client.get(url), |request, token| request.bearer_auth(token));

@@ -48,7 +48,7 @@ fn a_record_names_its_message_among_those_that_the_schema_declares() {
 fn a_position_or_a_time_that_is_not_set_is_rejected() {
     let file = parse("message Row { string kind = 1; string id = 2; int32 lat = 3; int32 lon = 4; int64 ts = 5; }", "");
     let prepared = Prepared { key: None, value: Some(Arc::new(Ok(Schema::Protobuf(file)))) };
-    let registry = Registry::new("http://127.0.0.1", Default::default()).unwrap();
+    let registry = Registry::new("http://127.0.0.1", "rows", Default::default()).unwrap();
     let mut reader = TopicReader::new(&Format::Events(Default::default()), &Schemas::Registry(registry.into()));
     let mut cause = |rest: &[u8]| {
         let (record, mut causes) = ([b"\0\0\0\0\x01\0\x0a\x01k\x12\x01i", rest].concat(), Vec::new());
