@@ -22,8 +22,11 @@ test("the example page follows one vehicle with a limited link, until the link e
   await move("7", 1);
 
   const { page, shows } = await open(t, `${origin}/blank`, undefined, dev.url);
-  const limits = "token --name ride --scope read --kind taxi --id 7 --attrs status --expires 15s".split(" ");
+  const limits = "token --name ride --scope read --kind taxi --id 7 --attrs status --expires 20s".split(" ");
   const token = execFileSync(HEXWAKE, [...limits, ...keys]).toString();
+  // As a proxy answers while the server restarts.
+  const headers = { "access-control-allow-origin": origin };
+  await page.route("**/v1/stream?*", (route) => route.fulfill({ status: 502, headers }), { times: 1 });
   await page.goto(`${origin}/#server=${dev.url}&token=${token.trim()}`);
   await shows("#state", /^At 1, 2 at [^,]*, status <b>$/);
   await move("8", 5);
