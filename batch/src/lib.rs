@@ -5,6 +5,7 @@
 
 mod attrs;
 mod layout;
+mod packer;
 mod splitter;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ use hexwake_model::Point;
 
 pub use self::attrs::{Attrs, AttrsRef, OwnedAttrs};
 pub use self::layout::{Layout, Slot};
+pub use self::packer::{Packer, Unpacker};
 pub use self::splitter::{Scalar, Splitter};
 pub use self::value::{DECIMAL, LONG_INTEGER, MAX_DECIMALS, OTHER, Value, is_mark, put_varint, write_decimal};
 

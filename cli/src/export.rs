@@ -22,9 +22,9 @@ pub struct Export {
     /// Each object's last event, in place of its history
     #[arg(long)]
     latest: bool,
-    /// Give each attribute a typed column of its own, in place of one column of JSON
-    #[arg(long)]
-    flatten: bool,
+    /// Give each attribute a typed column of its own, in place of one column of JSON [default: true for CSV and Parquet]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    flatten: Option<bool>,
     #[command(flatten)]
     server: Server,
     #[command(flatten)]
@@ -59,8 +59,8 @@ impl Export {
         let layout = json!({ "format": format.extension(), "flatten": self.flatten, "latest": self.latest });
         let chosen = [json!(self.names), json!(self.filter), json!(self.moment), json!(self.attrs)];
         let parameters = parameters(&[&chosen[..], &[json!(self.rows), json!(self.order), layout]].concat())?;
-        let (chunks, missing_tablets) = self.server.client()?.export(&parameters).await?;
-        missing_tablets.inspect(|missing| eprintln!("warning: this answer lacks the tablets {missing}"));
+        let (chunks, warnings) = self.server.client()?.export(&parameters).await?;
+        warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
         let style = ProgressStyle::with_template("{spinner} {bytes}, {bytes_per_sec}")?;
         let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
         let mut chunks = std::pin::pin!(chunks);

@@ -11,7 +11,6 @@ use serde_json::{Value, json};
 use crate::options::{Server, read_text};
 use crate::output::{Format, Printer, stdout};
 use crate::report::Report;
-use crate::settings::READ_TIMEZONE;
 
 const PAGE_ROWS: u64 = 50_000;
 /// A table is for reading, and is held in memory to align it.
@@ -77,7 +76,7 @@ pub struct Filter {
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     to: Option<String>,
     /// Where dates and steps start at midnight, as in Europe/Berlin [default: UTC]
-    #[arg(id = READ_TIMEZONE, long = "timezone", value_name = "ZONE", allow_hyphen_values = true)]
+    #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
     timezone: Option<String>,
     /// `strong` sees all that Kafka has acknowledged [default: strong for a track, else eventual]
     #[arg(long, value_parser = ["eventual", "strong"], help_heading = "Consistency")]
@@ -252,9 +251,7 @@ async fn each_page(
             parameters["limit"] = left.min(PAGE_ROWS).into();
         }
         let page = client.read(route, &parameters).await?;
-        if let Some(missing) = &page.missing_tablets {
-            eprintln!("warning: this answer lacks the tablets {missing}");
-        }
+        page.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
         let rows = take(&page)?;
         left = left.saturating_sub(page.track_events.unwrap_or(rows));
         match page.next {

@@ -4,8 +4,6 @@ use clap::{Args, Subcommand};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::settings::ACTIVITY_STEP;
-
 #[derive(Args, Serialize)]
 #[command(next_help_heading = "Path")]
 pub struct PathRule {
@@ -77,7 +75,7 @@ pub enum Report<Names: Args, Common: Args> {
     /// Distance and time for each object and day
     Activity {
         /// The time that a row covers [default: 1d]
-        #[arg(id = ACTIVITY_STEP, long = "step", value_name = "DURATION")]
+        #[arg(long, value_name = "DURATION")]
         step: Option<String>,
         #[command(flatten)]
         stops: StopRule,

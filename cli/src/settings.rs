@@ -13,11 +13,9 @@ use crate::topics::TopicSettings;
 /// The commands that change fences, erase or sign take only these options from a variable or the file. Otherwise a `kind`
 /// that is meant for `import` would silently narrow a fence, or choose what is erased.
 const STRICT_COMMANDS: [&str; 3] = ["fence", "erase", "token"];
-const SERVER_OPTIONS: [&str; 4] = ["url", "token", "ca", "token-keys"];
-/// The ids of the options whose names already mean something else to another command. No variable sets them.
-pub const READ_TIMEZONE: &str = "read_timezone";
-pub const ACTIVITY_STEP: &str = "activity_step";
-pub const IMPORT_WHERE: &str = "import_where";
+const CONNECTION_OPTIONS: [&str; 4] = ["url", "token", "ca", "token-keys"];
+/// A key at the top of the file may set their options too. Any other means different things to different commands.
+const SERVERS: [&str; 3] = ["dev", "ingest", "query"];
 
 #[derive(Default)]
 pub struct Settings {
@@ -74,6 +72,9 @@ fn has_option(command: &Command, key: &str) -> bool {
 fn check(table: &Table, command: &Command, path: &str) -> anyhow::Result<()> {
     let outermost = path.split('.').next().unwrap_or_default();
     for (key, value) in table {
+        let is_of_connection = CONNECTION_OPTIONS.contains(&key.replace('_', "-").as_str());
+        let is_of_server =
+            || SERVERS.iter().filter_map(|name| command.find_subcommand(name)).any(|it| has_option(it, key));
         match (value, command.find_subcommand(key)) {
             (Value::Table(inner), Some(subcommand)) => check(inner, subcommand, &format!("{path}{key}."))?,
             (Value::Table(_), None) => {
@@ -81,8 +82,13 @@ fn check(table: &Table, command: &Command, path: &str) -> anyhow::Result<()> {
                     "unknown table [{path}{key}]: a table is named for a command, or is [kafka], [kinds.KIND] or [[topics]]"
                 )
             }
-            _ if STRICT_COMMANDS.contains(&outermost) && !SERVER_OPTIONS.contains(&key.replace('_', "-").as_str()) => {
-                bail!("unknown key {path}{key}: only {} can be set for `{outermost}`", SERVER_OPTIONS.join(", "))
+            _ if STRICT_COMMANDS.contains(&outermost) && !is_of_connection => {
+                bail!("unknown key {path}{key}: only {} can be set for `{outermost}`", CONNECTION_OPTIONS.join(", "))
+            }
+            _ if path.is_empty() && has_option(command, key) && !is_of_connection && !is_of_server() => {
+                bail!(
+                    "{key} is not for all commands: move it into the table of the one that it is for, such as [import]"
+                )
             }
             _ if key != "kafka" && has_option(command, key) => {}
             _ => bail!("unknown key {path}{key}: keys are the options that --help lists, without their dashes"),
@@ -126,23 +132,15 @@ impl Settings {
 fn with_defaults(command: Command, tables: &[&Table], is_strict: bool) -> Command {
     let command = command.mut_args(|option| {
         let Some(name) = option.get_long().map(String::from) else { return option };
-        if is_strict && !SERVER_OPTIONS.contains(&name.as_str()) {
+        if is_strict && !CONNECTION_OPTIONS.contains(&name.as_str()) {
             return option;
         }
         let key = name.replace('-', "_");
-        // How many of the tables, from the top of the file down, hold that other meaning.
-        let skipped = match option.get_id().as_str() {
-            READ_TIMEZONE => 1,
-            ACTIVITY_STEP | IMPORT_WHERE => tables.len() - 1,
-            _ => 0,
-        };
         let value = tables
             .iter()
-            .skip(skipped)
             .rev()
             .find_map(|table| table.get(&key).or(table.get(&name)).filter(|value| !value.is_table()));
-        let variable = (skipped == 0).then(|| format!("HEXWAKE_{}", key.to_uppercase()));
-        let option = variable.into_iter().fold(option, clap::Arg::env).hide_env(true);
+        let option = option.env(format!("HEXWAKE_{}", key.to_uppercase())).hide_env(true);
         // So that a variable can be `1` or `yes` as well as `true`.
         let is_flag = matches!(option.get_action(), clap::ArgAction::SetTrue);
         let option = if is_flag { option.value_parser(clap::builder::BoolishValueParser::new()) } else { option };

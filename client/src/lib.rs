@@ -10,6 +10,7 @@ use bytes::Bytes;
 use futures_util::Stream;
 use hexwake_model::time::TimeFormat;
 use hexwake_model::{Event, Point};
+use percent_encoding::percent_decode_str;
 use reqwest::{Certificate, RequestBuilder, Response, Url};
 use serde::Deserialize;
 use serde_json::Value;
@@ -97,8 +98,8 @@ pub struct Page {
     pub next: Option<String>,
     /// How many events a page of a track has covered. A line or a simplified track has fewer rows.
     pub track_events: Option<u64>,
-    /// Set if `allow_partial` let an incomplete answer through.
-    pub missing_tablets: Option<String>,
+    /// For the user: which tablets `allow_partial` has let it lack, and why `where` cannot match.
+    pub warnings: Vec<String>,
 }
 
 fn root_cause(error: &reqwest::Error) -> String {
@@ -113,6 +114,13 @@ fn root_cause(error: &reqwest::Error) -> String {
 
 fn header(response: &Response, name: &str) -> Option<String> {
     response.headers().get(name).and_then(|value| value.to_str().ok()).map(String::from)
+}
+
+fn warnings(response: &Response) -> Vec<String> {
+    let missing =
+        header(response, "hexwake-missing-tablets").map(|list| format!("this answer lacks the tablets {list}"));
+    let notes = header(response, "hexwake-notes").unwrap_or_default();
+    missing.into_iter().chain(percent_decode_str(&notes).decode_utf8_lossy().lines().map(String::from)).collect()
 }
 
 fn download(response: Response) -> impl Stream<Item = std::io::Result<Bytes>> {
@@ -215,12 +223,12 @@ impl Client {
         let response = self.start(request).await?;
         let next = header(&response, "hexwake-next");
         let track_events = header(&response, "hexwake-events").and_then(|count| count.parse().ok());
-        let missing_tablets = header(&response, "hexwake-missing-tablets");
+        let warnings = warnings(&response);
         Ok(Page {
             body: response.bytes().await.map_err(|error| self.unreachable(&error))?.into(),
             next,
             track_events,
-            missing_tablets,
+            warnings,
         })
     }
 
@@ -229,14 +237,14 @@ impl Client {
         self.start(self.http.get(self.route(&["backup"]))).await.map(download)
     }
 
-    /// The file of `/v1/export`, and the tablets that it lacks, if `allow_partial` lets it lack any.
+    /// The file of `/v1/export`, and its [`Page::warnings`].
     pub async fn export(
         &self,
         parameters: &Value,
-    ) -> Result<(impl Stream<Item = std::io::Result<Bytes>> + use<>, Option<String>)> {
+    ) -> Result<(impl Stream<Item = std::io::Result<Bytes>> + use<>, Vec<String>)> {
         let response = self.start(self.http.post(self.route(&["export"])).json(parameters)).await?;
-        let missing_tablets = header(&response, "hexwake-missing-tablets");
-        Ok((download(response), missing_tablets))
+        let warnings = warnings(&response);
+        Ok((download(response), warnings))
     }
 
     /// `parameters` is a JSON object.

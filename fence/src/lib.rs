@@ -10,6 +10,7 @@ use compact_str::CompactString;
 pub use self::rule::MAX_GAP_MS;
 use crate::selector::Selector;
 use hexwake_model::EventRef;
+use hexwake_model::condition::Condition;
 use hexwake_model::render::Style;
 use hexwake_model::stored::{self, AlertType};
 use hexwake_model::time::parse_duration;
@@ -59,8 +60,8 @@ impl Fence {
 
     /// The value of [`TESTED_HEADER`].
     pub fn tested(&self) -> Vec<u8> {
-        let paths = self.selector.condition().map_or(&[][..], |condition| condition.fields());
-        serde_json::to_vec(paths).expect("plain data serialises")
+        let paths = |condition: &Condition| serde_json::to_vec(condition.fields()).expect("plain data serialises");
+        self.selector.condition().map_or_else(|| b"[]".into(), paths)
     }
 
     /// Appends an alert as JSON.

@@ -16,10 +16,11 @@ impl Fence {
         event: EventRef<'_>,
         raise: impl FnMut(AlertType, EventRef<'_>),
     ) -> bool {
-        self.step_by(visit, previous, event, || self.selector.admits(event), raise)
+        self.step_by(visit, previous, event, || self.selector.admits(event), || event.attrs.into(), raise)
     }
 
-    /// The same for a caller that has its own way to tell whether the event's names and attributes pass.
+    /// The same for a caller that has its own way to tell whether the event's names and attributes pass. It is asked for
+    /// their JSON only if an alert may carry the event.
     #[inline]
     pub fn step_by(
         &self,
@@ -27,12 +28,13 @@ impl Fence {
         previous: Option<Fix>,
         event: EventRef<'_>,
         passes: impl Fn() -> bool,
+        attrs: impl Fn() -> String,
         mut raise: impl FnMut(AlertType, EventRef<'_>),
     ) -> bool {
-        let mut raise = |alert, event: EventRef<'_>| {
-            if self.detects(alert) {
-                raise(alert, event);
-            }
+        let mut raise = |alert, earlier: Option<&Event>| match earlier {
+            _ if !self.detects(alert) => {}
+            Some(earlier) => raise(alert, EventRef { kind: event.kind, id: event.id, ..earlier.view() }),
+            None => raise(alert, EventRef { attrs: &attrs(), ..event }),
         };
         let is_visiting = visit.entered_ms.is_some();
         let was_in = is_visiting != visit.pending.is_some();
@@ -42,25 +44,24 @@ impl Fence {
         if is_in == is_visiting {
             visit.pending = None;
         } else if event.ts_ms - visit.pending.as_ref().map_or(event.ts_ms, |first| first.ts_ms) >= self.confirm_ms {
-            let pending = visit.pending.take();
-            let first =
-                pending.as_ref().map_or(event, |first| EventRef { kind: event.kind, id: event.id, ..first.view() });
-            raise(if is_in { AlertType::Enter } else { AlertType::Exit }, first);
-            visit.entered_ms = is_in.then_some(first.ts_ms);
+            let first = visit.pending.take();
+            raise(if is_in { AlertType::Enter } else { AlertType::Exit }, first.as_deref());
+            visit.entered_ms = is_in.then_some(first.map_or(event.ts_ms, |first| first.ts_ms));
             visit.dwelled = false;
             changed = true;
         } else if visit.pending.is_none() {
-            visit.pending = Some(Box::new(Event { kind: "".into(), id: "".into(), ..event.to_event() }));
+            visit.pending =
+                Some(Box::new(Event { kind: "".into(), id: "".into(), attrs: attrs(), ..event.to_event() }));
         }
 
         let stayed_ms = visit.entered_ms.map(|entered_ms| event.ts_ms - entered_ms);
         if is_in && !visit.dwelled && self.dwell_ms.is_some() && stayed_ms >= self.dwell_ms {
-            raise(AlertType::Dwell, event);
+            raise(AlertType::Dwell, None);
             visit.dwelled = true;
             changed = true;
         }
         if !is_in && !was_in && previous.is_some_and(|previous| self.is_crossed(previous, event)) && passes() {
-            raise(AlertType::Cross, event);
+            raise(AlertType::Cross, None);
         }
         changed
     }

@@ -67,7 +67,13 @@ impl Selector {
     /// Whether its names and attributes pass, wherever it is.
     #[inline]
     pub fn admits(&self, event: EventRef<'_>) -> bool {
-        self.names(event.kind, event.id) && self.condition().is_none_or(|condition| condition.passes_json(event.attrs))
+        self.admits_if(event, |condition| condition.passes_json(event.attrs))
+    }
+
+    /// The same, for a caller that has the attributes in another form and tests them itself.
+    #[inline]
+    pub fn admits_if(&self, event: EventRef<'_>, passes: impl FnOnce(&Condition) -> bool) -> bool {
+        self.names(event.kind, event.id) && self.condition().is_none_or(passes)
     }
 
     pub(crate) fn condition(&self) -> Option<&Condition> {

@@ -60,10 +60,8 @@ pub struct Report {
     pub skipped: BTreeMap<Cause, Skipped>,
     /// What places are counted in: "line", "row" and so on.
     pub unit: &'static str,
-    /// The rows that the condition has left out.
-    pub unwanted: u64,
-    /// The vehicles of a feed that have no position.
-    pub without_position: u64,
+    /// How many rows were no events and no errors, by why.
+    pub left_out: BTreeMap<&'static str, u64>,
     /// What was stored, but perhaps not as the user expects.
     pub warnings: Vec<String>,
     /// How the rows were read, once that is known.
@@ -113,7 +111,7 @@ struct Importer<'a> {
 impl Importer<'_> {
     fn settle(&mut self) -> Result<()> {
         let (places, rows): (Vec<_>, Vec<_>) = std::mem::take(&mut self.sample).into_iter().unzip();
-        let reading = Reading::new(&rows, self.untyped, &self.options)?;
+        let reading = Reading::new(&rows, self.untyped, self.format.starts_with("a table"), &self.options)?;
         let each = self.options.each.as_ref().map(|each| ("events", format!("at {}", quoted(each))));
         let summary = [("format", self.format.clone())].into_iter().chain(each).chain(reading.summary.clone());
         (self.understood)(&Vec::from_iter(summary));
@@ -214,7 +212,7 @@ impl Rows for Importer<'_> {
             match unpacked {
                 _ if outcome.is_err() => {}
                 Ok(Some(item)) => outcome = self.item(place, item),
-                Ok(None) => self.report.unwanted += 1,
+                Ok(None) => self.skip("by --where", 1),
                 Err(invalid) => self.report.skip(place, invalid),
             }
         };
@@ -231,8 +229,10 @@ impl Rows for Importer<'_> {
         self.row(place, Ok(document))
     }
 
-    fn skip_without_position(&mut self, rows: u64) {
-        self.report.without_position += rows;
+    fn skip(&mut self, why: &'static str, rows: u64) {
+        if rows > 0 {
+            *self.report.left_out.entry(why).or_default() += rows;
+        }
     }
 }
 

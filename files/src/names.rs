@@ -128,13 +128,6 @@ impl Role {
         }
         Ok(fitting.into_iter().next())
     }
-
-    pub fn require(&self, columns: &[String], given: Option<&str>) -> Result<String> {
-        let Self { what, option, .. } = self;
-        let mend = format!("name it with {option} COLUMN or, if the file has no header, name all with --columns A,B,C");
-        self.choose(columns, given)?
-            .map_or_else(|| unclear(format!("no column looks like the {what}, among {}: {mend}", list(columns))), Ok)
-    }
 }
 
 pub fn list(columns: &[String]) -> String {

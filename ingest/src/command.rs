@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, Sender};
-use hexwake_model::stored::FenceChange;
+use hexwake_model::stored::{FenceChange, Preparation};
 use hexwake_model::{Erasure, Partition, Position};
 use hexwake_store::Batch;
 use prost::Message;
@@ -19,6 +19,7 @@ const QUEUE_BYTES: usize = 8 << 20;
 #[derive(Debug)]
 pub enum Command {
     Write(Records),
+    Prepare(Preparation),
     Erase(Erasure),
     Fences(Arc<FenceChange>),
 }
@@ -84,6 +85,7 @@ impl Queue {
     pub fn send(&self, command: Command, feed: Option<(Partition, Position)>) -> bool {
         let bytes = match &command {
             Command::Write(records) => records.batch.bytes().min(QUEUE_BYTES),
+            Command::Prepare(step) => step.encoded_len().min(QUEUE_BYTES),
             Command::Erase(_) => 0,
             Command::Fences(change) => change.encoded_len().min(QUEUE_BYTES),
         };

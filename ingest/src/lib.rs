@@ -57,6 +57,7 @@ use hexwake_net::Listener;
 use hexwake_rpc::tablets_server::TabletsServer;
 use hexwake_rpc::{InProcess, MAX_MESSAGE_BYTES, PROTOCOL_KEY, SECRET_KEY, check_protocol};
 use hexwake_store::Writer;
+use hexwake_store::backup::FROM_BACKUP;
 pub use hexwake_store::{Options as StoreOptions, Retention, Rule};
 use tokio_util::sync::CancellationToken;
 use tonic::service::interceptor::InterceptedService;
@@ -68,7 +69,7 @@ use crate::alerts::Alerts;
 use crate::command::Transport;
 use crate::consumer::Consumer;
 use crate::erasures::Eraser;
-use crate::fault::Failure;
+use crate::fault::{Cause, Failure};
 use crate::fences::FenceEditor;
 use crate::health::{Health, Task};
 use crate::maintenance::Maintenance;
@@ -121,6 +122,8 @@ impl Ingest {
         let shared = Arc::new(Shared {
             registry: Arc::new(Registry::new(health.clone(), watermarks.clone(), config.outbox_bytes)),
             alerts: Alerts::new(&config),
+            pool: pool::Pool::new(),
+            unconcealed_topics: Default::default(),
             keeper: cluster::Keeper::default(),
             rejections: Rejections::new(&config)?,
             config: Arc::new(config),
@@ -225,7 +228,7 @@ fn start_alone(shared: &Arc<Shared>, probe_wanted: Receiver<()>) -> Result<Feedi
     // It is not waited for at the end, since it may be stuck on a dead broker.
     health.spawn("watcher", move || {
         // The consumer reads nothing until the watcher tells it of a topic.
-        let recall = || erasures::recall(&watching, &inspector).and_then(|()| recover_fences(&watching, &inspector));
+        let recall = || recover(&watching, &inspector);
         match watching.health.retry(Task::Start, || watching.is_running(), recall)? {
             Some(()) => {
                 Watcher::new(&watching, inspector, Role::Machine(announce)).run(&probe_wanted, Duration::default)
@@ -236,18 +239,21 @@ fn start_alone(shared: &Arc<Shared>, probe_wanted: Receiver<()>) -> Result<Feedi
     Ok((registry.clone(), threads))
 }
 
-/// Takes in what Kafka has of the fences since the last seal, and then lets the publishers start.
-fn recover_fences(shared: &Shared, inspector: &Inspector) -> Result<(), Failure> {
+/// Takes in what Kafka has of the erasures and the fences since the last seal, and then lets the publishers start.
+fn recover(shared: &Shared, inspector: &Inspector) -> Result<(), Failure> {
     let Shared { alerts, config, registry, .. } = shared;
+    erasures::recall(shared, inspector)?;
     let tell = |shard, step| {
         block_on(registry.ask(shard, |done| worker::Request::Recover { step, done })).map_err(Failure::Transient)
     };
-    if alerts::recover(config, &alerts.state_topic, inspector, &registry.tablets(), tell)? {
-        // What a tablet has copied from another is in no topic.
-        for shard in registry.shards() {
-            block_on(registry.ask(shard, |done| worker::Request::Seal { before: None, done }))
-                .map_err(Failure::Transient)?;
-        }
+    let is_from_backup = erasures::is_from_backup(config);
+    // What a tablet has copied from another is in no topic.
+    if alerts::recover(config, &alerts.state_topic, inspector, &registry.tablets(), tell)? || is_from_backup {
+        registry.shards().into_iter().try_for_each(|shard| registry.seal(shard, None)).map_err(Failure::Transient)?;
+    }
+    if is_from_backup {
+        std::fs::remove_file(config.data.join(FROM_BACKUP))
+            .map_err(|error| Cause::Storage.because(format!("cannot remove {FROM_BACKUP}: {error}")))?;
     }
     alerts.leading.lock().extend(registry.shards());
     Ok(())

@@ -141,8 +141,9 @@ impl Live {
             for (shard, moves) in inbox.moves.iter().filter(|_| !inbox.is_broken) {
                 moves.iter().for_each(|change| round.take(*shard, change));
             }
+            let are_incomplete = inbox.moves.iter().any(|(_, moves)| moves.are_incomplete);
             subscriptions.retain(|subscription| {
-                let goes_on = !inbox.is_broken && subscription.send();
+                let goes_on = !inbox.is_broken && subscription.send() && !(are_incomplete && subscription.present);
                 if !goes_on {
                     counter!(metrics::STREAMS_CUT).increment((!subscription.out.is_closed()).into());
                     index.remove(subscription);

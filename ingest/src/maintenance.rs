@@ -12,7 +12,7 @@ use hexwake_store::{Duty, Error, Sweep, Tablet};
 use tokio::sync::oneshot;
 
 use crate::shared::Shared;
-use crate::{metrics, pool};
+use crate::{erasures, metrics, pool};
 
 const TICK: Duration = Duration::from_secs(1);
 const PAUSE_FOR_ARCHIVE: Duration = Duration::from_secs(10);
@@ -79,6 +79,11 @@ impl Maintenance {
         // A node also counts the kinds that it has forwarded to other nodes, whose sweeps it does not see.
         if is_asked {
             self.shared.registry.note_kinds_removed();
+        }
+        if let Err(why) = erasures::conceal_old_records(&self.shared) {
+            counter!(metrics::SWEEPS, "outcome" => "failed").increment(1);
+            tracing::warn!("{why}");
+            failure.get_or_insert(why);
         }
         failure.map_or(Ok(removed), Err)
     }

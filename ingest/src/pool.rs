@@ -80,6 +80,15 @@ impl Pool {
         results.remove(0).await.map_err(|_| Status::aborted("the read panicked"))
     }
 
+    /// Runs one large read. The error is a sentence for the user.
+    pub async fn read_history<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Cancel) -> hexwake_store::Result<T> + Send + 'static,
+    ) -> Result<T, String> {
+        let outcome = self.run(Lane::Large, job).await.map_err(|status| status.message().to_owned())?;
+        outcome.map_err(|error| error.to_string())
+    }
+
     /// Returns once the jobs have begun. Each must check the `Cancel` that it is given between its steps, which is where it
     /// is made to wait.
     ///

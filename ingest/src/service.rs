@@ -24,7 +24,6 @@ use tonic::{Request, Response, Status};
 
 use crate::admin::Admin;
 use crate::metrics;
-use crate::pool::Pool;
 use crate::registry::moved;
 use crate::scan::scan;
 use crate::shared::{Blocked, Shared};
@@ -42,7 +41,6 @@ pub struct Service {
     node: String,
     shared: Arc<Shared>,
     admin: Admin,
-    pool: Pool,
     mapped_topics: Vec<String>,
     opened: Instant,
 }
@@ -55,19 +53,11 @@ impl Service {
     pub fn new(node: String, shared: Arc<Shared>, admin: Admin) -> Self {
         let mapped = shared.config.topics.iter().filter(|topic| !topic.takes_plain_events());
         let mapped_topics = mapped.map(|topic| topic.name.clone()).collect();
-        Self { node, shared, admin, pool: Pool::new(), mapped_topics, opened: Instant::now() }
+        Self { node, shared, admin, mapped_topics, opened: Instant::now() }
     }
 
     fn layout(&self) -> Result<Layout, Status> {
         self.shared.registry.layout.get().copied().ok_or_else(|| Status::aborted(self.shared.delay()))
-    }
-
-    async fn in_pool<T: Send + 'static>(
-        &self,
-        job: impl FnOnce(&Cancel) -> hexwake_store::Result<T> + Send + 'static,
-    ) -> Result<T, String> {
-        let outcome = self.pool.run(Lane::Large, job).await.map_err(|status| status.message().to_owned())?;
-        outcome.map_err(|error| error.to_string())
     }
 
     /// Returns how many events it erased. Without a `timeout` for that, it only counts them.
@@ -78,18 +68,13 @@ impl Service {
         timeout: Option<Duration>,
     ) -> Result<u64, Status> {
         let choice = Choice::new(&events).map_err(Status::invalid_argument)?;
-        if timeout.is_some() && tablet.archived_bytes() > 0 {
-            let chosen = Chosen::new(&tablet, &choice);
-            let tried = self.in_pool(move |cancel| chosen.try_fallbacks(cancel)).await;
-            tried.map_err(|why| Status::aborted(format!("tablet {} has erased nothing: {why}", tablet.shard())))?;
-        }
         let erased = match timeout {
             Some(timeout) => self.admin.erase(tablet.shard(), Erasure::of_events(events, now_ms()), timeout).await?,
             None => None,
         };
         let count =
             move |cancel: &Cancel| erased.unwrap_or_else(|| Chosen::new(&tablet, &choice)).count(now_ms(), cancel);
-        let counted = self.in_pool(count).await;
+        let counted = self.shared.pool.read_history(count).await;
         let done = if timeout.is_some() { "erased, but not" } else { "not" };
         let count = counted.map_err(|why| Status::aborted(format!("the events were {done} counted: {why}")))?;
         counter!(metrics::ERASED_EVENTS).increment(timeout.map_or(0, |_| count));
@@ -187,11 +172,12 @@ impl Tablets for Service {
         }
         let token = request.after.as_ref().filter(|token| !token.stored);
         let offsets = token.map(|token| Offsets::from_stored(&token.offsets)).unwrap_or_default();
-        let barrier = Barrier { complete_at: request.strong.then_some(started), offsets };
+        let is_strong = request.strong || token.is_some_and(|token| token.is_strong);
+        let barrier = Barrier { complete_at: is_strong.then_some(started), offsets };
         self.pass(&barrier, &Vec::from_iter(tablets.iter().map(|tablet| tablet.shard())), deadline).await?;
         let late = |_| Status::aborted("the tablets did not finish the read in time: narrow it, or raise timeout");
         absent.append(
-            &mut timeout_at(deadline, scan(&self.pool, &self.shared.watermarks, request, tablets, deadline))
+            &mut timeout_at(deadline, scan(&self.shared.pool, &self.shared.watermarks, request, tablets, deadline))
                 .await
                 .map_err(late)??,
         );
@@ -276,7 +262,7 @@ impl Tablets for Service {
         let tablets = request.shards.iter().map(|shard| self.current_tablet(*shard)).collect::<Result<Vec<_>, _>>()?;
         let live = self.shared.registry.live.clone();
         // A polygon can be slow to prepare.
-        self.pool.run(Lane::Small, move |_| live.subscribe(request, &tablets)).await?.map(Response::new)
+        self.shared.pool.run(Lane::Small, move |_| live.subscribe(request, &tablets)).await?.map(Response::new)
     }
 
     async fn sweep(&self, _: Request<Nothing>) -> Result<Response<SweepReply>, Status> {
@@ -291,7 +277,7 @@ impl Tablets for Service {
 
     async fn heat(&self, _: Request<Nothing>) -> Result<Response<HeatReply>, Status> {
         let tablets = self.shared.registry.tablets();
-        let heat = self.pool.run(Lane::Small, move |_| tablets.iter().map(|tablet| tablet.heat()).collect());
+        let heat = self.shared.pool.run(Lane::Small, move |_| tablets.iter().map(|tablet| tablet.heat()).collect());
         Ok(Response::new(HeatReply { tablets: heat.await? }))
     }
 

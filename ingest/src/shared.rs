@@ -1,7 +1,9 @@
 //! What the threads of an ingest process share.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::Config;
@@ -9,6 +11,7 @@ use crate::alerts::Alerts;
 use crate::cluster::Keeper;
 use crate::fault::Fault;
 use crate::health::Health;
+use crate::pool::Pool;
 use crate::registry::Registry;
 use crate::rejections::Rejections;
 use crate::watermarks::{Barrier, Unreachable, Watermarks};
@@ -20,6 +23,9 @@ pub struct Shared {
     pub registry: Arc<Registry>,
     pub rejections: Rejections,
     pub alerts: Alerts,
+    pub pool: Pool,
+    /// The topics of erasures that the next sweep must rewrite.
+    pub unconcealed_topics: Mutex<BTreeSet<String>>,
     /// In a cluster, what moves segments to the archive.
     pub keeper: Keeper,
     /// Cancelled when the process is asked to stop.

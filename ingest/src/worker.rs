@@ -30,7 +30,7 @@ const MAX_HEAD_BYTES: usize = 1 << 30;
 const COMMANDS_PER_SYNC: usize = 9;
 const IDLE_WAIT: Duration = Duration::from_millis(200);
 
-/// Those who wait for an erasure to be applied, by its identity. They get what [`Writer::erase`] returns.
+/// Those who wait for an erasure to be begun or applied, by its identity. They get what [`Writer::erase`] returns.
 pub type ErasureWaiters = Mutex<HashMap<u64, oneshot::Sender<(Erasure, Option<Chosen>)>>>;
 
 /// What other threads ask of a worker, between two commands. It concerns only this replica, so it has no place in
@@ -264,6 +264,15 @@ impl Worker {
                     meters.freshness.record((now_ms() - sent_ms).max(0) as f64 / 1e3);
                 }
                 Ok(admitted.begins)
+            }
+            Command::Prepare(step) => {
+                self.advance(feed)?;
+                let begun = step.begins.is_some().then_some(step.erasure);
+                self.writer.prepare(step)?;
+                if let Some(waiter) = begun.and_then(|identity| self.erasure_waiters.lock().remove(&identity)) {
+                    let _ = waiter.send(Default::default());
+                }
+                Ok(false)
             }
             Command::Erase(erasure) => {
                 self.advance(feed)?;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use backon::{BlockingRetryable, ConstantBuilder};
-use rdkafka::admin::{NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{AlterConfig, ConfigEntry, ConfigSource, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::types::RDKafkaErrorCode;
 
 use crate::{Error, Inspector, Result};
@@ -16,6 +16,10 @@ const MAX_BATCH_BYTES: usize = 1_000_000;
 /// Asks for the broker's default.
 const DEFAULT: i32 = -1;
 
+/// Kafka trims only a topic whose policy has `delete`. With these, it deletes nothing by itself.
+const TRIMMABLE: [(&str, &str); 3] =
+    [("cleanup.policy", "compact,delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")];
+
 type Settings<'a> = &'a [(&'a str, &'a str)];
 
 impl Inspector {
@@ -24,9 +28,16 @@ impl Inspector {
         self.ensure(topic, DEFAULT, &[], &[])
     }
 
-    /// The same, for a topic that should have this many partitions if it is new.
-    pub fn ensure_topic_of(&self, topic: &str, partitions: i32) -> Result<i32> {
-        self.ensure(topic, partitions, &[], &[])
+    /// The same, for a topic that should have this many partitions if it is new, and keep its records this long.
+    pub fn ensure_topic_of(&self, topic: &str, partitions: i32, retention: Option<Duration>) -> Result<i32> {
+        let ms = retention.map(|time| i64::try_from(time.as_millis()).unwrap_or(-1).to_string());
+        let kept = ms.iter().flat_map(|ms| [("retention.ms", &**ms), ("retention.bytes", "-1")]);
+        self.ensure(topic, partitions, &[("cleanup.policy", "delete")], &[&Vec::from_iter(kept)])
+    }
+
+    /// [`Duration::MAX`] for no limit, and `None` if this user may not see it.
+    pub fn retention(&self, topic: &str) -> Result<Option<Duration>> {
+        Ok(self.settings(topic)?.get("retention.ms").map(|ms| ms.parse().map_or(Duration::MAX, Duration::from_millis)))
     }
 
     /// [`Self::ensure_topic`] for a command that gives up. A first connection, with TLS and SASL, can outlast one try.
@@ -46,7 +57,33 @@ impl Inspector {
     pub fn ensure_compacted_topic(&self, topic: &str) -> Result<()> {
         let required = [("cleanup.policy", "compact")];
         self.ensure(topic, 1, &required, &[])?;
-        check(topic, &self.settings(topic)?, &required)
+        let settings = self.settings(topic)?;
+        check(topic, &settings, &TRIMMABLE).or_else(|_| check(topic, &settings, &required))
+    }
+
+    /// Removes all that a compacted topic has now, once `copy` has written anew what must stay. That gets the number of partitions.
+    pub fn replace_compacted(&self, topic: &str, copy: impl FnOnce(i32) -> Result<()>) -> Result<()> {
+        // Kafka's call sets all of a topic's own settings at once.
+        let own = self.entries(topic)?.into_iter().filter(|entry| entry.source == ConfigSource::DynamicTopic);
+        let own = Vec::from_iter(own.filter_map(|entry| Some((entry.name, entry.value?))));
+        let alter = |changes: Settings<'_>| {
+            let all = own.iter().map(|(name, value)| (&**name, &**value)).chain(changes.iter().copied());
+            let config = AlterConfig { specifier: ResourceSpecifier::Topic(topic), entries: all.collect() };
+            let (admin, options) = self.admin()?;
+            let altered = self.outcome(futures_executor::block_on(admin.alter_configs([&config], &options)))?;
+            self.outcome(altered.into_iter().try_for_each(|outcome| outcome.map(drop).map_err(|(_, code)| code)))
+        };
+        // The copies then start a new file, and the broker can delete the old one. Hosted services refuse so short a time.
+        alter(&[&TRIMMABLE[..], &[("segment.ms", "1000")]].concat()).or_else(|_| alter(&TRIMMABLE))?;
+        let replace = || {
+            let bounds = self.bounds(topic)?;
+            // This removes nothing. It shows that trimming is allowed, and that the broker has heard of the change.
+            let for_five_seconds = ConstantBuilder::new().with_delay(Duration::from_millis(250)).with_max_times(20);
+            (|| self.trim(topic, 0, bounds[0].start)).retry(for_five_seconds).call()?;
+            copy(bounds.len() as i32)?;
+            (0..).zip(bounds).try_for_each(|(partition, bounds)| self.trim(topic, partition, bounds.end))
+        };
+        replace().and(alter(&[("cleanup.policy", "compact")]))
     }
 
     /// Makes the topic if it is missing, so that it keeps records until they are trimmed. Returns its partitions.
@@ -72,11 +109,14 @@ impl Inspector {
 
     /// Empty if this user may not see them.
     fn settings(&self, topic: &str) -> Result<HashMap<String, String>> {
+        Ok(self.entries(topic)?.into_iter().filter_map(|entry| Some((entry.name, entry.value?))).collect())
+    }
+
+    fn entries(&self, topic: &str) -> Result<Vec<ConfigEntry>> {
         let (admin, options) = self.admin()?;
         let described =
             futures_executor::block_on(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options));
-        let entries = self.outcome(described)?.into_iter().flatten().flat_map(|resource| resource.entries);
-        Ok(entries.filter_map(|entry| Some((entry.name, entry.value?))).collect())
+        Ok(self.outcome(described)?.into_iter().flatten().flat_map(|resource| resource.entries).collect())
     }
 
     /// A new topic also gets the first of the `preferred` settings that the brokers allow.

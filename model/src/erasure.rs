@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
-use crate::condition::Condition;
-use crate::stored::EventChoice;
+use crate::condition::{Condition, Salt};
+use crate::stored::{EventChoice, HashedText};
 use crate::{Erasure, EventRef, Layout, object_hash, random_id};
 
 fn fingerprint(kind: &str, id: &str) -> [u8; 16] {
@@ -29,7 +29,26 @@ impl Erasure {
     /// No later erasure stands in for it, so its fingerprint, which is its key in Kafka, is its own.
     pub fn of_events(events: EventChoice, at_ms: i64) -> Self {
         let fingerprint = [random_id(), random_id()].map(u64::to_be_bytes).concat();
-        Self { fingerprint, at_ms: Some(at_ms), id: Some(random_id()), events: Some(events), ..Self::default() }
+        let mut erasure =
+            Self { fingerprint, at_ms: Some(at_ms), id: Some(random_id()), events: Some(events), ..Self::default() };
+        erasure.conceal();
+        erasure
+    }
+
+    /// Replaces its prefix and the values in its condition with hashes. Returns false if that leaves it as it is.
+    pub fn conceal(&mut self) -> bool {
+        let Some(events) = self.events.as_mut().filter(|events| !events.is_concealed) else { return false };
+        let EventChoice { id_prefix, condition, is_concealed, .. } = events;
+        // The fingerprint is random, and the same in every copy.
+        let salt: &Salt = self.fingerprint.first_chunk().unwrap_or(&[0; _]);
+        if !condition.is_empty() {
+            let Ok(parsed) = Condition::parse(condition) else { return false };
+            (*condition, *is_concealed) = (parsed.conceal(salt), true);
+        }
+        if !id_prefix.is_empty() {
+            (*id_prefix, *is_concealed) = (HashedText::conceal(id_prefix, salt), true);
+        }
+        *is_concealed
     }
 
     /// False only if the tablet can hold none of its events.
@@ -69,7 +88,9 @@ pub fn id_hash(id: &str) -> [u8; 16] {
 pub struct Choice {
     kinds: HashSet<String>,
     id_hashes: HashSet<Vec<u8>>,
+    /// At most one of these two is set.
     id_prefix: String,
+    hashed_prefix: Option<HashedText>,
     /// The tablet whose objects it is for.
     tablet: Option<(Layout, u32)>,
     pub times: Range<i64>,
@@ -79,14 +100,21 @@ pub struct Choice {
 
 impl Choice {
     pub fn new(events: &EventChoice) -> Result<Self, String> {
-        let EventChoice { kinds, id_hashes, id_prefix, from_ms, to_ms, condition, layout, shard } = events.clone();
+        let EventChoice { kinds, id_hashes, mut id_prefix, from_ms, to_ms, condition, layout, shard, is_concealed } =
+            events.clone();
+        let mut hashed_prefix = None;
+        if is_concealed && !id_prefix.is_empty() {
+            hashed_prefix = Some(HashedText::parse(&std::mem::take(&mut id_prefix)).ok_or("its prefix is no hash")?);
+        }
+        let parse = |text: String| Condition::parse_stored(&text).map(|condition| (condition, text));
         Ok(Self {
             kinds: kinds.into_iter().collect(),
             id_hashes: id_hashes.into_iter().collect(),
             id_prefix,
+            hashed_prefix,
             tablet: layout.filter(|layout| layout.shards > 0).map(|layout| (layout, shard)),
             times: from_ms..to_ms,
-            condition: if condition.is_empty() { None } else { Some((Condition::parse(&condition)?, condition)) },
+            condition: Some(condition).filter(|text| !text.is_empty()).map(parse).transpose()?,
         })
     }
 
@@ -95,6 +123,7 @@ impl Choice {
             && id.starts_with(&self.id_prefix)
             && (self.id_hashes.is_empty() || self.id_hashes.contains(&id_hash(id)[..]))
             && self.tablet.is_none_or(|(layout, shard)| layout.shard_of(kind, id) == shard)
+            && self.hashed_prefix.as_ref().is_none_or(|prefix| prefix.strip_from(id).is_some())
     }
 
     pub fn includes(&self, event: EventRef<'_>) -> bool {

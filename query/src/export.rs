@@ -16,7 +16,9 @@ use hexwake_model::wire::read_request::Question;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use crate::access::Grant;
 use crate::download::{Out, body_of_unknown_length, lacks_no_more, patiently};
+use crate::notes::notes;
 use crate::params::{Params, Route};
 use crate::plan::{MAX_LIMIT, MAX_TIMEOUT, Plan, RowsEach};
 use crate::problem::{Problem, Result};
@@ -178,7 +180,8 @@ pub async fn export(State(app): State<Arc<App>>, request: Request) -> Result<Res
     let download = app.downloads.begin(&head)?;
 
     let mut pages = Pages { app: app.clone(), plan, left: limit.unwrap_or(u64::MAX), likely_end_ms: None };
-    let (first, meta) = pages.next().await?;
+    let (first, mut meta) = pages.next().await?;
+    meta.notes = notes(&app, &pages.plan, &params, Grant::of(&head.extensions), !first.is_empty(), &meta).await;
     let written = Written::default();
     let writer = match (is_flat, format.is_table()) {
         (false, _) => Writer::new(format, written.clone()),

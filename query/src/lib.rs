@@ -15,6 +15,7 @@ mod line;
 mod links;
 mod merge;
 mod metrics;
+mod notes;
 mod ogc;
 mod openapi;
 mod oversized;
@@ -100,6 +101,7 @@ struct App {
     publisher: write::Publisher,
     bodies: body::Bodies,
     admission: admission::Admission,
+    searches: notes::Searches,
     streams: streams::Streams,
 }
 
@@ -119,6 +121,7 @@ pub async fn serve(
         publisher: write::Publisher::new(&config)?,
         bodies: body::Bodies::new(config.clients.timeout),
         admission: admission::Admission::default(),
+        searches: notes::Searches::default(),
         streams: streams::Streams::new(&config, shutdown.clone()),
         config,
     });

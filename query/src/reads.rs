@@ -16,6 +16,7 @@ use tokio::time::Instant;
 use crate::access::{Grant, note_parameters};
 use crate::download::{Out, lacks_no_more, patiently};
 use crate::merge::{Page, merge};
+use crate::notes::notes;
 use crate::params::{Params, Route};
 use crate::plan::{Format, MAX_LIMIT, Plan, RowsEach};
 use crate::problem::{Problem, Result};
@@ -78,9 +79,12 @@ pub async fn read(route: Route, State(app): State<Arc<App>>, path: PathParams, r
     let Asked { head, params, mut plan, _body_permit } = ask(route, &app, object_in(path)?, request).await?;
     // The tools that take these formats follow no cursor.
     let is_whole = plan.format != Format::Json && !params.has("limit");
+    let mut kept_notes = Vec::new();
     let one_page = async {
-        let (page, meta) = measured_page(&app, &plan, started).await?;
+        let (page, mut meta) = measured_page(&app, &plan, started).await?;
+        meta.notes = notes(&app, &plan, &params, Grant::of(&head.extensions), page.rows.len() > 0, &meta).await;
         if is_whole && page.next.is_some() {
+            kept_notes = meta.notes;
             return Ok(None);
         }
         compute(page.rows.len() > MANY_ROWS, || respond(&plan, page, &meta, &head, &app.admission)).map(Some)
@@ -91,7 +95,8 @@ pub async fn read(route: Route, State(app): State<Arc<App>>, path: PathParams, r
     // Most answers are short, so only now does it start again as a large read.
     let download = app.downloads.begin(&head)?;
     plan.limit = MAX_LIMIT;
-    let (first, app) = (large_page(&app, &plan).await?, app.clone());
+    let (mut first, app) = (large_page(&app, &plan).await?, app.clone());
+    first.1.notes = kept_notes;
     Ok((headers(&plan, &first.1), download.respond(|out| send_whole(app, plan, first, out))).into_response())
 }
 

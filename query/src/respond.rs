@@ -13,6 +13,7 @@ use hexwake_model::time::rfc3339;
 use hexwake_model::wire::read_request::Question;
 use hexwake_model::wire::{Filter, Finding};
 use hexwake_model::{Event, quoted};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -39,6 +40,10 @@ pub struct Meta {
     /// How many events the tablets looked at. It is 0 for a token with limits.
     pub scanned: u64,
     pub elapsed_ms: f64,
+    /// Why `where` cannot match. Only the first page has them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    pub notes: Vec<String>,
 }
 
 fn text(text: String) -> HeaderValue {
@@ -49,7 +54,13 @@ impl Meta {
     /// A CSV, a tile or a single event has no room for these in its body.
     pub fn headers(&self) -> HeaderMap {
         let missing = self.missing_tablets.iter().map(u32::to_string).reduce(|list, shard| format!("{list},{shard}"));
-        let values = [("hexwake-lag-ms", self.lag_ms.map(|lag| lag.to_string())), ("hexwake-missing-tablets", missing)];
+        const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+        let notes = Some(self.notes.join("\n")).filter(|notes| !notes.is_empty());
+        let values = [
+            ("hexwake-lag-ms", self.lag_ms.map(|lag| lag.to_string())),
+            ("hexwake-missing-tablets", missing),
+            ("hexwake-notes", notes.map(|notes| utf8_percent_encode(&notes, ESCAPED).to_string())),
+        ];
         values.into_iter().filter_map(|(name, value)| Some((HeaderName::from_static(name), text(value?)))).collect()
     }
 }

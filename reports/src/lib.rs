@@ -17,6 +17,7 @@ mod speed;
 #[cfg(test)]
 mod tests;
 mod trips;
+mod undecided;
 mod visits;
 
 pub use self::activity::Activities;

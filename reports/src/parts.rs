@@ -2,8 +2,7 @@
 //!
 //! A stop is the points that stay within a radius of the first of them for long enough. Gaps do not end it.
 
-use std::collections::VecDeque;
-
+use super::undecided::Undecided;
 use super::{Findings, Fold, PathPoint};
 use hexwake_geo::Shape;
 use hexwake_geo::vector::{self, Vector};
@@ -66,7 +65,7 @@ impl Mean {
 pub struct Parts<F> {
     rule: StopRule,
     /// All are within the radius of the first, but not yet for long enough.
-    undecided: VecDeque<PathPoint>,
+    undecided: Undecided,
     /// The stop under way: its start, and its points.
     stop: Option<(i64, Mean)>,
     /// The last point that is decided.
@@ -77,7 +76,7 @@ pub struct Parts<F> {
 
 impl<F: Fold<Part>> Parts<F> {
     pub fn new(rule: StopRule, next: F) -> Self {
-        Self { rule, undecided: VecDeque::new(), stop: None, last: Fix::default(), is_on_trip: false, next }
+        Self { rule, undecided: Undecided::default(), stop: None, last: Fix::default(), is_on_trip: false, next }
     }
 
     #[inline]
@@ -98,22 +97,24 @@ impl<F: Fold<Part>> Parts<F> {
     #[inline]
     fn pass_over_non_stops(&mut self, newest: Fix, findings: &mut Findings) {
         let mut far = newest;
-        while let Some(passed) = self.undecided.pop_front() {
+        while let Some(passed) = self.undecided.pop() {
             self.move_to(passed, findings);
-            let Some(first) = self.undecided.front().map(|first| first.fix) else { return };
+            let Some(first) = self.undecided.points().front().map(|first| first.fix) else { return };
             // What was too far from the last point is most often too far from this one, and that spares a search.
-            let likeliest = [far, newest].into_iter().filter(|fix| fix.ts_ms > first.ts_ms);
-            let mut later = likeliest.chain(self.undecided.iter().skip(1).rev().map(|point| point.fix));
-            let Some(found) = later.find(|fix| !self.is_near(first.point(), *fix)) else { return };
+            let is_far = |fix: &Fix| fix.ts_ms > first.ts_ms && !self.is_near(first.point(), *fix);
+            let likeliest = [far, newest].into_iter().find(is_far);
+            let found = likeliest.or_else(|| self.undecided.last_beyond(first.point(), self.rule.radius_m));
+            let Some(found) = found else { return };
             far = found;
         }
     }
 
     fn start_stop(&mut self, findings: &mut Findings) {
-        let (first, last) = (self.undecided[0], self.undecided[self.undecided.len() - 1]);
+        let points = self.undecided.points();
+        let (first, last) = (points[0], points[points.len() - 1]);
         self.move_to(first, findings);
         let mut mean = Mean::new(first.fix.point());
-        self.undecided.drain(..).for_each(|point| mean.add(point.fix.point()));
+        std::iter::from_fn(|| self.undecided.pop()).for_each(|point| mean.add(point.fix.point()));
         self.stop = Some((first.fix.ts_ms, mean));
         self.last = last.fix;
         self.is_on_trip = false;
@@ -137,20 +138,20 @@ impl<F: Fold<Part>> Fold<PathPoint> for Parts<F> {
             }
             self.end_stop(findings);
         }
-        if self.undecided.front().is_some_and(|first| !self.is_near(first.fix.point(), point.fix)) {
+        if self.undecided.points().front().is_some_and(|first| !self.is_near(first.fix.point(), point.fix)) {
             self.pass_over_non_stops(point.fix, findings);
         }
-        self.undecided.push_back(point);
-        if point.fix.ts_ms - self.undecided[0].fix.ts_ms >= self.rule.after_ms {
+        self.undecided.push(point);
+        if point.fix.ts_ms - self.undecided.points()[0].fix.ts_ms >= self.rule.after_ms {
             self.start_stop(findings);
-        } else if self.undecided.len() > MAX_UNDECIDED {
+        } else if self.undecided.points().len() > MAX_UNDECIDED {
             findings.refuse("has over 100,000 events within stop_after: use a shorter one");
         }
     }
 
     fn finish(&mut self, findings: &mut Findings) {
         self.end_stop(findings);
-        while let Some(point) = self.undecided.pop_front() {
+        while let Some(point) = self.undecided.pop() {
             self.move_to(point, findings);
         }
         self.next.finish(findings);

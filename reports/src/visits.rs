@@ -36,7 +36,7 @@ impl Fold<Sample> for Visits<'_> {
                 findings.add(entered_ms, event.ts_ms, Detail::Visit(Stay { has_ended: true }));
             }
         };
-        self.fence.step_by(&mut self.visit, None, event, || passes, note_exit);
+        self.fence.step_by(&mut self.visit, None, event, || passes, String::new, note_exit);
     }
 
     fn finish(&mut self, findings: &mut Findings) {

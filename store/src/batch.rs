@@ -1,7 +1,7 @@
 //! What a tablet is fed: its share of some records, and how far they reach in the log.
 
-use hexwake_batch::{Attrs, AttrsRef};
-use hexwake_model::{EventRef, Offsets, Partition, Point};
+use hexwake_batch::{Attrs, AttrsRef, Unpacker};
+use hexwake_model::{EventRef, Offsets, Partition, Point, object_hash};
 
 use crate::Positions;
 use crate::erasures::Tombstones;
@@ -37,38 +37,12 @@ struct Item {
 
 /// An event of a batch.
 #[derive(Clone, Copy)]
-pub(crate) struct Incoming<'a> {
+pub struct Incoming<'a> {
     /// All but its attributes.
     pub bare: EventRef<'a>,
     pub attrs: AttrsRef<'a>,
     pub object_hash: u64,
     pub origin: Origin,
-}
-
-/// Some events with their attributes as JSON, for those that leave a tablet: in an alert, a stream, a journal or a parcel.
-#[derive(Default)]
-pub struct Printed<'a> {
-    /// Each with where its attributes end in the JSON.
-    events: Vec<(Origin, EventRef<'a>, usize)>,
-    json: String,
-}
-
-impl<'a> Printed<'a> {
-    pub(crate) fn new(events: impl Iterator<Item = Incoming<'a>>) -> Self {
-        let mut printed = Self::default();
-        for event in events {
-            event.attrs.write_json(&mut printed.json);
-            printed.events.push((event.origin, event.bare, printed.json.len()));
-        }
-        printed
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (Origin, EventRef<'_>)> {
-        let mut start = 0;
-        self.events.iter().map(move |&(origin, event, end)| {
-            (origin, EventRef { attrs: &self.json[std::mem::replace(&mut start, end)..end], ..event })
-        })
-    }
 }
 
 /// It costs no allocation per event.
@@ -96,6 +70,16 @@ impl Batch {
     pub fn push_typed(&mut self, event: EventRef<'_>, attrs: AttrsRef<'_>, object_hash: u64, origin: Origin) {
         let attrs = self.attrs.push(attrs);
         self.push_item(event, attrs, object_hash, origin);
+    }
+
+    /// Adds an event of a stored message, which up to format 2 had its attributes as JSON. `None` if the message is damaged.
+    pub fn push_stored(&mut self, event: EventRef<'_>, typed: Option<&mut Unpacker<'_>>, origin: Origin) -> Option<()> {
+        let hash = object_hash(event.kind, event.id);
+        match typed {
+            Some(typed) => self.push_typed(event, typed.take()?, hash, origin),
+            None => self.push(event, hash, origin),
+        }
+        Some(())
     }
 
     #[inline]
@@ -154,8 +138,8 @@ impl Batch {
         Incoming { bare, attrs: self.attrs.get(attrs), object_hash, origin }
     }
 
-    pub fn events_of(&self, partition: Partition) -> Printed<'_> {
-        Printed::new(self.items.iter().filter(|item| item.origin.partition == partition).map(|item| self.event(item)))
+    pub fn events_of(&self, partition: Partition) -> impl Iterator<Item = Incoming<'_>> {
+        self.items.iter().filter(move |item| item.origin.partition == partition).map(|item| self.event(item))
     }
 
     pub fn rejected_of(&self, partition: Partition) -> impl Iterator<Item = (Origin, u32)> {

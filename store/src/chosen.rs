@@ -58,58 +58,29 @@ impl Chosen {
         scanner.all(source, None, &mut tally).map(|()| tally.events)
     }
 
-    /// Tries the erasure's lookups first, to refuse it if the archive is down.
-    pub fn try_fallbacks(&self, cancel: &Cancel) -> Result<()> {
-        self.each_fallback(cancel, |_, _| ())
-    }
-
-    /// Shows `take` each object whose newest event is among them, with the newest that is not.
-    pub(crate) fn each_fallback(&self, cancel: &Cancel, mut take: impl FnMut(u32, Option<Event>)) -> Result<()> {
-        let Self { tablet, mask, .. } = self;
-        let mut scanner = self.scanner_of_the_rest(cancel);
-        for number in mask.objects.ones().map(|number| number as u32) {
-            let newest = {
-                let objects = tablet.objects.read();
-                let newest = objects.live(number).map(|_| objects.newest(number));
-                newest.filter(|(row, attrs)| mask.hides(row, *attrs)).map(|_| objects.newest_event(number))
-            };
-            let Some(newest) = newest else { continue };
-            let end_ms = if mask.condition.is_some() { newest.ts_ms + 1 } else { mask.times.start };
-            take(number, last_before(&mut scanner, number, &newest, end_ms)?);
-        }
-        Ok(())
-    }
-
-    /// Shows `take` the newest event of each object that is dated after `horizon_ms`, with the last one left that is not.
-    pub(crate) fn each_dated_ahead(&self, horizon_ms: i64, mut take: impl FnMut(Event, Option<Event>)) -> Result<()> {
-        let never = Cancel::default();
-        let mut scanner = self.scanner_of_the_rest(&never);
-        for number in self.mask.objects.ones().map(|number| number as u32) {
-            let newest = {
-                let objects = self.tablet.objects.read();
-                let is_ahead = objects.live(number).is_some_and(|object| object.ts_ms > horizon_ms);
-                is_ahead.then(|| objects.newest_event(number))
-            };
-            let Some(newest) = newest else { continue };
-            let stand_in = last_before(&mut scanner, number, &newest, horizon_ms + 1)?;
-            take(newest, stand_in);
-        }
-        Ok(())
-    }
-
-    fn scanner_of_the_rest<'a>(&'a self, cancel: &'a Cancel) -> Scanner<'a> {
+    /// For each object whose newest event is among them, the newest that is not, if it has one.
+    pub fn fallbacks(&self, cancel: &Cancel) -> Result<Vec<Event>> {
         let masks = self.view.masks.with(self.mask.clone());
         let mut scanner = Scanner::new(&self.tablet, View { masks, ..self.view.clone() }, cancel);
         scanner.takes_repeats = true;
-        scanner
+        let mut found = Vec::new();
+        for (object, newest) in self.newest_events() {
+            let end_ms = if self.mask.condition.is_some() { newest.ts_ms + 1 } else { self.mask.times.start };
+            if let Some((row, attrs)) = last_event(&mut scanner, object, ALL_TIME.start..end_ms)? {
+                found.push(EventRef { ts_ms: row.ts_ms, point: row.point, attrs: &attrs, ..newest.view() }.to_event());
+            }
+        }
+        Ok(found)
     }
-}
 
-/// `named` is any event of the object.
-fn last_before(scanner: &mut Scanner<'_>, object: u32, named: &Event, end_ms: i64) -> Result<Option<Event>> {
-    let last = last_event(scanner, object, ALL_TIME.start..end_ms)?;
-    Ok(last
-        .map(|(row, attrs)| EventRef { ts_ms: row.ts_ms, point: row.point, attrs: &attrs, ..named.view() }.to_event()))
+    /// Those of them that are their objects' newest, each with the object's number. It holds no lock between two.
+    pub(crate) fn newest_events(&self) -> impl Iterator<Item = (u32, Event)> {
+        self.mask.objects.ones().map(|number| number as u32).filter_map(|number| {
+            let objects = self.tablet.objects.read();
+            let (row, attrs) = objects.live(number).map(|_| objects.newest(number))?;
+            self.mask.hides(&row, attrs).then(|| (number, objects.newest_event(number)))
+        })
+    }
 }
 
 struct Tally<'a> {

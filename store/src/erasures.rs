@@ -1,6 +1,7 @@
 //! The erasures that a tablet has applied. They keep erased events out when a log is read again.
 
 use foldhash::HashMap;
+use hexwake_model::stored::EventChoice;
 use hexwake_model::{Choice, Erasure, Offsets};
 use smallvec::SmallVec;
 
@@ -44,8 +45,10 @@ impl Tombstones {
         Ok(())
     }
 
-    pub fn add(&mut self, erasure: Erasure) -> Result<()> {
+    pub fn add(&mut self, mut erasure: Erasure) -> Result<()> {
         if erasure.events.is_some() {
+            // A feed or a backup may still have one of format 2.
+            erasure.conceal();
             if !self.contains(&erasure) {
                 self.load(erasure.clone())?;
                 self.unsealed.push(erasure);
@@ -98,8 +101,12 @@ impl Tombstones {
 
 /// `None` if it is of an object.
 pub fn choice_of(erasure: &Erasure) -> Result<Option<Choice>> {
+    erasure.events.as_ref().map(parse_choice).transpose()
+}
+
+pub fn parse_choice(events: &EventChoice) -> Result<Choice> {
     let refused = |why| Error::Refused(format!("an erasure cannot be applied, so it may be a newer Hexwake's: {why}"));
-    erasure.events.as_ref().map(Choice::new).transpose().map_err(refused)
+    Choice::new(events).map_err(refused)
 }
 
 /// Offsets decide in the logs that the erasure's store had read. In any other, only the record's timestamp can.

@@ -38,7 +38,7 @@ mod tablet;
 mod verify;
 mod writer;
 
-pub use batch::{Batch, Origin, Printed};
+pub use batch::{Batch, Incoming, Origin};
 pub use cancel::Cancel;
 pub use chosen::Chosen;
 pub use error::{Error, Result};

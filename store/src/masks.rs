@@ -27,7 +27,8 @@ pub struct Mask {
 
 impl Mask {
     pub fn load(seal: u32, stored::Mask { objects, from_ms, to_ms, condition }: stored::Mask) -> Result<Self> {
-        let parsed = Some(condition).filter(|text| !text.is_empty()).map(|text| Ok((Condition::parse(&text)?, text)));
+        let parsed =
+            Some(condition).filter(|text| !text.is_empty()).map(|text| Ok((Condition::parse_stored(&text)?, text)));
         let condition = parsed.transpose().map_err(|_: String| Error::corrupt("an erasure cannot be read"))?;
         Ok(Self {
             seal,

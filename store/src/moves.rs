@@ -30,6 +30,8 @@ struct Item {
 pub struct Moves {
     moves: Vec<Packed>,
     text: String,
+    /// After these, the streams of the present must read the newest state again.
+    pub are_incomplete: bool,
 }
 
 enum Packed {

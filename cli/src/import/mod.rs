@@ -19,7 +19,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use self::deliver::{Batches, Destination};
 use crate::options::{Credentials, DEFAULT_TOPIC, DEFAULT_URL, Horizon, Properties};
 use crate::output::write_table;
-use crate::settings::{IMPORT_WHERE, Settings};
+use crate::settings::Settings;
 use crate::topics::condition;
 
 const PREVIEW_EVENTS: usize = 5;
@@ -91,7 +91,7 @@ struct Reading {
     #[arg(long, value_name = "PATH")]
     each: Option<String>,
     /// Only the rows that pass this, as in "_type = 'location'"
-    #[arg(id = IMPORT_WHERE, long = "where", value_name = "CONDITION", allow_hyphen_values = true)]
+    #[arg(long = "where", value_name = "CONDITION", allow_hyphen_values = true)]
     condition: Option<String>,
     /// Only these columns become attributes. An empty list gives none
     #[arg(long, value_name = "A,B,C", value_delimiter = ',')]
@@ -246,15 +246,10 @@ fn read_file(
     });
     drop(bar);
 
-    let Report { events, skipped, unit, unwanted, without_position, warnings, .. } =
-        report.with_context(|| name.to_owned())?;
+    let Report { events, skipped, unit, left_out, warnings, .. } = report.with_context(|| name.to_owned())?;
     let invalid: u64 = skipped.values().map(|skipped| skipped.rows).sum();
-    say(format!("  {events} events, {} skipped", invalid + unwanted + without_position));
-    for (rows, why) in [(unwanted, "by --where"), (without_position, "that have no position")] {
-        if rows > 0 {
-            say(format!("  skipped {rows} {why}"));
-        }
-    }
+    say(format!("  {events} events, {} skipped", invalid + left_out.values().sum::<u64>()));
+    left_out.iter().for_each(|(why, rows)| say(format!("  skipped {rows} {why}")));
     let first_cause =
         skipped.values().next().map_or("it has no rows".into(), |skipped| printable(&skipped.first_detail));
     for (cause, skipped) in skipped {
@@ -268,7 +263,7 @@ fn read_file(
         ));
     }
     warnings.iter().for_each(|warning| say(format!("  warning: {}", printable(warning))));
-    let is_rightly_empty = invalid == 0 && (may_be_empty || unwanted + without_position > 0);
+    let is_rightly_empty = invalid == 0 && (may_be_empty || !left_out.is_empty());
     ensure!(events > 0 || is_rightly_empty, "{name} has no valid event: {first_cause}");
     Ok(())
 }

@@ -76,3 +76,34 @@ fn an_event_that_is_dated_ahead_is_not_the_present() {
         dev = dev.crash_and_restart("");
     }
 }
+
+#[test]
+fn a_condition_that_cannot_match_says_why() {
+    let dev = Dev::start("");
+    let taxi = |ts: i32, attrs| json!({ "kind": "taxi", "id": "1", "lat": 0, "lon": 0, "ts": ts, "attrs": attrs });
+    let bus = json!({ "kind": "bus", "id": "1", "lat": 0, "lon": 0, "ts": 1, "route": "7a" });
+    dev.api.write(&[taxi(1, json!({ "occupied": 1, "once": { "é": true } })), taxi(2, json!({ "occupied": 1 })), bus]);
+    let lacks = |what: &str| json!([format!("no event of the kinds asked for has {what}")]);
+    for is_swept in [false, true] {
+        for (condition, notes) in [
+            ("ocupied = 0", lacks(r#"the attribute "ocupied""#)),
+            ("occupied = 1 OR ocupied IS NULL", lacks(r#"the attribute "ocupied""#)),
+            ("occupied = false", lacks(r#"true or false in the attribute "occupied""#)),
+            ("occupied IN (1, 'yes')", lacks(r#"a text in the attribute "occupied""#)),
+            ("once.é LIKE 't%'", lacks(r#"a text in the attribute "once"."é""#)),
+            ("route = '7a'", lacks(r#"the attribute "route""#)),
+            ("occupied = 0 OR occupied = '2' OR once.é = false OR once IS NULL", json!(null)),
+        ] {
+            for route in ["events", "latest", "trips"] {
+                let answer =
+                    dev.api.post(&format!("/v1/{route}"), json!({ "kind": "taxi", "where": condition })).json();
+                assert_eq!(answer["meta"]["notes"], notes, "{route}: {condition}, swept: {is_swept}");
+            }
+        }
+        dev.api.post("/v1/sweep", "").json();
+    }
+    for words in ["find latest --format csv", "export -o none.csv"] {
+        let said = run(&mut dev.command(&format!("{words} --where öcupied=0")));
+        assert!(said.code == 0 && said.err.contains(r#"has the attribute "öcupied""#), "{}", said.err);
+    }
+}

@@ -76,13 +76,15 @@ fn export_then_import_gives_the_same_events_in_each_format() {
 
     for extension in ["csv", "jsonl", "geojson", "parquet"] {
         let (target, file) = (Dev::start(""), source.dir.path().join(format!("all.{extension}")));
-        run(source.command("export --lat 0 --lon 180 --radius 9000000 --output").arg(&file)).ok();
+        run(source.command("export --flatten=false --lat 0 --lon 180 --radius 9000000 --output").arg(&file)).ok();
         for round in 0..2 {
             run(target.command("import").arg(&file)).ok();
             assert_eq!(target.api.get("/v1/events").events(), expected, "{extension}");
             assert_eq!(target.api.counts(), [11, 11 * round, 0], "{extension}");
         }
     }
+    run(&mut source.command("export --output plain.csv")).ok();
+    assert_eq!(fs::read_to_string(source.dir.path().join("plain.csv")).unwrap(), source.api.get("/v1/export").text);
     run(&mut source.command("export --output x.csv --radius 1")).fails_with("lat is missing");
     run(&mut source.command("export --output x.xlsx")).fails_with(".parquet");
     assert!(!source.dir.path().join("x.csv").exists() && !source.dir.path().join("x.csv.part").exists());
@@ -133,7 +135,7 @@ fn a_flag_beats_a_variable_which_beats_the_config_file() {
     let found = |command: &mut std::process::Command| lines(&run(command).ok())[0]["id"].clone();
 
     config(
-        "kind = \"d\"\nshards = 2\nallow_partial = true\n[find.latest]\nkind = [\"c\", \"d\"]\n[find.cells]\nres = 3\n",
+        "shards = 2\n[find]\nkind = \"d\"\nallow_partial = true\n[find.latest]\nkind = [\"c\", \"d\"]\n[find.cells]\nres = 3\n",
     );
     assert_eq!(found(&mut dev.command("find events --config c.toml")), "d");
     assert_eq!(found(&mut dev.command("--config=c.toml find latest")), "c");
@@ -143,6 +145,7 @@ fn a_flag_beats_a_variable_which_beats_the_config_file() {
 
     for (text, words) in [
         ("shard = 2", "unknown key shard"),
+        ("timezone = \"Asia/Tokyo\"", "move it into the table"),
         ("[query]\nshards = 2", "unknown key query.shards"),
         ("[[topics]]\nname = \"a\"\nlatitude = \"y\"", "unknown field `latitude`"),
         ("[[topics]]\nname = \"a\"\nformat = \"gtfs-realtime\"", "takes a kind"),

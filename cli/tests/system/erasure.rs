@@ -92,8 +92,7 @@ fn an_erased_event_is_in_no_later_alert() {
 fn the_command_shows_the_count_asks_first_and_takes_no_filter_from_the_settings() {
     let dev = Dev::start("");
     dev.api.write(&shifts());
-    std::fs::write(dev.dir.path().join("config"), "kind = 'bus'\nwhere = 'a = 1'\ndry_run = true\ntoken = 'any'")
-        .unwrap();
+    std::fs::write(dev.dir.path().join("config"), "token = 'any'\n[import]\nkind = 'bus'\ndry_run = true").unwrap();
     let erase = |options: &str, answer: &str| {
         let mut command = dev.command(&format!("erase --config config {options}"));
         run_with_input(command.env("HEXWAKE_YES", "1").env("HEXWAKE_ID", "2"), answer.as_bytes())
@@ -108,4 +107,17 @@ fn the_command_shows_the_count_asks_first_and_takes_no_filter_from_the_settings(
         ["Erased 4 events\n", "Erased 8 events\n"]
     );
     assert_eq!(left(&dev.api, "latest"), "2:7");
+}
+
+#[test]
+fn a_stream_of_the_present_falls_back_behind_an_event_that_is_dated_ahead() {
+    let (dev, now) = (Dev::start(""), now_ms());
+    let at = |(lat, ts, driver): (i32, i64, &str)| json!({ "kind": "car", "id": "1", "lat": lat, "lon": 0, "ts": now + ts, "driver": driver });
+    dev.api.write(&[(1, -2000, "bob"), (2, -1000, "ann"), (3, 1_800_000, "bob")].map(at));
+    let mut stream = Sse::open(&dev.api, "/v1/stream?max_age=1h");
+    assert_eq!((stream.next().1["lat"].take(), stream.next().0), (json!(2.0), "ready".into()));
+    assert_eq!(dev.api.delete("/v1/events?where=driver='ann'").json()["erased"], 1);
+    assert_eq!((stream.next().0, stream.next().1["lat"].take()), ("leave".into(), json!(1.0)));
+    let log = dev.process.log();
+    assert!(log.contains("where=driver") && !log.contains("ann%27") && !log.contains("'ann"), "{log}");
 }

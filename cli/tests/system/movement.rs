@@ -157,10 +157,9 @@ fn reports_page_and_come_in_every_format() {
         assert_eq!(Vec::from_iter(table.lines().next().unwrap().split_whitespace()).join(" "), header);
         assert_eq!(table.lines().count(), 1 + count, "{table}");
     }
-    // These are meant for `import` and for `find cells`.
-    let others = [("HEXWAKE_TIMEZONE", "Europe/Berlin"), ("HEXWAKE_STEP", "1m")];
-    let days = run(dev.command("find activity --kind van --format json").envs(others)).ok();
-    assert_eq!(days.lines().count(), 1);
+    std::fs::write(dev.dir.path().join("config"), "[import]\ntimezone = 'Europe/Berlin'\n[find.cells]\nstep = '1m'")
+        .unwrap();
+    assert_eq!(find("activity --kind van --config config").lines().count(), 1);
 }
 
 #[test]
@@ -186,4 +185,14 @@ fn a_bad_parameter_of_a_report_is_named() {
     ] {
         dev.api.get(&format!("/v1/{path}")).problem(400, words);
     }
+}
+
+#[test]
+fn the_limit_on_events_at_one_instant_is_the_stated_one() {
+    let dev = Dev::start("");
+    let at = |n: i32| event("car", "1", (f64::from(n) / 1e5, 0.0), 1);
+    dev.api.write(&Vec::from_iter((0..65_536).map(at)));
+    dev.api.get("/v1/trips?timeout=1m").json();
+    dev.api.write(&[at(-1)]);
+    dev.api.get("/v1/trips?timeout=1m").problem(400, "over 65536 events at one instant");
 }

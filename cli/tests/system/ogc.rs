@@ -120,3 +120,22 @@ fn links_are_right_behind_a_proxy() {
     let Dev { api, .. } = &Dev::start("--public-url https://b.example/x/");
     assert_eq!(root(api, &[("x-forwarded-host", "a.example")]), "https://b.example/x");
 }
+
+#[test]
+fn a_filter_has_the_times_and_the_escapes_of_cql2() {
+    let dev = Dev::start("");
+    let attrs = json!({ "note": "it's\n\t5%", "due": "2024-03-15T10:00:00Z" });
+    dev.api.write(&[json!({ "kind": "car", "id": "1", "lat": 0, "lon": 0, "ts": 1, "attrs": attrs })]);
+    for (filter, count) in [
+        (r"note = 'it\'s\n\t5%' AND note LIKE 'it''s%\%'", 1),
+        (r#""it's" IS NULL AND note = 'it\'s'"#, 0),
+        ("due > DATE('2024-03-15') AND due = TIMESTAMP('2024-03-15T10:00:00.000Z')", 1),
+        ("due < DATE('2024-03-15')", 0),
+    ] {
+        let with_filter = |request: reqwest::RequestBuilder| request.query(&[("filter", filter)]);
+        let page = dev.api.request(Method::GET, "/ogc/collections/events.car/items", with_filter).json();
+        assert_eq!(page["numberReturned"], count, "{filter}");
+    }
+    let queryables = dev.api.get("/ogc/collections/events.car/queryables").json();
+    assert_eq!(queryables["propertyNames"]["not"]["enum"], json!(["kind", "id", "ts", "lat", "lon"]));
+}

@@ -127,6 +127,31 @@ fn an_alert_is_shown_by_what_its_fence_tested_when_it_was_raised() {
 }
 
 #[test]
+fn the_ids_of_alerts_tell_a_token_with_limits_nothing_of_others() {
+    use hexwake_model::stored::AlertCursor;
+    let (dev, admin) = start("");
+    let url = format!("/v1/alerts?access_token={}", token("--scope read --kind taxi --expires 1h"));
+    admin.fence("all", json!({}));
+    let mut stream = Sse::open(&dev.api, &url);
+    let first = stream.first_id();
+    let arrive = |kind, id: i32| event(kind, &id.to_string(), (0.0, 0.0), 1);
+    admin.write(&Vec::from_iter((0..300).map(|id| arrive("bus", id))));
+    let ids = [1, 2].map(|id| {
+        admin.write(&[arrive("taxi", id)]);
+        stream.next();
+        stream.last_id.clone()
+    });
+    for id in &ids {
+        let bytes = URL_SAFE_NO_PAD.decode(id).unwrap();
+        let AlertCursor { log, next, .. } = prost::Message::decode(&bytes[..bytes.len() - 4]).unwrap();
+        assert_eq!((log, next, id.len()), (1, vec![], ids[0].len()));
+    }
+    assert_eq!(Sse::resume(&dev.api, &url, &ids[0]).next().1["id"], "2");
+    let mut whole = Sse::resume(&dev.api, &url, &first);
+    assert_eq!([whole.next().1["kind"].take(), whole.next().1["kind"].take()], ["taxi"; 2]);
+}
+
+#[test]
 fn a_token_with_limits_cannot_use_up_the_kinds_or_the_erasures() {
     let (dev, admin) = start("--shards 1");
     let api = dev.api.with_token(&token("--scope admin --id 1 --expires 1h"));
@@ -334,7 +359,7 @@ fn the_audit_log_says_who_did_what_and_holds_no_token() {
         dev.api.get(&format!("/v1/backup?access_token={own}x")).problem(401, "not one of");
         ann.fence("f", json!({}));
         assert_eq!(ann.post("/v1/export", json!({ "kind": "car" })).status, 200);
-        ann.delete("/v1/events?id=1").json();
+        ann.delete("/v1/events?id=1&where=not%20driver='Bob'%20or%20true").json();
         admin.post("/v1/sweep", "").json();
 
         let expected = [
@@ -343,7 +368,7 @@ fn the_audit_log_says_who_did_what_and_holds_no_token() {
             ("", "backup", "/v1/backup", 401),
             ("ann", "change_fences", "/v1/fences/f", 200),
             ("ann", "export", "/v1/export", 200),
-            ("ann", "erase", "/v1/events?id=1", 200),
+            ("ann", "erase", "/v1/events?id=1&where=driver", 200),
             ("the admin token", "sweep", "/v1/sweep", 200),
         ];
         let text = std::fs::read_to_string(dev.dir.path().join("audit.jsonl")).unwrap();
@@ -357,6 +382,7 @@ fn the_audit_log_says_who_did_what_and_holds_no_token() {
             .map(|it| (it.0.into(), it.1.into(), it.2.into(), json!(it.3)));
         assert_eq!(Vec::from_iter(found), Vec::from_iter(expected));
         assert!(text.contains(r#""parameters":"kind=car""#) && text.contains(r#""events":1"#), "{text}");
+        assert!(!text.contains("Bob"), "{text}");
         let signature = own.rsplit('.').next().unwrap();
         assert!(![text, dev.process.log(), dev.api.get("/metrics").text].concat().contains(signature));
     }

@@ -37,15 +37,35 @@ pub fn read(head: &[u8], text: impl Read, options: &Options, rows: &mut dyn Rows
         return super::not_text();
     }
     let text = BufReader::new(WithoutNul(text));
-    if is_lines { read_lines(text, rows) } else { read_document(text, options, rows) }
+    if is_lines { read_lines(text, false, rows) } else { read_document(text, options, rows) }
 }
 
 fn trim(line: &[u8]) -> &[u8] {
     line.strip_prefix(&[RECORD_SEPARATOR]).unwrap_or(line).trim_ascii()
 }
 
-fn read_lines(mut text: impl BufRead, rows: &mut dyn Rows) -> Result<()> {
-    rows.start("JSON Lines".into(), "line", false);
+/// What a log or a recorder has put before a line's object, such as a time or a topic; and the rest.
+fn split_prefix(line: &[u8]) -> (&[u8], &[u8]) {
+    line.split_at(line.iter().position(|byte| *byte == b'{').unwrap_or(0))
+}
+
+pub fn has_prefixes(head: &[u8]) -> bool {
+    let has_prefix = |(prefix, json): (&[u8], &[u8])| {
+        prefix.last().is_some_and(u8::is_ascii_whitespace)
+            && prefix.iter().any(u8::is_ascii_alphanumeric)
+            && serde_json::from_slice::<IgnoredAny>(json).is_ok()
+    };
+    head.split(|byte| *byte == b'\n')
+        .map(trim)
+        .filter(|line| !line.is_empty())
+        .take(2)
+        .map(split_prefix)
+        .all(has_prefix)
+}
+
+/// A line's prefix becomes the field `prefix`.
+pub fn read_lines(mut text: impl BufRead, has_prefixes: bool, rows: &mut dyn Rows) -> Result<()> {
+    rows.start(format!("JSON Lines{}", if has_prefixes { ", each after a prefix" } else { "" }), "line", false);
     let mut line = Vec::new();
     for number in 1.. {
         line.clear();
@@ -59,7 +79,11 @@ fn read_lines(mut text: impl BufRead, rows: &mut dyn Rows) -> Result<()> {
             return not_utf8(number);
         } else if !trim(&line).is_empty() {
             let mut objects = Vec::new();
-            each_object(trim(&line), &mut |object| objects.push(object));
+            let (prefix, json) = if has_prefixes { split_prefix(trim(&line)) } else { (&[][..], trim(&line)) };
+            each_object(json, &mut |object| objects.push(object));
+            for fields in objects.iter_mut().flatten().filter(|it| !prefix.is_empty() && it.get("prefix").is_none()) {
+                fields.push("prefix", Value::Text(String::from_utf8_lossy(prefix.trim_ascii())));
+            }
             objects.into_iter().try_for_each(|object| rows.row(number, object))?;
         }
     }

@@ -114,7 +114,8 @@ pub trait Rows {
     /// A JSON object that stands alone, and is no line and no element of an array.
     fn document(&mut self, place: u64, document: Fields<'_>) -> Result<()>;
 
-    fn skip_without_position(&mut self, rows: u64);
+    /// Counts rows that are no events and no errors. `why` follows their number in the report.
+    fn skip(&mut self, why: &'static str, rows: u64);
 }
 
 struct Counted<R>(R, Arc<AtomicU64>);
@@ -188,8 +189,11 @@ pub fn read(mut input: Input, options: &Options, rows: &mut dyn Rows) -> Result<
     let (head, text) = peek(text, HEAD_BYTES)?;
     match (format, head.trim_ascii_start()) {
         (_, []) => unclear("the file is empty"),
+        (None | Some(InputFormat::Json), start) if options.columns.is_empty() && json::has_prefixes(start) => {
+            json::read_lines(text, true, rows)
+        }
         (Some(InputFormat::Json), _) | (None, [b'{' | b'[', ..]) => json::read(&head, text, options, rows),
-        (Some(InputFormat::Gpx), _) | (None, [b'<', ..]) => gpx::read(text, rows),
+        (Some(InputFormat::Gpx), _) | (None, [b'<', ..]) => gpx::read(text, options, rows),
         _ if is_nmea(&head) => unclear(
             "this is NMEA: convert it, as `gpsbabel -i nmea -f FILE -o gpx -F track.gpx` does, or for AIS `gpsdecode`",
         ),
@@ -226,6 +230,6 @@ fn read_feed(bytes: impl Read, rows: &mut dyn Rows) -> Result<()> {
             outcome = rows.row(place, vehicle);
         }
     });
-    rows.skip_without_position(without_position);
+    rows.skip("that have no position", without_position);
     outcome
 }

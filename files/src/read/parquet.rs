@@ -46,8 +46,11 @@ pub fn read(file: File, progress: &AtomicU64, options: &Options, rows: &mut dyn 
         }
         if let Some(Ok((lat, lon))) = point {
             for (name, degrees) in [("lat", lat), ("lon", lon)] {
-                fields.take(name);
-                fields.push(name, Value::number(degrees));
+                // An export is known by the order of its columns.
+                match fields.0.iter_mut().find(|(own, _)| own == name) {
+                    Some((_, value)) => *value = Value::number(degrees),
+                    None => fields.push(name, Value::number(degrees)),
+                }
             }
         }
         progress.store(

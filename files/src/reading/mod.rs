@@ -63,8 +63,8 @@ fn attributes_summary(sample: &Sample<'_>, used: &[&str], options: &Options) -> 
 }
 
 impl Reading {
-    pub fn new(rows: &[Item<'static>], untyped: bool, options: &Options) -> Result<Self> {
-        let sample = Sample::new(rows, options);
+    pub fn new(rows: &[Item<'static>], untyped: bool, is_table: bool, options: &Options) -> Result<Self> {
+        let sample = Sample::new(rows, is_table, options);
         // In Hexwake's own plain form, no other column competes with these.
         let own =
             ["kind", "id", "lat", "lon", "ts"].iter().all(|name| sample.columns.iter().any(|column| column == name));

@@ -202,7 +202,7 @@ impl Place {
                 "column {0} may hold the position: if its latitude comes first, say --position {0}",
                 quoted(pair)
             )),
-            ([], []) => LAT.require(&sample.columns, None).map(Self::Point),
+            ([], []) => sample.lacks(&LAT),
         }
     }
 

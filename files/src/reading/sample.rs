@@ -1,7 +1,10 @@
 //! The first rows of a file, and their columns.
 
+use std::collections::HashSet;
+
 use hexwake_decode::{Fields, Item, Value, position};
 use hexwake_model::columns::FIXED;
+use hexwake_model::quoted;
 
 use crate::cells::is_exported_time;
 use crate::names::{LAT, Role, list, plain};
@@ -13,7 +16,7 @@ const MAX_LIST_DEPTH: usize = 12;
 const MAX_COLUMNS: usize = 2000;
 
 /// The dotted paths of a row's values, into objects and short arrays.
-fn add_paths(prefix: &str, fields: &mut Fields<'_>, depth: usize, paths: &mut Vec<String>) {
+fn add_paths(prefix: &str, fields: &mut Fields<'_>, depth: usize, paths: &mut (Vec<String>, HashSet<String>)) {
     for (name, value) in fields.0.iter_mut().filter(|(name, _)| depth > 0 || name != "attrs") {
         let mut found = vec![format!("{prefix}{name}")];
         match value.open() {
@@ -25,15 +28,16 @@ fn add_paths(prefix: &str, fields: &mut Fields<'_>, depth: usize, paths: &mut Ve
             }
             _ => {}
         }
-        found.retain(|path| !paths.contains(path) && paths.len() < MAX_COLUMNS);
-        paths.append(&mut found);
+        let (in_order, known) = &mut *paths;
+        found.retain(|path| !known.contains(path) && known.len() < MAX_COLUMNS && known.insert(path.clone()));
+        in_order.append(&mut found);
     }
 }
 
 fn paths_of<'a, 'f: 'a>(rows: impl Iterator<Item = &'a Fields<'f>>) -> Vec<String> {
-    let mut paths = Vec::new();
+    let mut paths = Default::default();
     rows.for_each(|row| add_paths("", &mut row.clone(), 0, &mut paths));
-    paths
+    paths.0
 }
 
 pub struct Sample<'a> {
@@ -44,13 +48,14 @@ pub struct Sample<'a> {
     pub outer: Vec<String>,
     /// The user has said that these mean nothing.
     dropped: &'a [String],
+    is_table: bool,
 }
 
 impl<'a> Sample<'a> {
-    pub fn new(rows: &'a [Item<'static>], options: &'a Options) -> Self {
+    pub fn new(rows: &'a [Item<'static>], is_table: bool, options: &'a Options) -> Self {
         let columns = paths_of(rows.iter().map(|row| &row.own));
         let outer = paths_of(rows.iter().map(|row| &row.outer));
-        Self { rows, columns, outer, dropped: &options.attributes.drop }
+        Self { rows, columns, outer, dropped: &options.attributes.drop, is_table }
     }
 
     pub fn text(row: &Item<'_>, column: &str) -> Option<String> {
@@ -59,12 +64,23 @@ impl<'a> Sample<'a> {
 
     /// Without the empty ones.
     pub fn values(&self, column: &str) -> Vec<String> {
-        self.rows.iter().filter_map(|row| Self::text(row, column)).collect()
+        self.each_value(column).collect()
+    }
+
+    fn each_value(&self, column: &str) -> impl Iterator<Item = String> {
+        // A table has it in the same place in every row, which spares a search among hundreds.
+        let place = self.columns.iter().position(|own| own == column).filter(|_| self.is_table);
+        self.rows.iter().filter_map(move |row| match place.and_then(|place| row.own.0.get(place)) {
+            Some((name, Value::Text(text))) if name == column => {
+                Some(text.trim().to_owned()).filter(|it| !it.is_empty())
+            }
+            _ => Self::text(row, column),
+        })
     }
 
     /// Whether it has values, and all pass.
     pub fn all(&self, column: &str, test: impl Fn(&str) -> bool) -> bool {
-        let mut values = self.rows.iter().filter_map(|row| Self::text(row, column)).peekable();
+        let mut values = self.each_value(column).peekable();
         values.peek().is_some() && values.all(|text| test(&text))
     }
 
@@ -105,7 +121,13 @@ impl<'a> Sample<'a> {
     }
 
     pub fn require(&self, role: &Role, given: Option<&str>) -> Result<String> {
-        self.choose(role, given)?.map_or_else(|| role.require(&self.columns, None), Ok)
+        self.choose(role, given)?.map_or_else(|| self.lacks(role), Ok)
+    }
+
+    pub fn lacks<T>(&self, Role { what, option, .. }: &Role) -> Result<T> {
+        let or_all = if self.is_table { " or, if the file has no header, name all with --columns A,B,C" } else { "" };
+        let columns = list(&self.columns);
+        unclear(format!("no column looks like the {what}, among {columns}: name it with {option} COLUMN{or_all}"))
     }
 }
 
@@ -119,20 +141,32 @@ fn has_position(fields: &Fields<'_>, options: &Options) -> bool {
     }
 }
 
-/// The paths of the arrays of objects, each with whether its first has a position. `*` leads into one without.
-fn add_lists(prefix: &str, fields: &Fields<'_>, options: &Options, lists: &mut Vec<(String, bool)>) {
+/// What the first element of an array is.
+#[derive(PartialEq)]
+enum Element {
+    WithPosition,
+    OtherObject,
+    /// An array with enough values for an event.
+    Row,
+}
+
+/// The paths of the arrays that may hold events. `*` leads into an object without a position.
+fn add_lists(prefix: &str, fields: &Fields<'_>, options: &Options, lists: &mut Vec<(String, Element)>) {
     for (name, value) in fields.0.iter().filter(|_| prefix.split('.').count() <= MAX_LIST_DEPTH) {
         let path = format!("{prefix}{name}");
         match value.clone().open() {
             Ok(Value::Object(inner)) => add_lists(&format!("{path}."), inner, options, lists),
-            Ok(Value::Array(items)) => {
-                let Some(Ok(Value::Object(first))) = items.first_mut().map(|(first, _)| first.open()) else { continue };
-                let has_position = has_position(first, options);
-                lists.push((path.clone(), has_position));
-                if !has_position {
+            Ok(Value::Array(items)) => match items.first_mut().map(|(first, _)| first.open()) {
+                Some(Ok(Value::Object(first))) if has_position(first, options) => {
+                    lists.push((path, Element::WithPosition))
+                }
+                Some(Ok(Value::Object(first))) => {
+                    lists.push((path.clone(), Element::OtherObject));
                     add_lists(&format!("{path}.*."), first, options, lists);
                 }
-            }
+                Some(Ok(Value::Array(values))) if values.len() > 2 => lists.push((path, Element::Row)),
+                _ => {}
+            },
             _ => {}
         }
     }
@@ -144,10 +178,18 @@ pub fn find_each(document: &Fields<'_>, is_whole_file: bool, options: &Options) 
     if !has_position(document, options) {
         add_lists("", document, options, &mut lists);
     }
+    let has_any = lists.iter().any(|(_, first)| *first == Element::WithPosition);
+    if let Some((path, _)) = lists.iter().find(|(_, first)| *first == Element::Row).filter(|_| !has_any) {
+        return unclear(format!(
+            "the rows at {0} are arrays, which name no columns: say --each {0}, and give --lat, --lon, --time and --id the \
+             places of those in a row, counted from 0",
+            quoted(path)
+        ));
+    }
     // If none seems to have positions, the one list there is still has the columns to choose from.
     let is_only = lists.len() == 1 && is_whole_file;
-    let mut lists =
-        Vec::from_iter(lists.into_iter().filter(|(_, has_position)| *has_position || is_only).map(|(path, _)| path));
+    lists.retain(|(_, first)| *first == Element::WithPosition || is_only);
+    let mut lists = Vec::from_iter(lists.into_iter().map(|(path, _)| path));
     if lists.len() > 1 {
         return unclear(format!("the events could be in any of {}: choose with --each PATH", list(&lists)));
     }

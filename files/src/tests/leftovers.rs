@@ -48,6 +48,7 @@ fn hemispheres_times_of_day_and_zones_are_used_where_they_are_plain() {
     ] {
         assert_first(file, &bus());
     }
+    assert_first("2024-03-15T10:20:31Z\t*\t{\"id\":\"a\",\"lat\":-33.5,\"lon\":-70.25,\"tst\":1710498030}\r\n", &bus());
     let with_offset = "id,Lcl Date,Lcl Time,UTCOfst,lat,lon\na,2024-03-15,07:20:30,-03:00,-33.5,-70.25";
     assert_first(with_offset, &Options { time: some("Lcl Date,Lcl Time"), ..bus() });
     let of_one_day = "MMSI,# Timestamp,lat,lon,ETA\n1,01/06/2018 00:00:00,1,1,01/06/2018 14:00:00";
@@ -120,6 +121,23 @@ fn otherwise_it_asks_and_its_advice_is_right() {
             Some(Options { position: some("position.LatLng"), ..bus() }),
         ),
         (
+            r#"{"time":1710498099,"states":[["a",1710498030,-70.25,-33.5]]}"#,
+            r#"--each "states""#,
+            Some(Options {
+                each: some("states"),
+                id: some("0"),
+                time: some("1"),
+                lon: some("2"),
+                lat: some("3"),
+                ..bus()
+            }),
+        ),
+        (
+            "phones/a {\"tst\":1710498030,\"lat\":-33.5,\"lon\":-70.25,\"tid\":\"a\"}",
+            r#""tid", "prefix": name it with --id"#,
+            Some(Options { id: some("tid"), ..bus() }),
+        ),
+        (
             r#"{"a":[{"lat":1}],"b":[{"id":"a","ts":1710498030,"lat":-33.5,"lon":-70.25}]}"#,
             "--each",
             Some(Options { each: some("b"), ..bus() }),
@@ -136,6 +154,9 @@ fn otherwise_it_asks_and_its_advice_is_right() {
     }
     assert!(read("id,ts,lon,lat,class\na,1710498030,-70.25,33.5,S", &dropping).unwrap().0.contains(r#""lat":33.5"#));
     assert_eq!(read("id,ts,lat,lon,heading\na,1710498030,33.5,70.25,W", &bus()).unwrap().1.events, 1);
+    for (file, offers_columns) in [("a,b,c\n1,2,3", true), (r#"{"a":1}"#, false)] {
+        assert_eq!(read(file, &bus()).unwrap_err().contains("--columns"), offers_columns);
+    }
     let untidy = r#"[{"id":"a","tags":[{"k":1}]},{"id":"a","ts":1710498030,"lat":-33.5,"lon":-70.25,"tags":[]}]"#;
     assert!(read(untidy, &bus()).unwrap().0.contains(FIRST));
     let projected = r#"{"type":"FeatureCollection","crs":{"properties":{"name":"EPSG:3857"}},"features":[{"type":"Feature",
@@ -158,6 +179,6 @@ fn the_report_warns_of_zeros_and_of_numbers_that_stay_text() {
     for condition in [advice, "on IS NULL", "on <> true OR km = 999.5"] {
         let (_, report) =
             read(file, &Options { condition: Some(Condition::parse(condition).unwrap().into()), ..bus() }).unwrap();
-        assert_eq!((report.events, report.unwanted, report.warnings.len()), (1, 1, 0), "{condition}");
+        assert_eq!((report.events, report.left_out["by --where"], report.warnings.len()), (1, 1, 0), "{condition}");
     }
 }

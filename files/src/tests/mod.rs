@@ -1,4 +1,5 @@
 mod containers;
+mod gpx;
 mod leftovers;
 
 use std::io::{Cursor, Write};
@@ -198,8 +199,8 @@ const FEATURES: &str = r#"{"type":"FeatureCollection","features":[
 {"type":"Feature","geometry":{"type":"Point","coordinates":[-2.5,53.75]},"properties":{"MMSI":"007","t":1527886830}}
 ]}"#;
 const GPX: &str = r#"<?xml version="1.0"?><gpx xmlns:x="x"><metadata><time>2000-01-01T00:00:00Z</time></metadata>
-<wpt lat="53.5" lon="-2.25"><time>2018-06-13T09:05:00Z</time><extensions><x:e><x:speed>8.5</x:speed><x:stop>Caf&#233;</x:stop></x:e></extensions></wpt>
-<trk><trkseg><trkpt lon='-2.5' lat='53.75'> <time> 2018-06-01T22:00:30+01:00 </time> </trkpt></trkseg></trk></gpx>"#;
+<trk><trkseg><trkpt lat="53.5" lon="-2.25"><time>2018-06-13T09:05:00Z</time><extensions><x:e><x:speed>8.5</x:speed><x:stop>Caf&#233;</x:stop></x:e></extensions></trkpt>
+</trkseg></trk><trk><trkseg><trkpt lon='-2.5' lat='53.75'> <time> 2018-06-01T22:00:30+01:00 </time> </trkpt></trkseg></trk></gpx>"#;
 
 #[test]
 fn json_in_its_many_shapes_and_gpx_give_the_same_events() {

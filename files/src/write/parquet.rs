@@ -1,4 +1,4 @@
-//! Writes events as GeoParquet 1.1 with their attributes as JSON, or as plain Parquet with a column for each.
+//! Writes events as GeoParquet 1.1, with their attributes as JSON or with a column for each.
 
 use std::fs::File;
 use std::io::Write;
@@ -22,7 +22,6 @@ const FIXED_COLUMNS: &str = "required binary kind (STRING);
     required int64 ts (TIMESTAMP(MILLIS, true));
     required double lat;
     required double lon;";
-const GEO_COLUMNS: &str = "optional binary attrs (JSON); required binary geometry;";
 
 /// Without a `crs`, the coordinates are longitude and latitude on WGS 84.
 const GEO: &str = r#"{"version":"1.1.0","primary_column":"geometry",
@@ -44,17 +43,19 @@ fn field(column: &Column) -> Result<Arc<Type>> {
 
 impl<W: Write + Send> ParquetWriter<W> {
     pub fn new(out: W, flat: Option<&Table>) -> Result<Self> {
-        let more = if flat.is_some() { "" } else { GEO_COLUMNS };
+        let more = if flat.is_some() { "" } else { "optional binary attrs (JSON);" };
         let mut fields =
             parse_message_type(&format!("message events {{ {FIXED_COLUMNS} {more} }}"))?.get_fields().to_vec();
         fields.extend(flat.map_or(&[][..], Table::columns).iter().map(field).collect::<Result<Vec<_>>>()?);
+        let geometry = Type::primitive_type_builder("geometry", Physical::BYTE_ARRAY);
+        fields.push(geometry.with_repetition(Repetition::REQUIRED).build()?.into());
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(Default::default()))
             // They stay in memory until the end of the file, so there are none for each page.
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_offset_index_disabled(true)
             .set_data_page_row_count_limit(usize::MAX)
-            .set_key_value_metadata(flat.is_none().then(|| vec![KeyValue::new("geo".into(), GEO.to_owned())]));
+            .set_key_value_metadata(Some(vec![KeyValue::new("geo".into(), GEO.to_owned())]));
         for (name, encoding) in [
             ("ts", Encoding::DELTA_BINARY_PACKED),
             ("lat", Encoding::PLAIN),
@@ -79,8 +80,7 @@ impl<W: Write + Send> ParquetWriter<W> {
         let present = Vec::from_iter(events.iter().map(|event| i16::from(!event.attrs.is_empty())));
         let attrs = events.iter().map(|event| event.attrs.as_bytes()).filter(|attrs| !attrs.is_empty());
         put::<ByteArrayType>(&mut group, byte_arrays(attrs), Some(&present))?;
-        put::<ByteArrayType>(&mut group, byte_arrays(events.iter().copied().map(well_known_binary)), None)?;
-        group.close().map(drop)
+        finish_group(group, &events)
     }
 
     /// Writes one row group of the events that fit the table, and returns how many did not.
@@ -109,7 +109,7 @@ impl<W: Write + Send> ParquetWriter<W> {
                 }
             }?;
         }
-        group.close().map(|_| events.len() - fitting.len())
+        finish_group(group, &fitting).map(|()| events.len() - fitting.len())
     }
 
     /// Writes the columns that both layouts have. There is no group without events.
@@ -135,9 +135,19 @@ pub fn count_rows(file: &File) -> Result<u64> {
     Ok(ParquetMetaDataReader::new().parse_and_finish(file)?.file_metadata().num_rows() as u64)
 }
 
-fn well_known_binary(event: &Event) -> Vec<u8> {
-    const LITTLE_ENDIAN_POINT: &[u8] = &[1, 1, 0, 0, 0];
-    [LITTLE_ENDIAN_POINT, &event.point().lon().to_le_bytes(), &event.point().lat().to_le_bytes()].concat()
+/// The geometry is the last column of both layouts.
+fn finish_group(mut group: SerializedRowGroupWriter<'_, impl Write + Send>, events: &[&Event]) -> Result<()> {
+    put::<ByteArrayType>(&mut group, byte_arrays(events.iter().copied().map(well_known_binary)), None)?;
+    group.close().map(drop)
+}
+
+fn well_known_binary(event: &Event) -> [u8; 21] {
+    let mut bytes = [0; _];
+    // Little-endian, and a point.
+    bytes[..2].fill(1);
+    bytes[5..13].copy_from_slice(&event.point().lon().to_le_bytes());
+    bytes[13..].copy_from_slice(&event.point().lat().to_le_bytes());
+    bytes
 }
 
 fn parsed<'a, T: std::str::FromStr>(values: impl Iterator<Item = &'a str>) -> Vec<T> {

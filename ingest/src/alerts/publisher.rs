@@ -110,7 +110,7 @@ impl Publisher {
         }
         self.checked = Instant::now();
         let inspector = self.take_inspector()?;
-        let published = self.shared.alerts.state_topic.read(&inspector, (position, self.shard), false, |_| true);
+        let published = self.shared.alerts.state_topic.read(&inspector, (position, self.shard), false, |_, _| true);
         self.inspector = Some(inspector);
         let published = published?;
         self.outbox.note_published(published.number, Some(published.offset));
@@ -137,7 +137,7 @@ impl Publisher {
         }
         state_topic.ensure(inspector, registry.layout.get().map_or(1, |layout| layout.shards))?;
         let transactions = state_topic.take_over(position.stream)?;
-        let published = state_topic.read(inspector, (position, self.shard), true, |_| true)?;
+        let published = state_topic.read(inspector, (position, self.shard), true, |_, _| true)?;
         // Replicas judge alike, so any may go on where another left off. Two copies of one machine's store do not.
         let is_foreign = published.publisher != state_topic.publisher && published.number > self.outbox.published();
         if is_foreign && config.cluster.is_none() {

@@ -13,8 +13,8 @@ use hexwake_store::{Recovery, Tablet};
 use prost::Message;
 
 use super::StateTopic;
-use crate::Config;
 use crate::fault::{Cause, Failure};
+use crate::{Config, erasures};
 
 const STEP_BYTES: usize = 4 << 20;
 
@@ -36,13 +36,38 @@ pub fn recover(
         state_topic.ensure(inspector, tablets.len() as u32)?;
         let sources = sources(tablets, store_id);
         take_over_all(state_topic, &sources)?;
-        for source in &sources {
-            read(state_topic, inspector, source, &mut tell)?;
+        let is_from_backup = erasures::is_from_backup(config);
+        // A reshard marks its copy in the same way.
+        let is_restored = is_from_backup && sources.len() == tablets.len();
+        let mut is_superseded = false;
+        for source @ (position, shards) in &sources {
+            if is_from_backup && state_topic.has_gap(inspector, *position, shards[0])? {
+                tracing::warn!("{:?} no longer reaches back to the backup, so alerts may repeat", state_topic.name);
+            }
+            read(state_topic, inspector, source, &mut tell, |stream, judgement| {
+                is_superseded |= sources.iter().all(|(own, _)| own.stream != stream)
+                    && Judgement::decode(judgement).is_ok_and(|other| supersedes(&other, tablets, is_restored));
+            })?;
+        }
+        if is_superseded {
+            return Err(Failure::Fault(Cause::Settings.because(format!(
+                "a resharded copy of this store has gone on from it, and its alerts in {:?} would be raised again. Start \
+                 that copy or a backup of it, or give this store its own --alerts-topic",
+                config.alerts_topic
+            ))));
         }
     }
     let newest = newest();
     tablets.iter().try_for_each(|tablet| tell(tablet.shard(), Recovery::Finish { newest: newest.clone() }))?;
     Ok(true)
+}
+
+/// Whether a judgement of another store shows that this one would repeat its alerts. A reshard gives its copy new streams, in
+/// the partitions of the old ones. Stores that only share a topic have other fences, and may go on side by side.
+fn supersedes(other: &Judgement, tablets: &[Arc<Tablet>], is_restored: bool) -> bool {
+    let mut visits = other.objects.iter().flat_map(|object| &object.visits);
+    let is_copy = is_restored || visits.any(|visit| tablets[0].fences().has(visit.fence));
+    is_copy && other.judged.as_ref().is_some_and(|range| tablets.iter().any(|tablet| tablet.would_judge_again(range)))
 }
 
 fn sources(tablets: &[Arc<Tablet>], store_id: u64) -> Vec<Source> {
@@ -74,6 +99,7 @@ fn read(
     inspector: &Inspector,
     (position, shards): &Source,
     tell: &mut impl FnMut(u32, Recovery) -> Result<(), Failure>,
+    mut note_other: impl FnMut(u64, &[u8]),
 ) -> Result<(), Failure> {
     let mut pass_on = |encoded: Vec<Vec<u8>>| {
         let unreadable = |_| {
@@ -87,7 +113,11 @@ fn read(
     let mut step = Vec::new();
     let mut bytes = 0;
     let mut passed = Ok(());
-    let read = state_topic.read(inspector, (*position, shards[0]), true, |judgement| {
+    let read = state_topic.read(inspector, (*position, shards[0]), true, |stream, judgement| {
+        if stream != position.stream {
+            note_other(stream, judgement);
+            return true;
+        }
         step.push(judgement.to_vec());
         bytes += judgement.len();
         if bytes > STEP_BYTES {

@@ -1,5 +1,6 @@
 //! The topic of judgements, in which each tablet writes to one partition.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -21,6 +22,7 @@ const SHORT_PATIENCE: Duration = Duration::from_millis(300);
 pub struct StateTopic {
     pub name: String,
     alerts_topic: String,
+    input_topics: Vec<String>,
     kafka: Connection,
     /// Marks this process's records.
     pub publisher: u64,
@@ -42,6 +44,7 @@ impl StateTopic {
         Self {
             name: config.state_topic(),
             alerts_topic: config.alerts_topic.clone(),
+            input_topics: config.topic_names(),
             kafka: config.kafka.clone(),
             publisher: random_id(),
             scan: Mutex::default(),
@@ -51,7 +54,16 @@ impl StateTopic {
     /// Makes both topics if they are missing, and returns where this one's partitions end.
     pub fn ensure(&self, inspector: &Inspector, shards: u32) -> Result<Vec<Offset>> {
         inspector.ensure_topic(&self.alerts_topic)?;
-        let ends = inspector.ends(&self.name, inspector.ensure_topic_of(&self.name, shards as i32)?)?;
+        // A backup can be restored for as long as the input reaches back to it, and then needs the judgements since.
+        let of_inputs = self.input_topics.iter().map(|topic| inspector.retention(topic));
+        let needed = of_inputs.collect::<Result<Vec<_>>>()?.into_iter().flatten().max();
+        let ends = inspector.ends(&self.name, inspector.ensure_topic_of(&self.name, shards as i32, needed)?)?;
+        if inspector.retention(&self.name)?.is_some_and(|own| Some(own) < needed) {
+            tracing::warn!(
+                "{:?} has a shorter retention.ms than the input, so a backup that is older would raise alerts again",
+                self.name
+            );
+        }
         let log = inspector.log_id(&self.name)?.0;
         Ok((0..).zip(ends).map(|(partition, next)| Offset { log, partition, next, last: None }).collect())
     }
@@ -82,7 +94,13 @@ impl StateTopic {
         Ok((known, known.next.clamp(start, end)..end))
     }
 
-    /// Shows `take` each judgement of the stream from its position on. It stops early if `take` returns false.
+    /// Whether records have expired that may have been the stream's, after its position.
+    pub fn has_gap(&self, inspector: &Inspector, position: StreamPosition, shard: u32) -> Result<bool> {
+        self.unread(inspector, position, shard).map(|(known, unread)| known.next < unread.start)
+    }
+
+    /// Shows `take` each judgement in the stream's partition from its position on, with the stream that it is of. It stops
+    /// early if `take` returns false.
     ///
     /// With `whole`, it fails unless it has read all that there is.
     pub fn read(
@@ -90,7 +108,7 @@ impl StateTopic {
         inspector: &Inspector,
         (position, shard): (StreamPosition, u32),
         whole: bool,
-        mut take: impl FnMut(&[u8]) -> bool,
+        mut take: impl FnMut(u64, &[u8]) -> bool,
     ) -> Result<Published> {
         let (offset, unread) = self.unread(inspector, position, shard)?;
         let mut published = Published { number: 0, publisher: 0, offset: Offset { next: unread.start, ..offset } };
@@ -103,23 +121,26 @@ impl StateTopic {
             none => none.insert(Scan::new(&self.kafka, FETCH_WAIT)?),
         };
         let [from, goal] = [unread.start, unread.end].map(|next| Next::from([(offset.partition, next)]));
-        let mut judgement = Vec::new();
-        let mut next_part = 0;
+        // By stream: the next part, and those before it.
+        let mut unfinished = HashMap::<u64, (u32, Vec<u8>)>::new();
         let reached =
             scan.read(&self.name, [&from, &goal], if whole { PATIENCE } else { SHORT_PATIENCE }, |record| {
-                let decoded = StateRecord::decode(record.value().unwrap_or_default()).ok();
+                let Ok(found) = StateRecord::decode(record.value().unwrap_or_default()) else { return true };
+                let (next_part, mut judgement) = unfinished.remove(&found.stream).unwrap_or_default();
                 // If the topic has expired in the middle of a judgement, the rest of that one is passed over.
-                let is_next = |own: &StateRecord| own.stream == position.stream && own.part == next_part;
-                let Some(own) = decoded.filter(is_next) else { return true };
-                judgement.extend(own.judgement);
-                next_part = if own.more { own.part + 1 } else { 0 };
-                if own.more {
+                if found.part != next_part {
                     return true;
                 }
-                published.number = own.number;
-                published.publisher = own.publisher;
-                published.offset.next = record.offset() + 1;
-                take(&std::mem::take(&mut judgement))
+                judgement.extend(found.judgement);
+                if found.more {
+                    unfinished.insert(found.stream, (next_part + 1, judgement));
+                    return true;
+                }
+                if found.stream == position.stream {
+                    (published.number, published.publisher) = (found.number, found.publisher);
+                    published.offset.next = record.offset() + 1;
+                }
+                take(found.stream, &judgement)
             })?;
         if whole && !has_reached(&reached, &goal) {
             return Err(Error::Unavailable(format!(

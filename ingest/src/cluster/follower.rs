@@ -126,7 +126,7 @@ fn reopen(node: &Node, shard: u32) -> Result<Option<(Writer, Cursor)>, Failure> 
 }
 
 fn load(node: &Node, shard: u32) -> Result<(Writer, Cursor), Failure> {
-    let erasures = erasures::read(&node.shared.config, &node.inspector)?;
+    let erasures = erasures::read(&node.shared, &node.inspector)?;
     let cannot = |why: &dyn std::fmt::Display| Failure::Transient(format!("cannot restore tablet {shard}: {why}"));
     let ((mut writer, cursor), how) = match reopen(node, shard)? {
         Some(own) => (own, "reopened"),

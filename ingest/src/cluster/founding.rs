@@ -110,7 +110,7 @@ fn find_or_found(
 fn seed(shared: &Shared, cluster: &Cluster, store: &mut Store, inspector: &Inspector) -> Result<Offsets, Failure> {
     let config = &*shared.config;
     // Only this node knows if the store is from a backup, so the checkpoints must have the erasures and alerts since.
-    let erasures = erasures::read(config, inspector)?;
+    let erasures = erasures::read(shared, inspector)?;
     let mut writers = store.all_tablets()?;
     tracing::info!(
         "founding the cluster {} on the {} tablets in {}",

@@ -1,15 +1,16 @@
 //! Packs commands into parcels, which are the records of the feed, and unpacks them. `stored.proto` has the fields.
 
+use hexwake_batch::{Packer as AttrsPacker, Unpacker};
 use hexwake_model::stored::{PackedRange, Parcel};
-use hexwake_model::{EventRef, Partition, Point, Position, object_hash};
-use hexwake_store::{Batch, Origin};
+use hexwake_model::{EventRef, Partition, Point, Position};
+use hexwake_store::{Batch, Incoming, Origin};
 use prost::Message;
 
 use crate::command::{Command, OffsetRange, Records};
 
 /// The most that each takes in a parcel, not counting an event's text.
-const RANGE_BYTES: usize = 128;
-const EVENT_BYTES: usize = 48;
+const RANGE_BYTES: usize = 160;
+const EVENT_BYTES: usize = 50;
 const REJECTION_BYTES: usize = 16;
 
 /// The parcels of a command, none larger than `max_bytes`. Most commands need one.
@@ -22,25 +23,28 @@ pub fn pack(command: &Command, max_bytes: usize) -> Vec<Vec<u8>> {
         Command::Erase(erasure) => {
             return vec![Parcel { erasure: Some(erasure.clone()), ..Parcel::default() }.encode_to_vec()];
         }
+        Command::Prepare(step) => {
+            return vec![Parcel { preparation: Some(step.clone()), ..Parcel::default() }.encode_to_vec()];
+        }
         Command::Fences(change) => {
             return vec![Parcel { fences: Some((**change).clone()), ..Parcel::default() }.encode_to_vec()];
         }
     };
     let parcel =
         Parcel { first_record_ms: records.first_record_ms, read_ms: records.batch.read_ms, ..Parcel::default() };
-    let mut packer = Packer { max_bytes, full: Vec::new(), parcel, bytes: 0, previous: [0; 3] };
+    let mut packer =
+        Packer { max_bytes, full: Vec::new(), parcel, bytes: 0, previous: [0; 3], attrs: AttrsPacker::default() };
     for range in &records.ranges {
         packer.open(range);
         let mut rejected = records.batch.rejected_of(range.partition).peekable();
-        let events = records.batch.events_of(range.partition);
-        for record in Vec::from_iter(events.iter()).chunk_by(|a, b| a.0 == b.0) {
-            let origin = record[0].0;
+        for record in Vec::from_iter(records.batch.events_of(range.partition)).chunk_by(|a, b| a.origin == b.origin) {
+            let origin = record[0].origin;
             // A record's invalid events come after its valid ones, so they are counted only with its last parcel.
             while let Some((origin, count)) = rejected.next_if(|(rejected, _)| rejected.offset < origin.offset) {
                 packer.add_rejection(origin, count);
             }
-            packer.keep_together(origin, record.iter().map(|(_, event)| bytes_of(*event)).sum());
-            record.iter().for_each(|(_, event)| packer.add_event(origin, *event));
+            packer.keep_together(origin, record.iter().map(bytes_of).sum());
+            record.iter().for_each(|event| packer.add_event(event));
         }
         rejected.for_each(|(origin, count)| packer.add_rejection(origin, count));
     }
@@ -48,8 +52,8 @@ pub fn pack(command: &Command, max_bytes: usize) -> Vec<Vec<u8>> {
     packer.full
 }
 
-fn bytes_of(event: EventRef<'_>) -> usize {
-    EVENT_BYTES + event.kind.len() + event.id.len() + event.attrs.len()
+fn bytes_of(event: &Incoming<'_>) -> usize {
+    EVENT_BYTES + event.bare.kind.len() + event.bare.id.len() + AttrsPacker::max_bytes(event.attrs)
 }
 
 struct Packer {
@@ -60,10 +64,13 @@ struct Packer {
     bytes: usize,
     /// The offset, the time and the record's time of that range's last event.
     previous: [i64; 3],
+    /// Of that range's events.
+    attrs: AttrsPacker,
 }
 
 impl Packer {
     fn open(&mut self, range: &OffsetRange) {
+        self.finish_range();
         if self.bytes + RANGE_BYTES > self.max_bytes {
             self.finish_parcel();
         }
@@ -101,9 +108,10 @@ impl Packer {
         self.parcel.ranges.last_mut().expect("a range is open")
     }
 
-    fn add_event(&mut self, origin: Origin, event: EventRef<'_>) {
-        let texts = [event.kind, event.id, event.attrs];
-        self.reserve(bytes_of(event), origin.offset);
+    fn add_event(&mut self, incoming: &Incoming<'_>) {
+        let Incoming { bare: event, attrs, origin, .. } = *incoming;
+        self.reserve(bytes_of(incoming), origin.offset);
+        self.attrs.push(attrs);
         let [offset, ts_ms, record_ms] =
             std::mem::replace(&mut self.previous, [origin.offset, event.ts_ms, origin.ts_ms]);
         let range = self.parcel.ranges.last_mut().expect("a range is open");
@@ -112,7 +120,7 @@ impl Packer {
         range.record_time_steps.push(origin.ts_ms - record_ms);
         range.lats_e7.push(event.point.lat_e7);
         range.lons_e7.push(event.point.lon_e7);
-        for text in texts {
+        for text in [event.kind, event.id, ""] {
             range.lengths.push(text.len() as u32);
             range.text.push_str(text);
         }
@@ -124,7 +132,14 @@ impl Packer {
         range.rejected_counts.push(count);
     }
 
+    fn finish_range(&mut self) {
+        if let (Some(attrs), Some(range)) = (self.attrs.take(), self.parcel.ranges.last_mut()) {
+            range.attrs = Some(attrs);
+        }
+    }
+
     fn finish_parcel(&mut self) {
+        self.finish_range();
         for range in &mut self.parcel.ranges {
             if range.record_time_steps.iter().all(|step| *step == 0) {
                 range.record_time_steps.clear();
@@ -146,7 +161,10 @@ fn range_of(packed: &PackedRange) -> OffsetRange {
 
 /// `None` if the bytes are not a parcel.
 pub fn unpack(bytes: &[u8]) -> Option<Command> {
-    let Parcel { ranges, erasure, first_record_ms, fences, read_ms } = Parcel::decode(bytes).ok()?;
+    let Parcel { ranges, erasure, first_record_ms, fences, read_ms, preparation } = Parcel::decode(bytes).ok()?;
+    if let Some(step) = preparation {
+        return ranges.is_empty().then_some(Command::Prepare(step));
+    }
     if let Some(erasure) = erasure {
         return ranges.is_empty().then_some(Command::Erase(erasure));
     }
@@ -164,7 +182,7 @@ pub fn unpack(bytes: &[u8]) -> Option<Command> {
 fn unpack_range(range: &PackedRange, batch: &mut Batch) -> Option<()> {
     let mut origin = Origin { partition: range_of(range).partition, offset: 0, ts_ms: 0 };
     let mut ts_ms = 0_i64;
-    let mut text = range.text.as_str();
+    let (mut text, mut typed) = (range.text.as_str(), range.attrs.as_ref().map(Unpacker::new));
     for (index, offset_step) in range.offset_steps.iter().enumerate() {
         origin.offset = origin.offset.checked_add(*offset_step)?;
         origin.ts_ms = origin.ts_ms.checked_add(range.record_time_steps.get(index).copied().unwrap_or(0))?;
@@ -176,7 +194,7 @@ fn unpack_range(range: &PackedRange, batch: &mut Batch) -> Option<()> {
         };
         let (kind, id, attrs) = (next(0)?, next(1)?, next(2)?);
         let point = Point { lat_e7: *range.lats_e7.get(index)?, lon_e7: *range.lons_e7.get(index)? };
-        batch.push(EventRef { kind, id, ts_ms, point, attrs }, object_hash(kind, id), origin);
+        batch.push_stored(EventRef { kind, id, ts_ms, point, attrs }, typed.as_mut(), origin)?;
     }
     for (index, offset) in range.rejected.iter().enumerate() {
         batch.reject(Origin { offset: *offset, ..origin }, range.rejected_counts.get(index).copied().unwrap_or(1));
@@ -187,7 +205,7 @@ fn unpack_range(range: &PackedRange, batch: &mut Batch) -> Option<()> {
 #[cfg(test)]
 mod tests {
     use hexwake_model::stored::{FenceChange, Offset};
-    use hexwake_model::{Erasure, LastRecord};
+    use hexwake_model::{Erasure, LastRecord, object_hash};
 
     use super::*;
 
@@ -220,6 +238,26 @@ mod tests {
         let parcels = pack(&Command::Write(Records { ranges, batch, first_record_ms: None }), 1000);
         let events = |bytes: &Vec<u8>| Parcel::decode(&bytes[..]).unwrap().ranges[0].offset_steps.len();
         assert_eq!(Vec::from_iter(parcels.iter().map(events)), [14; 5]);
+    }
+
+    #[test]
+    fn attributes_travel_typed_and_come_back_as_they_were() {
+        let (partitions, mut batch) = ([0, 1].map(|index| Partition { log: 1, index }), Batch::default());
+        let all = [r#"{"a":8.50,"b":"x"}"#, "", r#"{"a":null}"#, r#"{"a":-1,"b":[1]}"#, r#"{"c":{"d":true}}"#];
+        let sent = Vec::from_iter(all.into_iter().cycle().take(200));
+        for (attrs, offset) in sent.iter().zip(0..) {
+            let event = EventRef { kind: "k", id: "i", ts_ms: offset, point: Point::default(), attrs };
+            batch.push(event, 0, Origin { partition: partitions[offset as usize / 100], offset, ts_ms: 0 });
+        }
+        let range = |partition| OffsetRange { partition, from: 0, to: 200.into(), first: false, skips: false };
+        let command = Command::Write(Records { ranges: partitions.map(range).into(), batch, first_record_ms: None });
+        let mut received = Vec::new();
+        for parcel in pack(&command, 1000) {
+            assert!(parcel.len() <= 1000 && !String::from_utf8_lossy(&parcel).contains("8.50"));
+            let Some(Command::Write(Records { batch, .. })) = unpack(&parcel) else { panic!("it is no write") };
+            received.extend(partitions.iter().flat_map(|it| batch.events_of(*it)).map(|event| event.attrs.to_json()));
+        }
+        assert_eq!(received, sent);
     }
 
     #[test]

@@ -101,8 +101,8 @@ impl Tablet {
         let admitted = sequencer.admit(&mut records, &self.positions.applied, now)?;
         for OffsetRange { partition, .. } in records.ranges {
             let next = self.positions.applied.get(partition).unwrap_or(0);
-            for (_, event) in records.batch.events_of(partition).iter().filter(|(origin, _)| origin.offset >= next) {
-                *self.events.entry(event.ts_ms).or_default() += 1;
+            for event in records.batch.events_of(partition).filter(|event| event.origin.offset >= next) {
+                *self.events.entry(event.bare.ts_ms).or_default() += 1;
             }
             self.rejected +=
                 records.batch.rejected_of(partition).filter(|(origin, _)| origin.offset >= next).count() as u32;

@@ -1,55 +1,57 @@
 //! The patterns of `LIKE`.
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Piece {
+use crate::stored::HashedText;
+
+#[derive(Debug, Clone)]
+pub enum Piece {
     AnyText,
     AnyCharacter,
-    Character(char),
+    Text(String),
+    Hashed(HashedText),
 }
 
 #[derive(Debug, Clone)]
-pub struct Pattern(Vec<Piece>);
+pub struct Pattern(pub Vec<Piece>);
+
+fn after_first_character(text: &str) -> Option<&str> {
+    text.strip_prefix(|_| true)
+}
 
 impl Pattern {
     /// `%` is any text and `_` any character, unless a backslash comes before it.
     pub fn new(pattern: &str) -> Self {
-        let mut characters = pattern.chars();
-        let next = || {
-            Some(match characters.next()? {
-                '%' => Piece::AnyText,
-                '_' => Piece::AnyCharacter,
-                '\\' => Piece::Character(characters.next().unwrap_or('\\')),
-                other => Piece::Character(other),
-            })
-        };
-        Self(std::iter::from_fn(next).collect())
+        let (mut pieces, mut characters) = (Vec::new(), pattern.chars());
+        while let Some(next) = characters.next() {
+            let character = if next == '\\' { characters.next().unwrap_or('\\') } else { next };
+            match (next, pieces.last_mut()) {
+                ('%', _) => pieces.push(Piece::AnyText),
+                ('_', _) => pieces.push(Piece::AnyCharacter),
+                (_, Some(Piece::Text(text))) => text.push(character),
+                _ => pieces.push(Piece::Text(character.into())),
+            }
+        }
+        Self(pieces)
     }
 
     /// After a mismatch, only the last `%` needs to take more, so the time is at most the product of the lengths.
-    pub fn matches(&self, text: &str) -> bool {
-        let mut pieces = &self.0[..];
-        let mut text = text.chars();
-        let mut retry = None;
+    pub fn matches(&self, mut text: &str) -> bool {
+        let (mut pieces, mut retry) = (&self.0[..], None);
         loop {
-            if let [Piece::AnyText, after @ ..] = pieces {
-                pieces = after;
-                retry = Some((after, text.clone()));
+            let rest = match pieces.first() {
+                None if text.is_empty() => return true,
+                None => None,
+                Some(Piece::AnyText) => Some(retry.insert((&pieces[1..], text)).1),
+                Some(Piece::AnyCharacter) => after_first_character(text),
+                Some(Piece::Text(start)) => text.strip_prefix(start),
+                Some(Piece::Hashed(start)) => start.strip_from(text),
+            };
+            if let Some(rest) = rest {
+                (pieces, text) = (&pieces[1..], rest);
                 continue;
             }
-            match (pieces.split_first(), text.next()) {
-                (None, None) => return true,
-                (Some((piece, after)), Some(next)) if [Piece::AnyCharacter, Piece::Character(next)].contains(piece) => {
-                    pieces = after;
-                }
-                _ => {
-                    let Some((after, start)) = &mut retry else { return false };
-                    if start.next().is_none() {
-                        return false;
-                    }
-                    pieces = after;
-                    text = start.clone();
-                }
-            }
+            retry = retry.and_then(|(after, start)| Some((after, after_first_character(start)?)));
+            let Some(again) = retry else { return false };
+            (pieces, text) = again;
         }
     }
 }

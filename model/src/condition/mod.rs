@@ -2,18 +2,23 @@
 //!
 //! As in SQL, a comparison with a missing value, a null or another type is unknown, and only true passes.
 
+mod conceal;
 mod like;
 mod parse;
 #[cfg(test)]
 mod tests;
+mod uses;
 mod value;
 
 use std::cmp::Ordering;
 
+pub(crate) use self::conceal::Salt;
 use self::like::Pattern;
+pub use self::uses::Use;
 use self::value::FLOAT_ERROR;
 pub use self::value::Value;
 use crate::attrs;
+use crate::stored::HashedValues;
 
 #[derive(Debug, Clone)]
 pub struct Condition {
@@ -30,10 +35,35 @@ enum Operand {
 }
 
 /// Which of less, equal and greater make a comparison true.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 struct Operator([bool; 3]);
 
 impl Operator {
+    const EQUAL: Self = Self([false, true, false]);
+    const UNEQUAL: Self = Self([true, false, true]);
+    const AT_LEAST: Self = Self([false, true, true]);
+    const AT_MOST: Self = Self([true, true, false]);
+    /// The longer come first.
+    const SYMBOLS: [(&str, Self); 7] = [
+        ("<>", Self::UNEQUAL),
+        ("!=", Self::UNEQUAL),
+        ("<=", Self::AT_MOST),
+        (">=", Self::AT_LEAST),
+        ("=", Self::EQUAL),
+        ("<", Self([true, false, false])),
+        (">", Self([false, false, true])),
+    ];
+
+    fn symbol(self) -> &'static str {
+        Self::SYMBOLS.iter().find(|(_, operator)| *operator == self).expect("each has one").0
+    }
+
+    /// For the operands the other way round.
+    fn mirrored(self) -> Self {
+        let [less, equal, greater] = self.0;
+        Self([greater, equal, less])
+    }
+
     fn accepts(self, order: Ordering) -> bool {
         self.0[(order as i8 + 1) as usize]
     }
@@ -47,6 +77,7 @@ enum Node {
     Any(Vec<Node>),
     Compare(Operand, Operator, Operand),
     In(Operand, Vec<Operand>),
+    InHashed(Operand, HashedValues),
     Like(Operand, Pattern),
     IsNull(Operand),
 }
@@ -55,10 +86,17 @@ enum Node {
 #[derive(Debug, Clone, Copy)]
 pub enum Known {
     Nothing,
+    /// No event has a value.
+    Absent,
     /// No event has a value that can be compared with a number.
     NoNumbers,
     /// Each that has one has a number from the first to the second.
     NumbersWithin(f64, f64),
+}
+
+/// The path of an attribute, as a condition can always have it.
+fn format_name(path: &[String]) -> String {
+    Vec::from_iter(path.iter().map(|key| format!("\"{}\"", key.replace('"', "\"\"")))).join(".")
 }
 
 /// Three-valued: `decisive` if any outcome is, and otherwise unknown if any is.
@@ -97,6 +135,7 @@ impl Node {
             Self::In(left, list) => left.with(field, |left| {
                 combine(list.iter().map(|item| item.with(field, |item| left.compare(item).map(Ordering::is_eq))), true)
             }),
+            Self::InHashed(left, values) => left.with(field, |left| values.contains(left)),
             Self::Like(left, pattern) => {
                 left.with(field, |left| if let Value::Text(text) = left { Some(pattern.matches(text)) } else { None })
             }
@@ -106,6 +145,7 @@ impl Node {
 
     /// False only if no event of the group has this outcome.
     fn may_be(&self, outcome: bool, known: &impl Fn(usize) -> Known) -> bool {
+        let is_absent = |left: &Operand| matches!(left, Operand::Field(at) if matches!(known(*at), Known::Absent));
         match self {
             Self::Constant(constant) => *constant == outcome,
             Self::Not(inner) => inner.may_be(!outcome, known),
@@ -113,10 +153,16 @@ impl Node {
                 parts.iter().all(|part| part.may_be(outcome, known))
             }
             Self::All(parts) | Self::Any(parts) => parts.iter().any(|part| part.may_be(outcome, known)),
+            Self::IsNull(left) if is_absent(left) => outcome,
+            Self::Compare(left, ..) | Self::In(left, _) | Self::InHashed(left, _) | Self::Like(left, _)
+                if is_absent(left) =>
+            {
+                false
+            }
             Self::Compare(Operand::Field(place), operator, Operand::Literal(Value::Number(number))) => {
                 let (low, high) = match known(*place) {
                     Known::Nothing => return true,
-                    Known::NoNumbers => return false,
+                    Known::Absent | Known::NoNumbers => return false,
                     Known::NumbersWithin(low, high) => (low, high),
                 };
                 let literal = number.approximate;
@@ -135,7 +181,12 @@ impl Node {
 impl Condition {
     /// The error points at the place.
     pub fn parse(text: &str) -> Result<Self, String> {
-        parse::condition(text)
+        parse::condition(text, false)
+    }
+
+    /// The same for the condition of a stored erasure, which may be concealed.
+    pub fn parse_stored(text: &str) -> Result<Self, String> {
+        parse::condition(text, true)
     }
 
     /// The paths of the attributes that it names. The calls below know each by its place here.

@@ -6,8 +6,9 @@
 //! factor    = NOT factor | (condition) | predicate | TRUE | FALSE
 //! ```
 
+use super::conceal::decode_test;
 use super::like::Pattern;
-use super::value::Number;
+use super::value::{Number, instant_in};
 use super::{Condition, Node, Operand, Operator, Value};
 use crate::quoted;
 
@@ -17,18 +18,6 @@ const MAX_DEPTH: usize = 32;
 const MAX_FIELDS: usize = 64;
 const MAX_PATTERN_BYTES: usize = 256;
 const KEYWORDS: [&str; 10] = ["and", "or", "not", "in", "between", "like", "is", "null", "true", "false"];
-const AT_LEAST: Operator = Operator([false, true, true]);
-const AT_MOST: Operator = Operator([true, true, false]);
-/// The longer come first.
-const OPERATORS: [(&str, Operator); 7] = [
-    ("<>", Operator([true, false, true])),
-    ("!=", Operator([true, false, true])),
-    ("<=", AT_MOST),
-    (">=", AT_LEAST),
-    ("=", Operator([false, true, false])),
-    ("<", Operator([true, false, false])),
-    (">", Operator([false, false, true])),
-];
 
 type Parsed<T> = Result<T, String>;
 
@@ -37,13 +26,15 @@ struct Parser<'a> {
     /// What is left. It never starts with a space, except within a path.
     rest: &'a str,
     fields: Vec<Vec<String>>,
+    /// A concealed condition is longer and deeper than the one that it was made from.
+    is_stored: bool,
 }
 
-pub fn condition(text: &str) -> Parsed<Condition> {
-    if text.len() > MAX_BYTES {
+pub fn condition(text: &str, is_stored: bool) -> Parsed<Condition> {
+    if text.len() > MAX_BYTES && !is_stored {
         return Err(format!("it has {} bytes: use at most {MAX_BYTES}", text.len()));
     }
-    let mut parser = Parser { whole: text, rest: text.trim_start(), fields: Vec::new() };
+    let mut parser = Parser { whole: text, rest: text.trim_start(), fields: Vec::new(), is_stored };
     let root = parser.condition(0)?;
     if !parser.rest.is_empty() {
         return parser.expected("AND, OR or the end");
@@ -108,7 +99,7 @@ impl<'a> Parser<'a> {
     }
 
     fn factor(&mut self, depth: usize) -> Parsed<Node> {
-        if depth > MAX_DEPTH {
+        if depth > if self.is_stored { 4 * MAX_DEPTH } else { MAX_DEPTH } {
             return self.expected(&format!("no more than {MAX_DEPTH} levels of brackets and NOT"));
         }
         if self.take_keyword("not") {
@@ -123,7 +114,14 @@ impl<'a> Parser<'a> {
 
     fn predicate(&mut self) -> Parsed<Node> {
         let left = self.operand()?;
-        if let Some((_, operator)) = OPERATORS.iter().find(|(symbol, _)| self.take_symbol(symbol)) {
+        if self.is_stored && self.take_keyword("concealed") {
+            return decode_test(self.test(left)?).map_or_else(|| self.expected("a concealed test before this"), Ok);
+        }
+        self.test(left)
+    }
+
+    fn test(&mut self, left: Operand) -> Parsed<Node> {
+        if let Some((_, operator)) = Operator::SYMBOLS.iter().find(|(symbol, _)| self.take_symbol(symbol)) {
             return Ok(Node::Compare(left, *operator, self.operand()?));
         }
         let has_is = self.take_keyword("is");
@@ -139,7 +137,8 @@ impl<'a> Parser<'a> {
             if !self.take_keyword("and") {
                 return self.expected("AND");
             }
-            Node::All(vec![Node::Compare(left.clone(), AT_LEAST, low), Node::Compare(left, AT_MOST, self.operand()?)])
+            let low = Node::Compare(left.clone(), Operator::AT_LEAST, low);
+            Node::All(vec![low, Node::Compare(left, Operator::AT_MOST, self.operand()?)])
         } else if let (Operand::Literal(Value::Boolean(constant)), false) = (&left, negated) {
             Node::Constant(*constant)
         } else {
@@ -166,7 +165,7 @@ impl<'a> Parser<'a> {
     fn pattern(&mut self) -> Parsed<Pattern> {
         let start = self.rest;
         let pattern = self.rest.starts_with('\'').then(|| self.quoted('\'')).transpose()?;
-        let Some(pattern) = pattern.filter(|pattern| pattern.len() <= MAX_PATTERN_BYTES) else {
+        let Some(pattern) = pattern.filter(|pattern| pattern.len() <= MAX_PATTERN_BYTES || self.is_stored) else {
             self.rest = start;
             return self.expected(&format!("a pattern of up to {MAX_PATTERN_BYTES} bytes in single quotes"));
         };
@@ -183,11 +182,29 @@ impl<'a> Parser<'a> {
             Value::Boolean(true)
         } else if self.take_keyword("false") {
             Value::Boolean(false)
+        } else if self.take_call("date") || self.take_call("timestamp") {
+            self.instant()?
         } else {
             return self.field();
         };
         self.advance(0);
         Ok(Operand::Literal(value))
+    }
+
+    /// Without the bracket, the word is a name.
+    fn take_call(&mut self, function: &str) -> bool {
+        let is_call = self.rest[self.word().len()..].trim_start().starts_with('(');
+        is_call && self.take_keyword(function) && self.take_symbol("(")
+    }
+
+    fn instant(&mut self) -> Parsed<Value<'static>> {
+        let start = self.rest;
+        let Some(instant) = instant_in(&self.quoted('\'')?) else {
+            self.rest = start;
+            return self.expected("a date or a time of RFC 3339 in single quotes");
+        };
+        self.advance(0);
+        if self.take_symbol(")") { Ok(Value::Instant(instant)) } else { self.expected("a closing bracket") }
     }
 
     fn number(&mut self) -> Parsed<Number<'static>> {

@@ -4,11 +4,16 @@ use rand_pcg::Pcg64;
 
 use super::*;
 
-const JSON: &str = r#"{"a b":1,"big":9007199254740993,"code":"042","gps":{"accuracy":12.50,"fix":true},"gps.x":2,"list":[1],"name":"O'Hara \"é\"","none":null,"not":{"so":3},"seats":"4","status":"free","tiny":1e-400,"zero":-0.0}"#;
+const JSON: &str = r#"{"a b":1,"big":9007199254740993,"code":"042","date":"2024-03-15T10:20:30+01:00","gps":{"accuracy":12.50,"fix":true},"gps.x":2,"list":[1],"name":"O'Hara \"é\"","none":null,"not":{"so":3},"seats":"4","status":"free","tiny":1e-400,"zero":-0.0}"#;
 
 /// Unknown is where neither it nor its negation passes.
 fn outcome(text: &str) -> Option<bool> {
-    let passes = |text: &str| Condition::parse(text).unwrap_or_else(|why| panic!("{text}: {why}")).passes_json(JSON);
+    let passes = |text: &str| {
+        let condition = Condition::parse(text).unwrap_or_else(|why| panic!("{text}: {why}"));
+        let concealed = Condition::parse_stored(&condition.conceal(&[7; 8])).unwrap();
+        assert_eq!(concealed.passes_json(JSON), condition.passes_json(JSON), "{text}, concealed");
+        condition.passes_json(JSON)
+    };
     match (passes(text), passes(&format!("NOT ({text})"))) {
         (true, true) => panic!("{text} is true and false"),
         (is_true, is_false) => (is_true || is_false).then_some(is_true),
@@ -23,10 +28,12 @@ fn conditions_follow_sql() {
         gps.accuracy = '12.5'; seats > "gps.x"; name = 'O''Hara "é"'; name LIKE '%a "_"'; status like 'f%e'; '5%' LIKE '_\%'
         status NOT LIKE 'F%'; seats IN (1, 'x', 4); status not in ('a'); seats BETWEEN 4 AND 4; seats NOT BETWEEN 5 AND 9
         missing IS NULL; none is null; gps IS NOT NULL; list.x IS NULL; missing = 1 OR true; 1e999 > big; NOT NOT true
-        false OR true AND true; true OR true AND false; code = '042'; status > 'e'"#;
+        false OR true AND true; true OR true AND false; code = '042'; status > 'e'
+        date > DATE('2024-03-15'); date = timestamp ( '2024-03-15T09:20:30Z' ); 'free' IN (code, status); 'g' > status"#;
     let false_ones = "big = 9007199254740992; missing = 1 AND false; seats = '4.0'; status LIKE 'fre'; gps IS NULL; NOT true AND false";
     let unknown_ones = "missing = 1; none <> 1; status > 1; code = 42; gps = 1; list = 1; gps.fix = 1; gps.fix = 'true'
-        big LIKE '9%'; status IN (1, 'x'); missing NOT IN (1); missing BETWEEN 1 AND 2; missing = 1 OR false; none = none";
+        big LIKE '9%'; status IN (1, 'x'); missing NOT IN (1); missing BETWEEN 1 AND 2; missing = 1 OR false; none = none
+        status < DATE('2024-03-15')";
     for (cases, expected) in [(true_ones, Some(true)), (false_ones, Some(false)), (unknown_ones, None)] {
         cases.split([';', '\n']).for_each(|case| assert_eq!(outcome(case), expected, "{case}"));
     }
@@ -45,6 +52,8 @@ fn an_error_points_at_its_place() {
         ("a IN ()", "at character 7"),
         ("a = 1km", "at character 5, expected a number"),
         ("(a = 1", "a closing bracket"),
+        ("a = DATE('soon')", "at character 10, expected a date"),
+        ("a CONCEALED = ''", "at character 3"),
         ("a LIKE b", "in single quotes"),
         (&deep, "at character 34, expected no more than 32 levels"),
         (&"NOT ".repeat(4000), "no more than 32 levels"),
@@ -110,4 +119,55 @@ fn bounds_rule_a_group_out_only_if_none_of_it_passes() {
         }
     }
     assert!(ruled_out > 3000, "{ruled_out}");
+}
+
+#[test]
+fn a_concealed_condition_decides_as_it_did_and_holds_none_of_its_texts() {
+    let numbers =
+        "0 -0.0 7 7.00 0.7e1 70 9007199254740993 9007199254740992 900719925474099.30e1 1e400 123456789.12345678";
+    let texts = ["Ann Lee", "Ann", "Ann Lee-Ng", "", "7", "7.0", "9007199254740993", "é Ann"];
+    let literals = numbers.split(' ').map(String::from).chain(texts.map(|text| format!("'{text}'")));
+    let literals = Vec::from_iter(literals.chain(["true", "b"].map(String::from)));
+    let values = literals.iter().map(|literal| literal.replace('\'', "\"").replace('b', "null"));
+    let events = Vec::from_iter(values.map(|value| format!(r#"{{"a":{value},"b":7}}"#)));
+    let mut random = Pcg64::seed_from_u64(3);
+    for _ in 0..3000 {
+        let mut predicate = || {
+            let [x, y, z] = [(); 3].map(|()| literals.choose(&mut random).unwrap());
+            let operator = ["=", "<>", "<", ">="].choose(&mut random).unwrap();
+            let pattern = ["Ann%", "%Lee", "%Ann_L%", "_ Ann", "%", "Ann Lee"].choose(&mut random).unwrap();
+            let all = [
+                format!("a {operator} {x}"),
+                format!("{x} {operator} a"),
+                format!("a IN ({x}, {y}, {z})"),
+                format!("{x} NOT IN (a, {y})"),
+                format!("a BETWEEN {x} AND {y}"),
+                format!("a LIKE '{pattern}'"),
+            ];
+            all.choose(&mut random).unwrap().clone()
+        };
+        let [first, second] = [predicate(), predicate()];
+        for text in [format!("NOT {first}"), format!("NOT ({first} AND {second})"), first] {
+            let condition = Condition::parse(&text).unwrap();
+            let stored = condition.conceal(&[1; 8]);
+            assert!(!stored.contains("Ann ") && !stored.contains("'Ann"), "{stored}");
+            let concealed = Condition::parse_stored(&stored).unwrap();
+            for json in &events {
+                assert_eq!(concealed.passes_json(json), condition.passes_json(json), "{text} on {json}");
+            }
+        }
+    }
+    let deepest = format!("{}a NOT BETWEEN 1 AND 2{}", "a <> 1 OR a <> 2 AND (".repeat(32), ")".repeat(32));
+    Condition::parse_stored(&Condition::parse(&deepest).unwrap().conceal(&[1; 8])).unwrap();
+}
+
+#[test]
+fn a_concealed_condition_is_pinned() {
+    let condition = Condition::parse("a IN ('x', 7) AND a LIKE 'x%' AND a >= 'x'").unwrap();
+    let tests = [
+        r#"("a" CONCEALED = 'CggBAQEBAQEBARIwKDzrLkwxmp17PK5GhDHuWyhNOv0xQoifkdR2vFUaQB32NK/PI++BuFtQHjSEMqYyGAEgAQ')"#,
+        r#""a" CONCEALED LIKE 'CggBAQEBAQEBARABGhD2NK/PI++BuFtQHjSEMqYy%'"#,
+        r#""a" CONCEALED >= 'AQEBAQEBAQEx'"#,
+    ];
+    assert_eq!(condition.conceal(&[1; 8]), format!("({})", tests.join(" AND ")));
 }

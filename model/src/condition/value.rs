@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
+use jiff::Timestamp;
+
 use crate::attrs::unquote;
 
 #[derive(Debug, Clone)]
@@ -12,6 +14,8 @@ pub enum Value<'a> {
     Boolean(bool),
     Number(Number<'a>),
     Text(Cow<'a, str>),
+    /// Only as a literal. It compares with the texts that are dates or times.
+    Instant(Timestamp),
     /// An object or an array.
     Other,
 }
@@ -38,12 +42,30 @@ impl<'a> Number<'a> {
         Some(Self { approximate: text.parse().ok()?, digits: Digits::Text(text) })
     }
 
+    pub(super) fn text(&self) -> Cow<'_, str> {
+        match &self.digits {
+            Digits::Text(text) => Cow::Borrowed(text),
+            Digits::Scaled(digits, scale) => format!("{digits}e-{scale}").into(),
+        }
+    }
+
+    /// The same bytes for two numbers just when they are equal. Stored erasures have hashes of them.
+    pub(super) fn key(&self) -> Vec<u8> {
+        let mut float = self.approximate;
+        if !self.is_short() {
+            let (sign, power, digits) = self.exact();
+            if digits.len() > 15 || power.abs() > 300 {
+                return format!("exactly {sign} {power} {digits}").into();
+            }
+            float = self.text().parse().expect("it is a number");
+        }
+        // Adding zero takes the sign off a negative one.
+        (float + 0.0).to_be_bytes().into()
+    }
+
     /// The sign, the power of ten of the first digit, and the digits without zeros at either end.
     fn exact(&self) -> (i8, i128, String) {
-        let text = match &self.digits {
-            Digits::Text(text) => text.to_string(),
-            Digits::Scaled(digits, scale) => format!("{digits}e-{scale}"),
-        };
+        let text = self.text();
         let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((&text, "0"));
         let beyond = if exponent.starts_with('-') { i64::MIN } else { i64::MAX };
         let unsigned = mantissa.trim_start_matches(['+', '-']);
@@ -80,8 +102,13 @@ impl<'a> Number<'a> {
     }
 }
 
-/// The number that a text spells in JSON, if it does.
-fn number_in(text: &str) -> Option<Number<'_>> {
+/// A time with its offset, or a date, which stands for its start in UTC.
+pub(super) fn instant_in(text: &str) -> Option<Timestamp> {
+    if text.len() == "2000-01-01".len() { format!("{text}T00:00:00Z").parse().ok() } else { text.parse().ok() }
+}
+
+/// `None` unless the text is a number of JSON.
+pub(super) fn number_in(text: &str) -> Option<Number<'_>> {
     let starts_well = text.starts_with(|first: char| first == '-' || first.is_ascii_digit());
     let is_json = || serde_json::from_str::<&serde_json::value::RawValue>(text).is_ok();
     (starts_well && is_json()).then(|| Number::parse(text.into()))?
@@ -117,6 +144,9 @@ impl<'a> Value<'a> {
             (Value::Boolean(a), Value::Boolean(b)) => Some(a.cmp(b)),
             (Value::Number(a), Value::Text(b)) => Some(a.compare(&number_in(b)?)),
             (Value::Text(a), Value::Number(b)) => Some(number_in(a)?.compare(b)),
+            (Value::Instant(a), Value::Instant(b)) => Some(a.cmp(b)),
+            (Value::Instant(a), Value::Text(b)) => Some(a.cmp(&instant_in(b)?)),
+            (Value::Text(a), Value::Instant(b)) => Some(instant_in(a)?.cmp(b)),
             _ => None,
         }
     }

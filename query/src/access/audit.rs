@@ -1,5 +1,6 @@
 //! The audit log: who has asked for what, and how it ended.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -8,6 +9,7 @@ use std::sync::Arc;
 
 use axum::extract::Request;
 use axum::http::{Extensions, Method};
+use hexwake_model::condition::Condition;
 use hexwake_model::time::{now_ms, rfc3339};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -48,16 +50,31 @@ impl AuditLog {
             (_, "/v1/write") => "write",
             _ => "read",
         };
+        let url = match uri.query().filter(|_| action == "erase") {
+            Some(query) => format!("{}?{}", uri.path(), without_erased_texts(form_urlencoded::parse(query.as_bytes()))),
+            None => uri.to_string(),
+        };
         let fields = json!({
             "ts": rfc3339(now_ms()).to_string(),
             "who": null,
             "action": action,
             "method": method.as_str(),
-            "url": uri.to_string(),
+            "url": url,
             "status": null,
         });
         Some(Arc::new(Entry { file: self.file.clone(), fields: fields.into() }))
     }
+}
+
+/// The condition of an erasure may name a person, so only the attributes that it tests are logged.
+fn without_erased_texts<'a>(parameters: impl Iterator<Item = (Cow<'a, str>, Cow<'a, str>)>) -> String {
+    let names = |text: &str| {
+        let condition = Condition::parse(text).ok();
+        Vec::from_iter(condition.iter().flat_map(Condition::fields).map(|path| path.join("."))).join(" ")
+    };
+    let pairs =
+        parameters.map(|(name, value)| if name == "where" { (name, names(&value).into()) } else { (name, value) });
+    form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
 }
 
 /// It is written when it is dropped, so also for a client that left before its answer.
@@ -91,9 +108,12 @@ pub fn note(request: &Extensions, name: &str, value: impl Into<Value>) {
 
 /// For a request that has parameters in its body.
 pub fn note_parameters(request: &Extensions, params: &Params) {
-    if request.get::<Arc<Entry>>().is_some() {
-        let mut all = form_urlencoded::Serializer::new(String::new()).extend_pairs(params.pairs()).finish();
-        all.truncate(MAX_PARAMETER_BYTES);
-        note(request, "parameters", all);
-    }
+    let Some(entry) = request.get::<Arc<Entry>>() else { return };
+    let mut all = if entry.fields.lock()["action"] == "erase" {
+        without_erased_texts(params.pairs().map(|(name, value)| (name.into(), value.into())))
+    } else {
+        form_urlencoded::Serializer::new(String::new()).extend_pairs(params.pairs()).finish()
+    };
+    all.truncate(MAX_PARAMETER_BYTES);
+    entry.set("parameters", all);
 }

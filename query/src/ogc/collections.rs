@@ -7,7 +7,7 @@ use axum::extract::{Request, State};
 use axum::response::Response;
 use futures_util::{StreamExt, stream};
 use h3o::Resolution;
-use hexwake_model::columns::{Column, ColumnType, KeySurvey, renamed_key};
+use hexwake_model::columns::{Column, ColumnType, FIXED, KeySurvey, renamed_key};
 use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
@@ -109,7 +109,7 @@ fn property(column: &Column) -> (String, Value) {
 }
 
 fn object_schema(visit: &Visit, collection: &Collection, name: &str, properties: Value) -> Response {
-    let schema = json!({
+    let mut schema = json!({
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "$id": format!("{}{}/{name}", visit.root, collection.path()),
         "title": collection.id(),
@@ -117,6 +117,9 @@ fn object_schema(visit: &Visit, collection: &Collection, name: &str, properties:
         "properties": properties,
         "additionalProperties": true,
     });
+    if name == "queryables" {
+        schema["propertyNames"] = json!({ "not": { "enum": FIXED } });
+    }
     document(SCHEMA, schema)
 }
 

@@ -59,20 +59,42 @@ fn datetime(text: &str) -> std::result::Result<Vec<(&'static str, String)>, Stri
     }
 }
 
-/// These are properties of every feature but no attributes, so a filter on one would match nothing, and not say why.
-fn check_filter(text: &str) -> std::result::Result<(), String> {
-    let condition = Condition::parse(text)?;
+/// A filter as a `where`, whose texts have no escapes but `''`.
+fn unescape(filter: &str) -> String {
+    let (mut condition, mut quote, mut characters) = (String::new(), None, filter.chars());
+    while let Some(next) = characters.next() {
+        match next {
+            '\\' if quote == Some('\'') => match characters.next() {
+                Some('\'') => condition.push_str("''"),
+                escaped => match escaped.and_then(|letter| "abtnvfr".find(letter)) {
+                    // Those stand for the control characters from 7 on, in order.
+                    Some(place) => condition.push((7 + place as u8).into()),
+                    None => condition.extend([next].into_iter().chain(escaped)),
+                },
+            },
+            _ => condition.push(next),
+        }
+        if matches!(next, '\'' | '"') {
+            quote = quote.map_or(Some(next), |open| (open != next).then_some(open));
+        }
+    }
+    condition
+}
+
+/// The fixed properties are no attributes, so a filter on one would match nothing.
+fn condition_of(filter: &str) -> std::result::Result<String, String> {
+    let text = unescape(filter);
+    let condition = Condition::parse(&text)?;
     match condition.fields().iter().find(|path| FIXED.contains(&&*path[0])) {
         Some(path) => Err(format!("{} is not a queryable: use the parameters id, datetime and bbox", quoted(&path[0]))),
-        None => Ok(()),
+        None => Ok(text),
     }
 }
 
 /// The same read in the words of `/v1`.
 fn translate(params: &Params) -> Result<Vec<(&'static str, String)>> {
     let mut translated = params.parsed("datetime", datetime)?.unwrap_or_default();
-    params.parsed("filter", check_filter)?;
-    translated.extend(params.text("filter").map(|filter| ("where", filter.into())));
+    translated.extend(params.parsed("filter", condition_of)?.map(|condition| ("where", condition)));
     // The standard has a box's heights ignored, and a limit that is too high lowered.
     translated.extend(params.text("bbox").map(|bbox| match Vec::from_iter(bbox.split(','))[..] {
         [west, south, _, east, north, _] => ("bbox", [west, south, east, north].join(",")),

@@ -17,6 +17,7 @@ use hexwake_model::stored::{AlertCursor, AlertType};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::alert_cursor::{self, NO_LOG};
 use super::alert_log::{Batch, Heading, Log};
 use super::{KEEP_ALIVE, LAST_EVENT_ID, Sender};
 use crate::access::{Grant, Limits};
@@ -28,8 +29,8 @@ use crate::tablets::STATUS_TIMEOUT;
 use crate::{App, cursor};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
-/// The log of a cursor from before the topic was made. It stands for the start of whichever topic comes.
-const NO_LOG: u64 = 0;
+/// Those of format 2 do not say what their fence tested.
+const UNTESTED: &str = "has some from before an upgrade, which a token with limits on attributes may not see";
 
 struct Wanted {
     /// Empty for all.
@@ -82,7 +83,16 @@ pub async fn alerts(State(app): State<Arc<App>>, request: Request) -> Result<Res
     learn_topic(&app).await?;
     let log = app.streams.alert_log.call(|log| log.describe()).await;
     let log = log.map_err(|error| Problem::unavailable(format!("the alerts cannot be read: {error}")))?;
+    let ends = Vec::from_iter(log.iter().flat_map(|log| &log.bounds).map(|bounds| bounds.end));
     let cursor = start(&app, resumed, log)?;
+    if wanted.grant.limits.attrs.is_some() && cursor.next != ends {
+        // Such alerts come first, so a look at the next few is enough.
+        let (from, wanted) = (cursor.next.clone(), wanted.clone());
+        let next = app.streams.alert_log.call(move |log| log.catch_up(&from, &ends, |it| wanted.includes(it))).await;
+        if next.is_ok_and(|next| next.alerts.iter().any(|alert| alert.tested.is_none())) {
+            return Err(gone(&app, UNTESTED));
+        }
+    }
     let grown = app.streams.alert_log.subscribe();
     let shared = app.clone();
     Ok(app.streams.respond(Route::Alerts, &head, permit, |sender| async move {
@@ -121,12 +131,13 @@ fn start(app: &App, resumed: Option<AlertCursor>, log: Option<Log>) -> Result<Al
             _ => Ok(AlertCursor::default()),
         };
     };
-    let Some(mut cursor) = resumed else {
-        return Ok(AlertCursor { log: id, next: bounds.iter().map(|bounds| bounds.end).collect() });
+    let at = |next| AlertCursor { log: id, next, sealed: Vec::new() };
+    let Some(mut cursor) = resumed.map(|cursor| alert_cursor::unseal(cursor, id)) else {
+        return Ok(at(bounds.iter().map(|bounds| bounds.end).collect()));
     };
     // The embedded broker is a new one after each restart, and gets the alerts that the last one did not.
     if cursor.log == NO_LOG || (cursor.log != id && app.config.embedded_log.is_some()) {
-        cursor = AlertCursor { log: id, next: Vec::new() };
+        cursor = at(Vec::new());
     }
     if cursor.log != id || cursor.next.len() > bounds.len() {
         return Err(gone(app, "has been replaced"));
@@ -166,8 +177,12 @@ impl Feed {
         }
     }
 
+    fn id(&self) -> String {
+        alert_cursor::encode(&self.cursor, self.wanted.grant.is_limited())
+    }
+
     async fn send_place(&mut self) -> Result<()> {
-        self.sender.push_id(&cursor::encode(&self.cursor));
+        self.sender.push_id(&self.id());
         self.sender.flush().await
     }
 
@@ -204,13 +219,14 @@ impl Feed {
         for alert in alerts {
             let mut json = Cow::from(&*alert.json);
             if limits.attrs.is_some() {
+                let tested = alert.tested.as_ref().ok_or_else(|| gone(&self.app, UNTESTED))?;
                 // An alert of a fence on a hidden attribute would give its value away.
-                let may_see = alert.tested.as_ref().is_some_and(|paths| paths.iter().all(|path| limits.shows(path)));
+                let may_see = tested.iter().all(|path| limits.shows(path));
                 let Some(visible) = with_visible_attrs(&alert.json, limits).filter(|_| may_see) else { continue };
                 json = visible.into();
             }
             self.cursor.next[alert.partition] = alert.offset + 1;
-            self.sender.push("alert", Some(&cursor::encode(&self.cursor)), |data| data.extend_from_slice(&json));
+            self.sender.push("alert", Some(&self.id()), |data| data.extend_from_slice(&json));
             self.sender.flush_if_full().await?;
         }
         self.cursor.next = next;

@@ -1,5 +1,6 @@
 //! Server-sent events: the room that streams have, and how an event reaches its client.
 
+mod alert_cursor;
 mod alert_log;
 mod alerts;
 mod members;

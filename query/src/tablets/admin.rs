@@ -63,8 +63,16 @@ impl Tablets {
         }
         let (layout, shards) = (survey.layout, survey.layout.shards_for(&kinds, &ids, &id_prefix));
         let id_hashes = ids.iter().map(|id| id_hash(id).into()).collect();
-        let events =
-            EventChoice { kinds, id_hashes, id_prefix, from_ms, to_ms, condition, layout: Some(layout), shard: 0 };
+        let events = EventChoice {
+            kinds,
+            id_hashes,
+            id_prefix,
+            from_ms,
+            to_ms,
+            condition,
+            layout: Some(layout),
+            ..EventChoice::default()
+        };
         let erase = |(node, shards): (Arc<Node>, Vec<u32>)| {
             let request = EraseEventsRequest {
                 events: Some(events.clone()),

@@ -147,7 +147,10 @@ pub async fn write(State(app): State<Arc<App>>, request: Request) -> Result<Json
                 .await
                 .map_err(late)??;
             let offsets = app.publisher.enqueue(&app.config.topic, log, &records, is_atomic).await?.await?;
-            Token { offsets: offsets.to_stored(), stored: false }
+            match grant.is_limited() {
+                true => Token { is_strong: true, ..Token::default() },
+                false => Token { offsets: offsets.to_stored(), ..Token::default() },
+            }
         }
     };
     ::metrics::counter!(metrics::WRITTEN).increment(accepted as u64);
@@ -189,7 +192,7 @@ async fn store(app: &App, log: LogId, mut records: &[KeyedRecord], is_atomic: bo
     if lost().await? != lost_before {
         return Err(unconfirmed("another producer overran the embedded broker during this write"));
     }
-    Ok(Token { offsets: Vec::new(), stored: true })
+    Ok(Token { stored: true, ..Token::default() })
 }
 
 fn take_part<'a>(records: &mut &'a [KeyedRecord]) -> &'a [KeyedRecord] {
@@ -205,7 +208,7 @@ async fn wait_until_applied(app: &App, offsets: Offsets) -> Result<()> {
     let barrier = |layout: hexwake_model::Layout| ReadRequest {
         layout: Some(layout),
         shards: (0..layout.shards).collect(),
-        after: Some(Token { offsets: offsets.to_stored(), stored: false }),
+        after: Some(Token { offsets: offsets.to_stored(), ..Token::default() }),
         ..ReadRequest::default()
     };
     match app.tablets.read(Instant::now() + DEFAULT_TIMEOUT, barrier).await {

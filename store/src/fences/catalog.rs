@@ -154,6 +154,10 @@ impl Fences {
         self.catalog.read().named(name, self.shard).map(|entry| entry.stored())
     }
 
+    pub fn has(&self, id: u64) -> bool {
+        self.catalog.read().with_id(id, self.shard).is_some()
+    }
+
     /// In the order of their names, from the one after `after` on.
     pub fn list(&self, names: &FenceNames, after: &str, limit: usize) -> ListFencesReply {
         let text = names.text.as_str();

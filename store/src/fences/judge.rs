@@ -21,7 +21,7 @@ use super::visits::{Visitor, Visitors, drop_events};
 use crate::format::keys::Meta;
 use crate::objects::MAX_AHEAD_MS;
 use crate::seal::MetaRow;
-use crate::{Origin, Result, Tablet};
+use crate::{Incoming, Origin, Result, Tablet};
 
 /// Judging an event is mostly waiting for memory, one read after another. So the reads of this many are first made side by
 /// side, which the processor can overlap.
@@ -129,7 +129,7 @@ impl Judge {
     /// Judges the events of one command, which were read at `read_ms` and have taken the tablet from `before` to `after`.
     pub fn judge<'a>(
         &mut self,
-        events: impl Iterator<Item = ((EventRef<'a>, u64, Origin), Arrival)>,
+        events: impl Iterator<Item = (&'a Incoming<'a>, Arrival)>,
         read_ms: Option<i64>,
         [before, after]: [&Offsets; 2],
     ) {
@@ -152,13 +152,14 @@ impl Judge {
             alerts: Vec::new(),
             verdicts: &mut self.verdicts,
         };
-        let new = events
-            .filter(|((event, hash, origin), arrival)| !arrival.is_repeat && !was_judged(*hash, event.id, *origin));
-        let new = Vec::from_iter(new.map(|((event, hash, _), arrival)| (event, hash, arrival.newest)));
+        let is_new = |(event, arrival): &(&Incoming<'_>, Arrival)| {
+            !arrival.is_repeat && !was_judged(event.object_hash, event.bare.id, event.origin)
+        };
+        let new = Vec::from_iter(events.filter(is_new));
         for group in new.chunks(PREFETCHED_EVENTS) {
-            group.iter().for_each(|(_, hash, _)| self.visitors.prefetch(*hash));
-            catalog.index.prefetch(group.iter().map(|(event, ..)| event.point));
-            group.iter().for_each(|(event, hash, newest)| outcome.take(&mut self.visitors, *event, *hash, *newest));
+            group.iter().for_each(|(event, _)| self.visitors.prefetch(event.object_hash));
+            catalog.index.prefetch(group.iter().map(|(event, _)| event.bare.point));
+            group.iter().for_each(|(event, arrival)| outcome.take(&mut self.visitors, event, arrival.newest));
         }
         let Outcome { judgement, alerts, .. } = outcome;
         if !judgement.objects.is_empty() || !alerts.is_empty() {
@@ -324,13 +325,14 @@ pub(super) fn entry_of(judgement: &Judgement, alerts: Vec<Alert>) -> OutboxEntry
 impl<'a> Outcome<'a> {
     /// `stored` is the object's newest stored event before this one.
     #[inline]
-    fn take(&mut self, visitors: &mut Visitors, event: EventRef<'_>, hash: u64, stored: Option<Fix>) {
+    fn take(&mut self, visitors: &mut Visitors, incoming: &Incoming<'_>, stored: Option<Fix>) {
+        let (event, hash) = (incoming.bare, incoming.object_hash);
         let mut new = None;
         let visitor = match visitors.get_mut(hash, event.kind, event.id) {
             Some(known) => known,
             None => new.insert(Visitor::new(hash, event.kind, event.id)),
         };
-        if !self.visit(visitor, event, stored) {
+        if !self.visit(visitor, incoming, stored) {
             return;
         }
         self.judgement.objects.push(visitor.to_stored());
@@ -345,7 +347,8 @@ impl<'a> Outcome<'a> {
 
     /// Returns whether the object's state has changed.
     #[inline]
-    fn visit(&mut self, visitor: &mut Visitor, event: EventRef<'_>, stored: Option<Fix>) -> bool {
+    fn visit(&mut self, visitor: &mut Visitor, incoming: &Incoming<'_>, stored: Option<Fix>) -> bool {
+        let event = incoming.bare;
         let time_of = |fix: Option<Fix>| fix.map(|fix| fix.ts_ms);
         let was_ahead = visitor.ahead;
         // A recovery has brought back the visits of an object whose every event is erased.
@@ -370,7 +373,7 @@ impl<'a> Outcome<'a> {
         // Only a recovery leaves such a state behind, and it has now served its purpose.
         let is_leftover = was_erased || visitor.visits.is_empty() && visitor.last.is_some();
         visitor.ahead = stored_is_ahead && time_of(stored) > Some(event.ts_ms);
-        let changed = self.step_all(visitor, previous, event) || was_ahead || visitor.ahead || is_leftover;
+        let changed = self.step_all(visitor, previous, incoming) || was_ahead || visitor.ahead || is_leftover;
         if changed {
             visitor.last = Some(Fix::new(event.ts_ms, event.point));
         }
@@ -408,7 +411,8 @@ impl<'a> Outcome<'a> {
 
     /// Returns whether any visit has changed.
     #[inline]
-    fn step_all(&mut self, visitor: &mut Visitor, previous: Option<Fix>, event: EventRef<'_>) -> bool {
+    fn step_all(&mut self, visitor: &mut Visitor, previous: Option<Fix>, incoming: &Incoming<'_>) -> bool {
+        let Incoming { bare: event, attrs, .. } = *incoming;
         let fences = self.fences_for(&visitor.visits, previous, event);
         // The visits are in the order of their fences' ids too.
         let mut old = std::mem::take(&mut visitor.visits).into_iter().peekable();
@@ -420,9 +424,17 @@ impl<'a> Outcome<'a> {
             }
             let new = || Visit { fence: fence.id, ..Visit::default() };
             let mut visit = old.next_if(|visit| visit.fence == fence.id).unwrap_or_else(new);
-            changed |= fence.step(&mut visit, previous, event, |alert, carried| {
-                raised.push((alert, fence, carried.to_event()));
-            });
+            let passes = || fence.selector.admits_if(event, |condition| attrs.pass(condition));
+            changed |= fence.step_by(
+                &mut visit,
+                previous,
+                event,
+                passes,
+                || attrs.to_json(),
+                |alert, carried| {
+                    raised.push((alert, fence, carried.to_event()));
+                },
+            );
             if !visit.is_empty() {
                 visitor.visits.push(visit);
             }

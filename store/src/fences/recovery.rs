@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use hexwake_model::stored::{JudgedRange, Judgement, Offset, OutboxEntry, StreamPosition};
-use hexwake_model::{Offsets, object_hash};
+use hexwake_model::{Layout, Offsets, object_hash};
 use prost::Message;
 
 use super::catalog::Entry;
@@ -21,13 +21,30 @@ pub enum Recovery {
     Finish { newest: Arc<Tablet> },
 }
 
+fn is_of_same_objects(a: &JudgedRange, b: &JudgedRange) -> bool {
+    (a.shards, a.shard, a.by_group) == (b.shards, b.shard, b.by_group)
+}
+
+impl Tablet {
+    /// Whether, as it was last sealed, it has yet to read some of these records, and does not know that they have been judged.
+    pub fn would_judge_again(&self, range: &JudgedRange) -> bool {
+        let state = self.view().sealed;
+        let judged = state.fences.iter().flat_map(|fences| &fences.judged).find(|own| is_of_same_objects(own, range));
+        let (read, judged) = (Offsets::from_stored(&state.offsets), judged.map_or(&[][..], |own| &own.offsets));
+        let judged = Offsets::from_stored(judged);
+        Offsets::from_stored(&range.offsets).iter().any(|(partition, next)| {
+            read.has_log(partition.log) && read.get(partition).max(judged.get(partition)).unwrap_or(0) < next
+        })
+    }
+}
+
 impl Judge {
     pub fn recover(&mut self, step: &Recovery, erased: &Tombstones) -> Result<()> {
         match step {
             Recovery::Judgements(judgements) => {
                 for judgement in judgements.iter() {
+                    self.note_judged(judgement.judged.clone().unwrap_or_default());
                     if self.advance(judgement.stream, judgement.number) {
-                        self.note_judged(judgement.judged.clone().unwrap_or_default());
                         self.adopt(judgement, erased)?;
                     }
                 }
@@ -59,11 +76,7 @@ impl Judge {
     }
 
     fn note_judged(&mut self, new: JudgedRange) {
-        match self
-            .judged
-            .iter_mut()
-            .find(|range| (range.shards, range.shard, range.by_group) == (new.shards, new.shard, new.by_group))
-        {
+        match self.judged.iter_mut().find(|range| is_of_same_objects(range, &new)) {
             Some(range) => {
                 range.offsets = Offsets::from_stored(&[&range.offsets[..], &new.offsets].concat()).to_stored()
             }
@@ -141,6 +154,10 @@ impl Judge {
             let position = position_of(source);
             ancestors.push(position);
             source.judged.iter().cloned().for_each(|range| self.note_judged(range));
+            // Its records in the state topic must not pass for those of a store that has gone further.
+            let Layout { shards, by_group, .. } = source.tablet.layout;
+            let offsets = source.tablet.view().sealed.offsets.clone();
+            self.note_judged(JudgedRange { shards, shard: source.tablet.shard(), offsets, by_group });
             let own =
                 source.visitors.iter().map(Visitor::to_stored).filter(|it| layout.shard_of(&it.kind, &it.id) == shard);
             own.for_each(|object| self.visitors.replace(&object));

@@ -45,7 +45,7 @@ impl Visitor {
 }
 
 /// Drops the erased events that an object's state holds. The visits go on, since their alerts have been sent.
-pub fn drop_events(ObjectVisits { kind, id, visits, last, ahead }: &mut ObjectVisits, erased: &Choice) {
+pub fn drop_events(ObjectVisits { kind, id, visits, last, .. }: &mut ObjectVisits, erased: &Choice) {
     if !erased.names(kind, id) {
         return;
     }
@@ -54,8 +54,8 @@ pub fn drop_events(ObjectVisits { kind, id, visits, last, ahead }: &mut ObjectVi
         visit.pending.take_if(|event| erased.includes(EventRef { kind, id, ..event.view() }));
     }
     visits.retain(|visit| !visit.is_empty());
-    // A fix has no attributes to test. The stored events stand in for it, unless the newest is dated ahead.
-    last.take_if(|last| erased.times.contains(&last.ts_ms) && (!*ahead || erased.condition.is_none()));
+    // A fix has no attributes to test, so it goes if it could be among them.
+    last.take_if(|last| erased.times.contains(&last.ts_ms));
 }
 
 #[derive(Default)]

@@ -1,7 +1,7 @@
 //! Brings a tablet of format 1 or 2 to format 3, when it is opened. Its segments stay as they are.
 //!
 //! The new pages of latest positions and the segments that take the rows' events are written beside the old rows. One synced
-//! write then lists them, deletes the old rows and raises the version. After a kill before that, it all starts again.
+//! write then lists them, deletes the old rows, conceals the erasures and raises the version. After a kill before that, it all starts again.
 
 mod old_format;
 
@@ -9,7 +9,9 @@ use std::fs;
 use std::path::Path;
 
 use hexwake_batch::{Block, Row};
+use hexwake_model::Erasure;
 use hexwake_model::stored::KeyRange;
+use prost::Message;
 use rocksdb::{DB, ReadOptions, WriteBatch};
 use tempfile::TempDir;
 
@@ -99,6 +101,12 @@ fn rewrite_rows(tablet: &Tablet) -> Result<()> {
     for (is_second, first, last) in [(false, b'A', TRACK), (true, b'A', TRACK), (false, CHANGES, LATEST)] {
         rows.delete_range(prefix(keys, is_second, first), prefix(keys, is_second, last + 1));
     }
+    tablet.each_meta(Meta::Erasure, |identity, mut erasure: Erasure| {
+        if erasure.conceal() {
+            rows.put(keys.meta(Meta::Erasure, identity), erasure.encode_to_vec());
+        }
+        Ok(())
+    })?;
     tablet.swap_segments_with(
         rows,
         &[],

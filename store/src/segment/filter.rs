@@ -67,7 +67,7 @@ impl<'a> Filter<'a> {
         self.needed.contains(column as usize)
     }
 
-    /// Drops the runs in which, by the bounds of their numbers, no event can pass.
+    /// Drops the runs in which, by their keys and the bounds of their numbers, no event can pass.
     pub fn narrow(&self, runs: &mut Vec<RunInfo>) -> Result<()> {
         let fields = (0..self.condition.fields().len()).map(|field| self.known_by_run(field));
         let known = fields.collect::<Result<Vec<_>>>()?;
@@ -85,7 +85,8 @@ impl<'a> Filter<'a> {
         if !columns().all(|column| column.is_number) {
             return Ok(Vec::new());
         }
-        let mut known = vec![Known::NoNumbers; self.index.runs()?.count];
+        let is_absent = self.places.iter().all(|places| matches!(places[field], Place::Nowhere));
+        let mut known = vec![if is_absent { Known::Absent } else { Known::NoNumbers }; self.index.runs()?.count];
         let mut buffer = Vec::new();
         for column in columns() {
             for bounds in decode_bounds(self.index.section(column.bounds, &mut buffer)?)? {

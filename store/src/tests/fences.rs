@@ -182,3 +182,37 @@ fn a_replay_brings_back_no_visit_of_an_object_whose_every_event_is_erased() {
         kafka.alerts
     );
 }
+
+#[test]
+fn an_erasure_by_condition_leaves_no_position_in_the_visits_of_an_object_dated_ahead() {
+    let fence = stored::Fence { id: 1, name: "all".into(), ..stored::Fence::of(everything()) };
+    let dir = tempfile::tempdir().unwrap();
+    let mut writer = open_one(dir.path(), 6);
+    writer
+        .change_fences(FenceChange { version: 1, store_id: 7, put: vec![fence], ..Default::default() }.into())
+        .unwrap();
+    let event = |(ts_ms, attrs): (i64, &str)| Event {
+        kind: "car".into(),
+        id: "1".into(),
+        ts_ms,
+        attrs: attrs.into(),
+        ..Event::default()
+    };
+    let mut both = batch(&[(1000, r#"{"driver":"ann"}"#), (9_000_000, "")].map(event), 0);
+    both.read_ms = Some(1000);
+    writer.apply(&both).unwrap();
+    let stored = |writer: &mut Writer| {
+        writer.freeze(None).unwrap().write().unwrap();
+        let mut objects = Vec::new();
+        let take = |_, row: stored::VisitsRow| {
+            objects.extend(row.objects.iter().map(|object| (object.visits.len(), object.last.is_some())));
+            Ok(())
+        };
+        writer.tablet().each_meta(crate::format::keys::Meta::Visits, take).unwrap();
+        objects
+    };
+    assert_eq!(stored(&mut writer), [(1, true)]);
+    let by_name = choice_of(&Filter { condition: "driver = 'ann'".into(), ..everything() });
+    drop(writer.erase(Erasure::of_events(by_name, 0)).unwrap());
+    assert_eq!(stored(&mut writer), [(1, false)]);
+}

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use hexwake_model::stored::EventChoice;
+use hexwake_model::stored::{EventChoice, Preparation};
 use hexwake_model::wire::Filter;
 use hexwake_model::{Choice, Erasure, Event, id_hash};
 use rand::Rng;
@@ -73,18 +73,51 @@ pub fn choice_of(filter: &Filter) -> EventChoice {
     EventChoice { kinds, id_hashes, id_prefix, from_ms, to_ms, condition, ..EventChoice::default() }
 }
 
-/// Holds the counts of a dry run and of the erasure against the model.
-fn erase_chosen(writer: &mut Writer, held: &mut Vec<Event>, world: &mut World, retention: &Retention) -> Erasure {
+/// Takes the steps before an erasure, with `meanwhile` between them.
+fn prepare(writer: &mut Writer, erasure: &Erasure, mut meanwhile: impl FnMut(&mut Writer)) {
+    let step = |begins, fallbacks| Preparation { erasure: erasure.identity(), begins, fallbacks };
+    writer.prepare(step(erasure.events.clone(), Vec::new())).unwrap();
+    meanwhile(writer);
+    let chosen = Chosen::new(writer.tablet(), &Choice::new(erasure.events.as_ref().unwrap()).unwrap());
+    meanwhile(writer);
+    let found = chosen.fallbacks(&Cancel::default()).unwrap();
+    meanwhile(writer);
+    found.chunks(3).for_each(|part| writer.prepare(step(None, part.into())).unwrap());
+    meanwhile(writer);
+}
+
+/// Holds the counts of a dry run and of the erasure against the model. Most are prepared, while events come and objects go.
+fn erase_chosen(
+    writer: &mut Writer,
+    (log, held, erasures): (&mut Vec<Event>, &mut Vec<Event>, &mut Vec<Erasure>),
+    world: &mut World,
+    retention: &Retention,
+) {
     let filters = std::iter::repeat_with(|| Filter { shape: None, ..world.filter(held) });
     let filter = filters.into_iter().find(|filter| *filter != everything()).unwrap();
+    let erasure = Erasure::of_events(choice_of(&filter), 0);
+    if world.random.random_ratio(3, 4) {
+        prepare(writer, &erasure, |writer| {
+            if world.random.random_ratio(1, 4) {
+                let Event { kind, id, .. } = log.choose(&mut world.random).unwrap();
+                erasures.push(erase(writer, kind, id));
+                held.retain(|event| (&event.kind, &event.id) != (kind, id));
+            }
+            let known = log.len();
+            (0..world.random.random_range(0..20)).for_each(|_| log.push(world.event(log)));
+            held.extend_from_slice(&log[known..]);
+            writer.apply(&batch(log, known)).unwrap();
+        });
+    }
     let mut shown = Brute::new(held).events(&filter);
     shown.retain(|event| !is_old(event, retention.rule(&event.kind), world.now_ms));
     let dry_run = Chosen::new(writer.tablet(), &Choice::new(&choice_of(&filter)).unwrap());
-    let (erasure, erased) = writer.erase(Erasure::of_events(choice_of(&filter), 0)).unwrap();
+    let (erasure, erased) = writer.erase(erasure).unwrap();
     let counts = [dry_run, erased.unwrap()].map(|chosen| chosen.count(world.now_ms, &Cancel::default()).unwrap());
     assert_eq!(counts, [shown.len() as u64; 2], "{filter:?}");
     held.retain(|event| !passes(&filter, event));
-    erasure
+    erasures.push(erasure);
+    writer.sync().unwrap();
 }
 
 /// Returns how many events the sweeps removed, or if it `archives`, the most segments that it had there. Every third seed has a log that cannot be replayed.
@@ -126,7 +159,7 @@ fn live_through(seed: u64, chooses: bool, archives: bool) -> u64 {
             is_down.then(|| std::fs::rename(&away, &archive).unwrap());
             writer.tablet().clone().drop_repeats(|| writer.freeze(None)?.write().map(drop)).unwrap();
             if chooses && world.random.random_ratio(1, 4) {
-                erasures.push(erase_chosen(&mut writer, &mut held, &mut world, &retention));
+                erase_chosen(&mut writer, (&mut log, &mut held, &mut erasures), &mut world, &retention);
             } else if world.random.random_ratio(1, if chooses { 12 } else { 3 }) {
                 let Event { kind, id, .. } = log.choose(&mut world.random).unwrap();
                 erasures.push(erase(&mut writer, kind, id));
@@ -249,20 +282,64 @@ fn a_sweep_leaves_no_trace_of_an_erased_object_in_the_files() {
 
 #[test]
 fn a_sweep_leaves_no_trace_of_chosen_events_in_the_files() {
-    for is_rewritten in [false, true] {
+    let by_name = Filter { condition: format!("n = '{0}' OR n LIKE '{0}%'", SECRETS[0]), ..everything() };
+    let by_prefix = Filter { id_prefix: SECRETS[0].into(), ..everything() };
+    let filters = [Filter { from_ms: 30, ..everything() }, by_name, by_prefix];
+    for (filter, is_rewritten) in filters.iter().flat_map(|filter| [(filter, false), (filter, true)]) {
         let dir = tempfile::tempdir().unwrap();
         let mut writer = open_one(dir.path(), 7);
         let event = |number: i64| {
             let attrs = if number < 30 { String::new() } else { format!(r#"{{"n":"{}"}}"#, SECRETS[0]) };
-            Event { kind: "car".into(), id: "1".into(), ts_ms: number, attrs, ..Event::default() }
+            let id = if number < 30 || filter.id_prefix.is_empty() { "1" } else { SECRETS[0] };
+            Event { kind: "car".into(), id: id.into(), ts_ms: number, attrs, ..Event::default() }
         };
         writer.apply(&batch(&Vec::from_iter((0..40).map(event)), 0)).unwrap();
         is_rewritten.then(|| sweep(&mut writer, Sweep { now_ms: 0, exact: true }));
-        drop(writer.erase(Erasure::of_events(choice_of(&Filter { from_ms: 30, ..everything() }), 0)).unwrap());
+        drop(writer.erase(Erasure::of_events(choice_of(filter), 0)).unwrap());
         assert!(files_hold(dir.path(), SECRETS[0]) && writer.tablet().needs_sweep());
         assert_eq!(sweep(&mut writer, Sweep { now_ms: 0, exact: false }), 10);
         assert!(!files_hold(dir.path(), SECRETS[0]) && !writer.tablet().needs_sweep());
     }
+}
+
+#[test]
+fn a_prepared_erasure_reads_no_history_and_so_needs_no_archive() {
+    let root = tempfile::tempdir().unwrap();
+    let [dir, archive, away] = ["store", "archive", "away"].map(|name| root.path().join(name));
+    let mut writer = open_archiving(&dir, &Retention::default(), Some(&archive), Sizes::default());
+    let event = |ts_ms, n| Event {
+        kind: "car".into(),
+        id: "1".into(),
+        ts_ms,
+        attrs: format!(r#"{{"n":{n}}}"#),
+        ..Event::default()
+    };
+    let log = [event(1, 0), event(2, 1), event(3, 1)];
+    writer.apply(&batch(&log, 0)).unwrap();
+    sweep(&mut writer, Sweep { now_ms: HOUR_MS, exact: true });
+    writer.tablet().archive(Due { now_ms: HOUR_MS, all: true }).unwrap();
+    assert_eq!(writer.tablet().archived().len(), 1);
+
+    let erasure = Erasure::of_events(choice_of(&Filter { condition: "n = 1".into(), ..everything() }), 0);
+    prepare(&mut writer, &erasure, |_| ());
+    std::fs::rename(&archive, &away).unwrap();
+    drop(writer.erase(erasure).unwrap());
+    assert_eq!(writer.tablet().objects.read().newest_event(0), log[0]);
+}
+
+#[test]
+fn a_replica_that_has_erased_an_object_early_takes_no_fallback_of_its_earlier_life() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut writer = open_one(dir.path(), 7);
+    let log = [1, 5].map(|ts_ms| Event { kind: "car".into(), id: "1".into(), ts_ms, ..Event::default() });
+    let erasure = Erasure::of_events(choice_of(&Filter { from_ms: 5, ..everything() }), 0);
+    let step = |begins, fallbacks| Preparation { erasure: erasure.identity(), begins, fallbacks };
+    writer.prepare(step(erasure.events.clone(), Vec::new())).unwrap();
+    erase(&mut writer, "car", "1");
+    writer.apply(&batch(&log, 1)).unwrap();
+    writer.prepare(step(None, log[..1].into())).unwrap();
+    drop(writer.erase(erasure).unwrap());
+    assert_eq!(writer.tablet().object_count(), 0);
 }
 
 #[test]

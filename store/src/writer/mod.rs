@@ -1,18 +1,20 @@
 //! The one thread that changes a tablet.
 
+mod fallbacks;
 mod insert;
 mod removal;
 
 use std::ops::Range;
 use std::sync::Arc;
 
+use hexwake_batch::{Packer, Unpacker};
 use hexwake_geo::Locator;
 use hexwake_model::stored::{FenceChange, JournalEntry};
-use hexwake_model::{Erasure, Offsets, object_hash};
+use hexwake_model::{Erasure, Offsets};
 use parking_lot::RwLockWriteGuard;
 use prost::Message;
 
-use crate::batch::Printed;
+use self::fallbacks::Fallbacks;
 use crate::erasures::Tombstones;
 use crate::fences::Judge;
 use crate::format::keys::Meta;
@@ -20,7 +22,7 @@ use crate::head::Head;
 use crate::objects::Due;
 use crate::recent::Recent;
 use crate::tablet::View;
-use crate::{Batch, Counts, Moves, Origin, Positions, Recovery, Result, Seal, Tablet, Verdicts};
+use crate::{Batch, Counts, Error, Moves, Origin, Positions, Recovery, Result, Seal, Tablet, Verdicts};
 
 pub struct Writer {
     tablet: Arc<Tablet>,
@@ -28,6 +30,8 @@ pub struct Writer {
     locator: Locator,
     recent: Recent,
     tombstones: Tombstones,
+    /// Set while an erasure of events is being prepared.
+    fallbacks: Option<Fallbacks>,
     pub(crate) judge: Judge,
     moves: Moves,
     /// For the attributes of a move's two events.
@@ -38,6 +42,7 @@ pub struct Writer {
     /// Set if the input will not be there after a restart.
     journaling: bool,
     unsynced: JournalEntry,
+    unsynced_attrs: Packer,
     /// The journal rows that the active head holds.
     journal: Range<u64>,
 }
@@ -49,20 +54,23 @@ impl Writer {
             locator: Locator::new(tablet.layout.cell_resolution()),
             recent: Recent::new(tablet.layout.shards),
             tombstones: Tombstones::default(),
+            fallbacks: None,
             judge: Judge::open(tablet.clone())?,
             moves: Moves::default(),
             json: Default::default(),
             stores_all_latest: false,
             journaling: false,
             unsynced: JournalEntry::default(),
+            unsynced_attrs: Packer::default(),
             journal: 0..0,
             tablet: tablet.clone(),
         };
         tablet.each_meta(Meta::Erasure, |_, erasure| writer.tombstones.load(erasure))?;
         tablet.each_meta(Meta::Journal, |number, entry: JournalEntry| {
-            let mut batch = Batch::default();
+            let (mut batch, mut attrs) = (Batch::default(), entry.attrs.as_ref().map(Unpacker::new));
             for event in &entry.events {
-                batch.push(event.view(), object_hash(&event.kind, &event.id), Origin::NOWHERE);
+                let pushed = batch.push_stored(event.view(), attrs.as_mut(), Origin::NOWHERE);
+                pushed.ok_or(Error::corrupt("its journal cannot be read"))?;
             }
             writer.insert(&batch.events_from(&Offsets::default(), &Tombstones::default()), entry.rejected, None)?;
             entry.outbox.into_iter().try_for_each(|raised| writer.judge.replay(raised))?;
@@ -123,17 +131,18 @@ impl Writer {
         let applied = self.applied().clone();
         let (events, rejected) = (batch.events_from(&applied, &self.tombstones), batch.rejected_from(&applied));
         let mut arrivals = self.has_fences().then(Vec::new);
-        let is_printed = self.journaling || arrivals.is_some();
-        let printed = if is_printed { Printed::new(events.iter().copied()) } else { Printed::default() };
         if self.journaling {
-            self.unsynced.events.extend(printed.iter().map(|(_, event)| event.to_event()));
+            self.unsynced.events.extend(events.iter().map(|event| event.bare.to_event()));
+            events.iter().for_each(|event| self.unsynced_attrs.push(event.attrs));
             self.unsynced.rejected += rejected;
         }
+        self.fallbacks.take_if(|fallbacks| fallbacks.is_abandoned());
+        self.fallbacks.iter_mut().for_each(|fallbacks| fallbacks.before(&self.tablet.objects.read(), &events));
         let outcome = self.insert(&events, rejected, arrivals.as_mut())?;
+        self.fallbacks.iter_mut().for_each(|fallbacks| fallbacks.after(&self.tablet.objects.read(), &events));
         self.positions.advance(&batch.positions);
         if let Some(arrivals) = arrivals {
-            let events = printed.iter().zip(&events).map(|((origin, event), typed)| (event, typed.object_hash, origin));
-            self.judge.judge(events.zip(arrivals), batch.read_ms, [&applied, &self.positions.applied]);
+            self.judge.judge(events.iter().zip(arrivals), batch.read_ms, [&applied, &self.positions.applied]);
         }
         Ok(outcome)
     }
@@ -167,6 +176,7 @@ impl Writer {
     pub fn sync(&mut self) -> Result<()> {
         if self.journaling {
             self.unsynced.outbox = self.judge.raised().to_vec();
+            self.unsynced.attrs = self.unsynced_attrs.take();
         }
         if self.unsynced != JournalEntry::default() {
             let mut rows = rocksdb::WriteBatch::new();

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use backon::{BlockingRetryable, ConstantBuilder};
+use foldhash::HashMap;
 use hexwake_batch::{Attrs, Row};
 use hexwake_model::time::now_ms;
 use hexwake_model::{Choice, Erasure, Event, Offsets, object_hash};
@@ -16,12 +17,15 @@ use crate::{Cancel, Chosen, Error, Move, Result, Seal, Sweep, Tablet};
 
 const ARCHIVE_PATIENCE: Duration = Duration::from_secs(600);
 
-/// An erasure that is in the tablet's stream must be applied before all that follows, so it waits for the archive.
-fn patiently(read: impl FnMut() -> Result<()>) -> Result<()> {
+/// For a tablet that has missed the preparation of an erasure. It must apply that before all that follows, so it waits for the archive.
+fn search(tablet: &Tablet, chosen: &Chosen) -> Result<HashMap<u32, Event>> {
     let (each_second, started) = (ConstantBuilder::new().without_max_times(), Instant::now());
     let warn = |error: &Error, _| tracing::warn!("an erasure holds up its tablet, because {error}");
     let may_pass = |error: &Error| matches!(error, Error::Archive(_)) && started.elapsed() < ARCHIVE_PATIENCE;
-    read.retry(each_second).when(may_pass).notify(warn).call()
+    let found = (|| chosen.fallbacks(&Cancel::default())).retry(each_second).when(may_pass).notify(warn).call()?;
+    let objects = tablet.objects.read();
+    let number_of = |event: &Event| objects.find(&event.kind, &event.id, object_hash(&event.kind, &event.id));
+    Ok(found.into_iter().filter_map(|event| Some((number_of(&event)?, event))).collect())
 }
 
 impl Writer {
@@ -64,53 +68,61 @@ impl Writer {
         if choice.is_none() {
             let number = self.tablet.objects.read().find_by(erasure.object_hash, |kind, id| erasure.is_of(kind, id));
             self.retire(number.as_slice());
+            self.fallbacks.iter_mut().for_each(|fallbacks| fallbacks.note_erased(erasure.object_hash));
             self.judge.forget(erasure.object_hash, |kind, id| erasure.is_of(kind, id));
         }
+        let prepared = self.fallbacks.take_if(|_| choice.is_some()).filter(|known| known.erasure == erasure.identity());
         if erasure.at_ms.is_some() || !erasure.offsets.is_empty() {
             self.tombstones.add(erasure)?;
         }
-        choice.map(|choice| self.mask(&choice)).transpose()
+        choice.map(|choice| self.mask(&choice, prepared.map(|known| known.by_object))).transpose()
     }
 
     /// The mask, the objects' new latest positions and the tombstone all reach the disk in one seal.
-    fn mask(&mut self, choice: &Choice) -> Result<Chosen> {
+    fn mask(&mut self, choice: &Choice, prepared: Option<HashMap<u32, Event>>) -> Result<Chosen> {
         let chosen = Chosen::new(&self.tablet, choice);
         if chosen.mask.objects.is_clear() {
             return Ok(chosen);
         }
         let tablet = self.tablet.clone();
-        let mut fall_back = |number, left: Option<Event>| {
-            let Some(left) = left else {
+        let mut fallbacks = prepared.map_or_else(|| search(&tablet, &chosen), Ok)?;
+        for (number, newest) in chosen.newest_events() {
+            let Some(left) = fallbacks.remove(&number) else {
                 self.forget_visits(number);
-                return self.retire(&[number]);
+                self.retire(&[number]);
+                continue;
             };
             let mut objects = tablet.objects.write();
             if tablet.is_watched() {
                 // A stream never goes back in time for an object that it has, so the object leaves and comes again.
-                self.moves.push(Move::Gone(objects.newest_event(number).view()));
+                self.moves.push(Move::Gone(newest.view()));
                 self.moves.push(Move::To { event: left.view(), from: None });
             }
             let (mut attrs, row) =
                 (Attrs::default(), Row { ts_ms: left.ts_ms, point: left.point(), object: number, attrs: 0 });
             let typed = attrs.push_json(&left.attrs);
             objects.set_newest(row, attrs.get(typed));
-        };
-        // Each try goes on where the last ended, since an object that has fallen back is no longer among them.
-        patiently(|| chosen.each_fallback(&Cancel::default(), &mut fall_back))?;
-        if tablet.is_watched() {
-            // Streams hold an object's events that are dated ahead until their time. They drop them when it leaves.
-            let mut send_anew = |newest: Event, stand_in: Option<Event>| {
-                self.moves.push(Move::Gone(newest.view()));
-                self.moves.push(Move::To { event: newest.view(), from: None });
-                stand_in.iter().for_each(|event| self.moves.push(Move::StandIn(event.view())));
-            };
-            patiently(|| chosen.each_dated_ahead(now_ms() + MAX_AHEAD_MS, &mut send_anew))?;
         }
+        self.renew_dated_ahead(&chosen);
         self.judge.forget_events(choice);
         self.stores_all_latest = true;
         let seal = self.freeze(self.sealed_complete_at_ms())?;
         Seal { mask: Some((*chosen.mask).clone()), ..seal }.write()?;
         Ok(chosen)
+    }
+
+    /// Streams hold an object's events that are dated ahead until their time, and show an earlier one meanwhile. Any of those may be erased.
+    fn renew_dated_ahead(&mut self, chosen: &Chosen) {
+        let (objects, horizon_ms) = (self.tablet.objects.read(), now_ms() + MAX_AHEAD_MS);
+        let is_ahead = |number: &&u32| objects.live(**number).is_some_and(|object| object.ts_ms > horizon_ms);
+        for &number in objects.ahead().iter().filter(is_ahead) {
+            if self.tablet.is_watched() && chosen.mask.objects.contains(number as usize) {
+                let newest = objects.newest_event(number);
+                self.moves.push(Move::Gone(newest.view()));
+                self.moves.push(Move::To { event: newest.view(), from: None });
+                self.moves.are_incomplete = true;
+            }
+        }
     }
 
     fn forget_visits(&mut self, number: u32) {
@@ -148,6 +160,7 @@ impl Writer {
             if self.tablet.is_watched() {
                 self.moves.push(Move::Gone(objects.newest_event(number).view()));
             }
+            self.fallbacks.iter_mut().for_each(|fallbacks| fallbacks.retire(&objects, number));
             objects.retire(number);
             self.stores_all_latest = true;
             Arc::make_mut(&mut view.retired).grow_and_insert(number as usize);

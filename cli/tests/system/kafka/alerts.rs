@@ -54,6 +54,19 @@ fn a_restored_a_resharded_and_a_clustered_copy_each_go_on_where_the_last_stopped
     sail(&broker, 150..178);
     audit_alerts(&published(&broker, &api), 178);
 
+    // Neither the backup from before the reshard nor the store that it was taken of knows what the copy has published.
+    pipeline.data = pipeline.dir.path().join("too-old");
+    run(hexwake("restore --from").arg(&backup).arg("--data").arg(&pipeline.data)).ok();
+    for name in ["too-old", "too-old", "restored"] {
+        pipeline.data = pipeline.dir.path().join(name);
+        pipeline.restart_ingest("");
+        pipeline.wait_for_fault("settings", "a resharded copy");
+    }
+    pipeline.data = pipeline.dir.path().join("resharded");
+    pipeline.restart_ingest("");
+    api.wait_until_ready();
+    audit_alerts(&published(&broker, &api), 178);
+
     pipeline.ingest.kill();
     sail(&broker, 178..230);
     let mut cluster = Cluster::new(&broker, "fleet", "--checkpoints file://DIR/archive --replicas 2");
@@ -134,4 +147,44 @@ fn streams_outlive_ingest_and_a_client_hears_when_alerts_have_left_kafka() {
 
     broker.expire("positions.alerts");
     api.request(Method::GET, "/v1/alerts", |request| request.header("last-event-id", &start)).problem(410, "missed");
+}
+
+#[test]
+#[ignore = "starts Apache Kafka"]
+fn a_first_fence_needs_transactions_and_its_state_topic_lasts_as_long_as_the_input() {
+    let broker = Broker::start(&["--set", "transaction.state.log.replication.factor=3"]);
+    broker.create_topic("positions", 1, &[("retention.ms", "2592000000")]);
+    let mut pipeline = Pipeline::start(&broker, "", "");
+    pipeline.api.put("/v1/fences/all", "{}").problem(503, "transaction.state.log.replication.factor");
+    let topic = rdkafka::admin::ResourceSpecifier::Topic("positions.alerts.state");
+    let described =
+        block_on(broker.admin().describe_configs([&topic], &Default::default())).unwrap().remove(0).unwrap();
+    assert_eq!(described.get("retention.ms").unwrap().value.as_deref(), Some("2592000000"));
+    pipeline.restart_ingest("");
+    pipeline.api.wait_until_ready();
+    pipeline.api.write(&fleet(1));
+    assert_eq!(pipeline.api.counts(), [100, 0, 0]);
+}
+
+#[test]
+#[ignore = "starts Apache Kafka"]
+fn a_token_with_limits_gets_no_offsets_and_hears_of_alerts_that_it_cannot_be_shown() {
+    use base64::Engine;
+    let (broker, keys) = (Broker::start(&[]), "--token-keys a-signing-key-of-32-bytes-or-more");
+    let mut pipeline = Pipeline::start(&broker, "", "");
+    pipeline.api.fence("all", json!({ "kind": "none" }));
+    pipeline.restart_query(keys);
+    pipeline.api.wait_until_ready();
+    let words = format!("token --name a --scope read,write --kind car --attrs note --expires 1h {keys}");
+    let token = run(&mut hexwake(&words)).ok();
+    let api = pipeline.api.with_token(token.trim());
+    let receipt = api.write(&fleet(1));
+    assert_eq!(api.get(&format!("/v1/events?after={receipt}")).events().len(), 100);
+    assert_eq!(api.write(&fleet(2)), receipt);
+    assert!(base64::engine::general_purpose::URL_SAFE_NO_PAD.decode(receipt).unwrap().len() < 8);
+
+    let start = Sse::open(&api, &format!("/v1/alerts?access_token={}", token.trim())).first_id();
+    let of_format_2 = json!({ "fence": "old", "type": "enter", "kind": "car", "id": "1", "attrs": {} });
+    produce(&plain_producer(&broker.address, &[]), "positions.alerts", 0, of_format_2);
+    api.get(&format!("/v1/alerts?cursor={start}")).problem(410, "from before an upgrade");
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::Broker;
 use super::cluster::Cluster;
-use super::s3::start_s3;
+use super::s3::{slow_and_plain_proxy, start_s3};
 use crate::harness::*;
 
 const DAY_MS: i64 = 86_400_000;
@@ -77,6 +77,27 @@ fn old_segments_leave_the_disk_and_are_still_read_erased_expired_verified_and_ba
     fs::remove_dir_all(dev.dir.path().join("data")).unwrap();
     run(&mut dev.command("restore --from backup --data data")).ok();
     assert!(dev.crash_and_restart("").api.get(OLD).events() == before);
+}
+
+#[test]
+#[ignore = "starts SeaweedFS"]
+fn an_archive_may_be_slow_to_take_an_upload_and_unable_to_delete_in_bulk() {
+    let (dir, port) = (tempfile::tempdir().unwrap(), free_ports());
+    let (_s3, environment) = start_s3(dir.path());
+    let proxy = slow_and_plain_proxy(&environment.iter().find(|(name, _)| *name == "AWS_ENDPOINT").unwrap().1);
+    let mut command = hexwake(&format!("dev --listen 127.0.0.1:{port} --shards 1 --archive s3://bucket/a --data data"));
+    let process = Process::start(command.envs(environment).env("AWS_ENDPOINT", proxy).current_dir(dir.path()));
+    let dev = Dev { process, api: Api::new(port), dir };
+    dev.api.wait_until_ready();
+    for ts in [1, 2] {
+        dev.api.write(&["1", "2"].map(|id| event("van", id, (1.0, 1.0), ts)));
+        dev.api.erase("van/1");
+        dev.api.post("/v1/sweep", "").json();
+    }
+    dev.api.erase("van/2");
+    dev.api.post("/v1/sweep", "").json();
+    let requests = |labels| dev.api.metric("hexwake_archive_requests_total", labels);
+    assert!(requests("delete") > 0.0 && requests("failed") == 0.0);
 }
 
 #[test]

@@ -12,6 +12,10 @@ use super::{Broker, Pipeline, fleet};
 use crate::erasure::{left, shifts};
 use crate::harness::*;
 
+pub fn holds(bytes: &[u8], text: &str) -> bool {
+    bytes.windows(text.len()).any(|window| window == text.as_bytes())
+}
+
 fn seconds_of(api: &Api, id: &str) -> Vec<String> {
     let events = api.all_events(json!({ "id": id, "consistency": "strong", "timeout": "1m" }));
     events.iter().map(|event| event["ts"].as_str().unwrap()[17..19].to_owned()).collect()
@@ -63,6 +67,8 @@ fn chosen_events_stay_away_when_the_topic_is_read_again_into_another_layout() {
     let api = pipeline.api.clone();
     api.write(&shifts());
     assert_eq!(api.delete("/v1/events?where=driver='ann'").json()["erased"], 10);
+    let recorded = broker.records("positions.erasures");
+    assert!(recorded.len() == 4 && !recorded.iter().any(|record| holds(record.payload().unwrap(), "'ann'")));
     api.write(&shifts()[..1]);
     // Ingest refuses one of these events, so a record that is marked as atomic loses the other too.
     let record = json!([event("car", "3", (1.0, 1.0), 1), {}]).to_string();

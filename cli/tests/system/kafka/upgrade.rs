@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::cluster::Cluster;
+use super::erasures::holds;
 use super::{Broker, Pipeline, settings};
 use crate::harness::*;
 
@@ -81,6 +82,36 @@ fn kills_during_the_migration_of_format_2_lose_nothing() {
         assert!(pipeline.ingest.terminate().success());
     }
     run(hexwake("verify --data").arg(path("restored"))).ok();
+}
+
+#[test]
+#[ignore = "starts Apache Kafka"]
+fn a_sweep_conceals_the_erasures_of_format_2_and_a_replay_still_honours_them() {
+    let (old, broker) = unpack(2);
+    let (path, erased_text) = (|name: &str| old.path().join(name), "speed = 7.4");
+    let in_topic = || {
+        let records = broker.records("layered.erasures");
+        (records.len(), records.iter().any(|record| holds(record.payload().unwrap(), erased_text)))
+    };
+    // Its files are compressed, so a search of their bytes would find nothing anyway.
+    let in_rows = |store: &str| {
+        let db = rocksdb::DB::open_for_read_only(&Default::default(), path(store).join("tablet-000"), false).unwrap();
+        db.iterator(rocksdb::IteratorMode::Start).any(|row| holds(&row.unwrap().1, erased_text))
+    };
+    let (erasures, has_text) = in_topic();
+    assert!(has_text && in_rows("layered"));
+    let mut pipeline = Pipeline::spawn(&broker.address, "--topic layered", "");
+    for store in ["layered", "replayed"] {
+        pipeline.data = path(store);
+        pipeline.restart_ingest(&format!("--archive file://{} --archive-after 36500d", path("archive").display()));
+        pipeline.api.wait_until_ready();
+        assert_eq!(json!(everything(&pipeline.api)), saved(old.path(), "layered.json")["events"], "{store}");
+        pipeline.api.post("/v1/sweep", "").json();
+        assert_eq!(in_topic(), (erasures, false));
+    }
+    pipeline.api.erase("car/1");
+    pipeline.ingest.kill();
+    assert_eq!(["layered", "replayed"].map(in_rows), [false; 2]);
 }
 
 #[test]

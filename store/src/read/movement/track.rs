@@ -161,12 +161,13 @@ impl<'r, 'a> Tracks<'r, 'a> {
             let condition = self.scanner.condition;
             let mut batch = Batch::<MARKS> { times: times.clone(), condition, samples: &mut self.samples };
             self.scanner.all(Source::Tracks(&[object]), None, &mut batch)?;
-            if batch.times.is_empty() {
-                findings.refuse(&format!("has over {BATCH} events at one instant: leave it out, or that time"));
-            }
+            let is_stuck = batch.times.is_empty();
             times.start = batch.times.end;
             if !self.samples.is_sorted_by(|a, b| a.fix.ts_ms < b.fix.ts_ms) {
                 self.samples.sort_by_key(|sample| (sample.fix.ts_ms, sample.fix.point(), sample.passes));
+            }
+            if is_stuck || self.samples.windows(BATCH + 1).any(|run| run[0].fix.ts_ms == run[BATCH].fix.ts_ms) {
+                findings.refuse(&format!("has over {BATCH} events at one instant: leave it out, or that time"));
             }
             if let Some(first) = self.samples.first_mut() {
                 first.is_cut_off = std::mem::take(&mut is_first);

@@ -1,13 +1,16 @@
 //! GPX: each track point, route point and waypoint is a row, whose innermost elements are its fields.
 
+mod points;
+
 use std::io::BufRead;
 
 use hexwake_decode::{Fields, Value};
 use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event};
 
+use self::points::Points;
 use super::Rows;
-use crate::{Error, Result, unclear};
+use crate::{Error, Options, Result, unclear};
 
 const POINTS: [&str; 3] = ["trkpt", "rtept", "wpt"];
 
@@ -19,12 +22,12 @@ fn local_name(element: &BytesStart<'_>) -> String {
     element.local_name().as_ref().to_owned()
 }
 
-pub fn read(text: impl BufRead, rows: &mut dyn Rows) -> Result<()> {
+pub fn read(text: impl BufRead, options: &Options, rows: &mut dyn Rows) -> Result<()> {
     rows.start("GPX".into(), "point", true);
     let mut xml = Reader::from_reader(text);
     xml.config_mut().expand_empty_elements = true;
     let (mut buffer, mut open, mut content) = (Vec::new(), Vec::<String>::new(), String::new());
-    let (mut point, mut track_name, mut count) = (None::<Fields<'static>>, None::<String>, 0);
+    let (mut point, mut track_name, mut points) = (None::<Fields<'static>>, None::<String>, Points::new(options, rows));
     loop {
         buffer.clear();
         match xml.read_event_into(&mut buffer).map_err(malformed)? {
@@ -40,6 +43,9 @@ pub fn read(text: impl BufRead, rows: &mut dyn Rows) -> Result<()> {
                         "this is XML, but not GPX: it starts with {}",
                         hexwake_model::quoted(&name)
                     ));
+                }
+                if name == "trk" {
+                    points.start_track()?;
                 }
                 if POINTS.contains(&name.as_str()) {
                     let fields = point.insert(Fields::default());
@@ -65,10 +71,8 @@ pub fn read(text: impl BufRead, rows: &mut dyn Rows) -> Result<()> {
             Event::End(_) => {
                 let (name, text) = (open.pop().unwrap_or_default(), std::mem::take(&mut content).trim().to_owned());
                 match (name.as_str(), &mut point) {
-                    (name, Some(_)) if POINTS.contains(&name) => {
-                        count += 1;
-                        rows.row(count, Ok(point.take().unwrap_or_default()))?;
-                    }
+                    ("trkpt", Some(_)) => points.add_track_point(point.take().unwrap_or_default())?,
+                    ("rtept" | "wpt", Some(_)) => points.add_mark(point.take().unwrap_or_default())?,
                     (_, Some(fields)) if !text.is_empty() && fields.get(&name).is_none() => {
                         fields.push(name, Value::Text(text.into()))
                     }
@@ -79,7 +83,7 @@ pub fn read(text: impl BufRead, rows: &mut dyn Rows) -> Result<()> {
                     _ => {}
                 }
             }
-            Event::Eof if open.is_empty() => return Ok(()),
+            Event::Eof if open.is_empty() => return points.finish(),
             Event::Eof => return Err(malformed("it ends before its last element does")),
             _ => {}
         }
