@@ -112,6 +112,9 @@ impl Maintenance {
                 }
             }
         }
+        if sweep.exact && self.shared.keeper.keeps(tablet.shard()) {
+            self.shared.keeper.renew_checkpoints(tablet, due)?;
+        }
         Ok(removed)
     }
 

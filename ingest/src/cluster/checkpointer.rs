@@ -17,7 +17,7 @@ use hexwake_store::Tablet;
 use hexwake_store::archive::{Due, Uploads};
 use hexwake_store::backup::Staged;
 
-use super::checkpoints::{Archived, Hashes};
+use super::checkpoints::{Archived, Hashes, KEPT};
 use super::{Cluster, Node};
 use crate::fault::Fault;
 use crate::{Config, metrics};
@@ -131,6 +131,12 @@ impl Keeper {
             Ok(members) => holders(&members, shard, 1) == [&node.cluster.address],
             Err(_) => node.is_first_for(shard),
         })
+    }
+
+    /// Replaces all of the tablet's checkpoints, and trims its feed, so that neither holds what a sweep has removed.
+    pub fn renew_checkpoints(&self, tablet: &Tablet, due: Due) -> Result<(), String> {
+        let node = self.node().ok_or("the node is stopping")?;
+        (0..KEPT).try_for_each(|_| node.checkpoint(tablet, due))
     }
 
     /// Moves one round of what is due, by a checkpoint.

@@ -1,6 +1,7 @@
 //! An erased object stays away, whatever store and log the events come back from.
 
 use std::fs;
+use std::process::Command;
 
 use rdkafka::Message;
 use rdkafka::message::{Header, OwnedHeaders};
@@ -137,4 +138,40 @@ fn in_a_new_log_an_erasure_goes_by_the_timestamps_of_the_records() {
     produce(&producer, "positions", 0, event("car", "7", (0.0, 0.0), 2));
     pipeline.data = original;
     check(&mut pipeline, &["01", "02"]);
+}
+
+#[test]
+#[ignore = "starts Apache Kafka"]
+fn after_a_sweep_no_replica_checkpoint_or_topic_of_a_cluster_holds_an_erased_text() {
+    // Random letters, which no compression hides.
+    const NAME: &str = "Xq7zKw2Jv9";
+    let broker = Broker::start(&[]);
+    let mut cluster = Cluster::new(&broker, "fleet", "--checkpoints file://DIR/checkpoints --shards 2 --replicas 2");
+    (0..2).for_each(|node| cluster.start(node));
+    cluster.settle(2, 2);
+    let api = cluster.apis[0].patient();
+    api.post("/v1/write", json!(shifts()).to_string().replace("ann", NAME)).json();
+    api.post("/v1/sweep", "").json();
+    let dir = cluster.dir.path().to_owned();
+    let found = || {
+        let in_topic = |topic| broker.records(topic).iter().any(|record| holds(record.payload().unwrap(), NAME));
+        let in_files = |name| run(Command::new("grep").args(["-rqF", NAME]).arg(dir.join(name))).code == 0;
+        (
+            ["hexwake.fleet.tablets", "positions.erasures"].map(in_topic),
+            ["node-0", "node-1", "checkpoints"].map(in_files),
+        )
+    };
+    api.write(&[json!({ "kind": "car", "id": "2", "lat": 10, "lon": 2, "ts": 10, "driver": NAME })]);
+    api.counts();
+    assert_eq!(found(), ([true, false], [true; 3]));
+    assert_eq!(api.delete(&format!("/v1/events?where=driver='{NAME}'")).json()["erased"], 11);
+    api.post("/v1/sweep", "").json();
+    assert_eq!(found(), ([false; 2], [false; 3]));
+    for node in [0, 1] {
+        cluster.node(node).kill();
+        cluster.settle(1, 2);
+        assert_eq!(left(&api, "latest"), "1:9 2:4");
+        cluster.start(node);
+        cluster.settle(2, 2);
+    }
 }

@@ -25,7 +25,7 @@ use tokio::runtime::Handle;
 use xxhash_rust::xxh3::Xxh3Default;
 
 /// The one before the newest is there for when the newest is damaged, and for nodes that are a little behind.
-const KEPT: usize = 2;
+pub const KEPT: usize = 2;
 const CHUNK_BYTES: u64 = 8 << 20;
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
