@@ -298,6 +298,7 @@ impl Dev {
         for name in BTreeSet::from_iter(of_positions.flatten().chain(&alerts_topic)) {
             broker.create_topic(name, EMBEDDED_PARTITIONS, 1)?;
         }
+        broker.create_topic(&hexwake_kafka::erasures_topic(&topic), 1, 1)?;
         let mut demo = self.demo.then(Demo::default);
         if let Some(demo) = &mut demo {
             crate::demo::write_history(demo, &data, &config.store)?;

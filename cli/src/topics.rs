@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow, bail, ensure};
 use hexwake_decode::{Attributes, Format, IdSource, KindSource, Mapping, TimeSource};
 use hexwake_ingest::Topic;
+use hexwake_kafka::erasures_topic;
 use hexwake_model::check_kind;
 use hexwake_model::condition::Condition;
 use hexwake_model::time::TimeFormat;
@@ -201,7 +202,7 @@ pub fn topics(plain: &[String], described: &[TopicSettings]) -> anyhow::Result<V
     let topics = topics.collect::<anyhow::Result<Vec<_>>>()?;
     for (index, Topic { name, .. }) in topics.iter().enumerate() {
         ensure!(topics[..index].iter().all(|other| other.name != *name), "topic {name:?} is described twice: keep one");
-        let controls = topics.iter().any(|other| other.erasures() == *name);
+        let controls = topics.iter().any(|other| erasures_topic(&other.name) == *name);
         ensure!(!controls, "topic {name:?} is where erasures are kept, and holds no positions: leave it out");
         let loops = topics.iter().any(|other| other.dead_letters.as_ref() == Some(name));
         ensure!(
@@ -220,8 +221,9 @@ pub fn alerts_topic(chosen: Option<String>, plain: &[String], topics: &[Topic]) 
     };
     let state = format!("{alerts}.state");
     ensure!(!alerts.is_empty() && is_legal(&state), "--alerts-topic needs 1 to 243 of a-z, A-Z, 0-9, `.`, `_` and `-`");
-    let mut used =
-        topics.iter().flat_map(|topic| [Some(topic.name.clone()), Some(topic.erasures()), topic.dead_letters.clone()]);
+    let mut used = topics
+        .iter()
+        .flat_map(|topic| [Some(topic.name.clone()), Some(erasures_topic(&topic.name)), topic.dead_letters.clone()]);
     match used.find_map(|name| name.filter(|name| [&alerts, &state].contains(&name))) {
         Some(name) => bail!("the topic {name:?} has another use already: choose another --alerts-topic"),
         None => Ok(alerts),

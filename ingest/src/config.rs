@@ -77,11 +77,6 @@ impl Topic {
     pub fn takes_plain_events(&self) -> bool {
         !matches!(self.schemas, Schemas::Protobuf(_)) && self.format.takes_plain_events()
     }
-
-    /// The name of the topic that keeps its erasures.
-    pub fn erasures(&self) -> String {
-        format!("{}.erasures", self.name)
-    }
 }
 
 /// Where to begin in a topic that the store has never read.

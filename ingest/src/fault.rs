@@ -65,6 +65,7 @@ impl From<hexwake_store::Error> for Fault {
             hexwake_store::Error::Corrupt(_) => Cause::Corrupt.because(error.to_string()),
             hexwake_store::Error::DiskFull(_) => Cause::DiskFull.because(format!("{error}, and {resumes}")),
             hexwake_store::Error::Refused(detail) => Cause::Storage.because(detail),
+            hexwake_store::Error::Copied(detail) => Cause::Settings.because(detail),
             _ => Cause::Storage.because(format!("{error}: fix the disk, and {resumes}")),
         }
     }

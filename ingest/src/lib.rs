@@ -141,7 +141,7 @@ impl Ingest {
         let streaming = shared.clone();
         shared.health.spawn("live", move || streaming.registry.live.run(&streaming.config.store.retention));
         rewriters::start(&shared);
-        let maintenance = Maintenance { shared: shared.clone() };
+        let maintenance = Maintenance::new(&shared);
         // It is not waited for at the end, since it can stop anywhere.
         shared.health.spawn("maintenance", move || {
             maintenance.run(&sweep_requests);

@@ -11,11 +11,13 @@ use hexwake_store::archive::Due;
 use hexwake_store::{Duty, Error, Sweep, Tablet};
 use tokio::sync::oneshot;
 
+use crate::alerts::Compactor;
 use crate::shared::Shared;
 use crate::{erasures, metrics, pool};
 
 const TICK: Duration = Duration::from_secs(1);
 const PAUSE_FOR_ARCHIVE: Duration = Duration::from_secs(10);
+const OUTBOX_PATIENCE: Duration = Duration::from_secs(10);
 /// So that a process which is often restarted still sweeps.
 const FIRST_SWEEP: Duration = Duration::from_secs(60);
 
@@ -29,11 +31,18 @@ struct Activity {
 }
 
 pub struct Maintenance {
-    pub shared: Arc<Shared>,
+    shared: Arc<Shared>,
+    compactor: Compactor,
+    /// The tablets whose last sweep left alerts in their outboxes. Those may be of erased events.
+    unfinished: BTreeSet<u32>,
 }
 
 impl Maintenance {
-    pub fn run(self, requests: &Receiver<SweepRequest>) {
+    pub fn new(shared: &Arc<Shared>) -> Self {
+        Self { shared: shared.clone(), compactor: Compactor::new(shared), unfinished: BTreeSet::new() }
+    }
+
+    pub fn run(mut self, requests: &Receiver<SweepRequest>) {
         pool::lower_priority();
         let sweep_every = self.shared.config.sweep_every;
         let mut due = Instant::now() + sweep_every.min(FIRST_SWEEP);
@@ -58,11 +67,20 @@ impl Maintenance {
     }
 
     /// A tablet that fails does not keep the others from being swept.
-    fn sweep(&self, is_asked: bool) -> Result<HashMap<u32, u64>, String> {
+    fn sweep(&mut self, is_asked: bool) -> Result<HashMap<u32, u64>, String> {
         let mut removed = HashMap::new();
         let mut failure = None;
-        for tablet in self.shared.registry.each_tablet().filter(|tablet| is_asked || tablet.needs_sweep()) {
-            let swept = self.sweep_tablet(&tablet, Sweep { now_ms: now_ms(), exact: is_asked });
+        let (again, mut patience) = (std::mem::take(&mut self.unfinished), OUTBOX_PATIENCE);
+        let is_due = |tablet: &Arc<Tablet>| is_asked || tablet.needs_sweep() || again.contains(&tablet.shard());
+        for tablet in self.shared.registry.each_tablet().filter(is_due) {
+            let has_erased = tablet.hides_events() || again.contains(&tablet.shard());
+            let is_published = !has_erased || tablet.outbox().wait_until_published(patience);
+            let mut swept = self.sweep_tablet(&tablet, Sweep { now_ms: now_ms(), exact: is_asked });
+            if !is_published {
+                self.unfinished.insert(tablet.shard());
+                patience = Duration::ZERO;
+                swept = swept.and(Err("alerts wait to be delivered, and may be of erased events".into()));
+            }
             counter!(metrics::SWEEPS, "outcome" => if swept.is_ok() { "finished" } else { "failed" }).increment(1);
             match swept {
                 Ok(events) => {
@@ -80,7 +98,8 @@ impl Maintenance {
         if is_asked {
             self.shared.registry.note_kinds_removed();
         }
-        if let Err(why) = erasures::conceal_old_records(&self.shared) {
+        let of_topics = [erasures::conceal_old_records(&self.shared), self.compactor.run(&self.shared)];
+        for why in of_topics.into_iter().filter_map(Result::err) {
             counter!(metrics::SWEEPS, "outcome" => "failed").increment(1);
             tracing::warn!("{why}");
             failure.get_or_insert(why);
@@ -140,8 +159,9 @@ impl Maintenance {
         let is_turn = self.shared.config.cluster.is_none()
             && (activity.archived.is_none_or(|at| at.elapsed() > self.shared.config.sweep_every)
                 || tablet.has_due(due));
-        let outcome = self.drop_repeats(tablet).and_then(|()| if is_turn { tablet.archive(due) } else { Ok(()) });
-        match outcome {
+        let tended = self.drop_repeats(tablet).and_then(|()| if is_turn { tablet.archive(due) } else { Ok(()) });
+        match tended.and_then(|()| tablet.hold_archive()) {
+            Err(copied @ Error::Copied(_)) => self.shared.health.fail(copied.into()),
             Ok(()) if is_turn => activity.archived = Some(Instant::now()),
             Ok(()) | Err(Error::Cancelled) => {}
             Err(error) => {

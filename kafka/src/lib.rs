@@ -26,5 +26,5 @@ pub use producer::{Delivered, Delivery, Outgoing, Producer, Renewing, SendError}
 pub use reader::{Polled, Reader, Record};
 pub use scan::{Next, Scan, has_reached};
 pub use tail::Tail;
-pub use topics::MAX_FEED_RECORD_BYTES;
+pub use topics::{MAX_FEED_RECORD_BYTES, erasures_topic};
 pub use transactions::Transactions;

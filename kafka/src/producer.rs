@@ -56,9 +56,23 @@ pub struct Outgoing<'a> {
     pub value: &'a [u8],
     /// A name and its value.
     pub header: Option<(&'a str, &'a [u8])>,
+    /// Without one, it is when the record is sent.
+    pub ts_ms: Option<i64>,
 }
 
-impl Outgoing<'_> {
+impl<'a> Outgoing<'a> {
+    pub fn to(topic: &'a str, value: &'a [u8]) -> Self {
+        Self { topic, partition: None, key: None, value, header: None, ts_ms: None }
+    }
+
+    pub fn in_partition(self, partition: i32) -> Self {
+        Self { partition: Some(partition), ..self }
+    }
+
+    pub fn with_key(self, key: &'a [u8]) -> Self {
+        Self { key: Some(key), ..self }
+    }
+
     pub(crate) fn headers(self) -> Option<OwnedHeaders> {
         self.header.map(|(key, value)| OwnedHeaders::new().insert(Header { key, value: Some(value) }))
     }
@@ -120,8 +134,8 @@ impl Producer {
 
     /// Records reach their partition in the order of these calls.
     pub fn enqueue(&self, record: Outgoing<'_>) -> std::result::Result<Delivery, SendError> {
-        let (Outgoing { topic, partition, key, value, .. }, headers) = (record, record.headers());
-        let record = FutureRecord { partition, key, headers, ..FutureRecord::to(topic).payload(value) };
+        let (Outgoing { topic, partition, key, value, ts_ms: timestamp, .. }, headers) = (record, record.headers());
+        let record = FutureRecord { partition, key, headers, timestamp, ..FutureRecord::to(topic).payload(value) };
         let delivery = self.client.get().send_result(record).map_err(|(error, _)| SendError(error))?;
         Ok(delivery.map(outcome))
     }

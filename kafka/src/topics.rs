@@ -22,6 +22,11 @@ const TRIMMABLE: [(&str, &str); 3] =
 
 type Settings<'a> = &'a [(&'a str, &'a str)];
 
+/// The name of the topic that keeps the erasures of an input topic.
+pub fn erasures_topic(input: &str) -> String {
+    format!("{input}.erasures")
+}
+
 impl Inspector {
     /// Makes the topic if it is missing, with the broker's defaults, and returns its number of partitions.
     pub fn ensure_topic(&self, topic: &str) -> Result<i32> {

@@ -72,8 +72,10 @@ impl Transactions {
         let write = || {
             self.producer.begin_transaction()?;
             for record in records {
-                let (Outgoing { topic, partition, key, value, .. }, headers) = (record, record.headers());
-                let mut record = BaseRecord { partition, key, headers, ..BaseRecord::to(topic).payload(value) };
+                let (Outgoing { topic, partition, key, value, ts_ms: timestamp, .. }, headers) =
+                    (record, record.headers());
+                let mut record =
+                    BaseRecord { partition, key, headers, timestamp, ..BaseRecord::to(topic).payload(value) };
                 while let Err((error, returned)) = self.producer.send(record) {
                     if error.rdkafka_error_code() != Some(RDKafkaErrorCode::QueueFull) || Instant::now() > deadline {
                         return Err(error);

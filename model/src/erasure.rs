@@ -7,9 +7,10 @@ use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
 use crate::condition::{Condition, Salt};
 use crate::stored::{EventChoice, HashedText};
+use crate::time::ALL_TIME;
 use crate::{Erasure, EventRef, Layout, object_hash, random_id};
 
-fn fingerprint(kind: &str, id: &str) -> [u8; 16] {
+pub fn fingerprint(kind: &str, id: &str) -> [u8; 16] {
     xxh3_128([kind, id].join("\0").as_bytes()).to_be_bytes()
 }
 
@@ -124,6 +125,11 @@ impl Choice {
             && (self.id_hashes.is_empty() || self.id_hashes.contains(&id_hash(id)[..]))
             && self.tablet.is_none_or(|(layout, shard)| layout.shard_of(kind, id) == shard)
             && self.hashed_prefix.as_ref().is_none_or(|prefix| prefix.strip_from(id).is_some())
+    }
+
+    /// Whether it leaves no event of the objects that it names.
+    pub fn takes_whole_objects(&self) -> bool {
+        self.condition.is_none() && self.times.start <= ALL_TIME.start && self.times.end >= ALL_TIME.end
     }
 
     pub fn includes(&self, event: EventRef<'_>) -> bool {

@@ -17,7 +17,7 @@ pub mod render;
 pub mod time;
 pub mod wire;
 
-pub use erasure::{Choice, id_hash};
+pub use erasure::{Choice, fingerprint, id_hash};
 pub use event::{
     EventRef, Found, MAX_KINDS, SortKey, admit_kind, attrs_hash, check_id, check_kind, group_of, object_hash,
 };

@@ -1,11 +1,12 @@
 //! The erasures that a tablet has applied. They keep erased events out when a log is read again.
 
 use foldhash::HashMap;
-use hexwake_model::stored::EventChoice;
-use hexwake_model::{Choice, Erasure, Offsets};
+use hexwake_model::stored::{EventChoice, Judgement};
+use hexwake_model::{Choice, Erasure, Offsets, object_hash};
 use smallvec::SmallVec;
 
 use crate::batch::Incoming;
+use crate::fences::drop_events;
 use crate::{Error, Origin, Positions, Result};
 
 #[derive(Default)]
@@ -70,16 +71,21 @@ impl Tombstones {
         std::mem::take(&mut self.unsealed)
     }
 
-    /// Whether an erasure came after all of an object's records before these offsets.
-    pub fn covers_all(&self, object_hash: u64, kind: &str, id: &str, offsets: &Offsets) -> bool {
-        let mut erasures = self.by_object.get(&object_hash).into_iter().flatten();
-        erasures.any(|erasure| erasure.is_of(kind, id) && Offsets::from_stored(&erasure.offsets).reach(offsets))
-    }
-
-    /// What the erasures chose that came after all records before these offsets.
-    pub fn choices_after(&self, offsets: &Offsets) -> impl Iterator<Item = &Choice> {
-        let later = self.choices.iter().filter(|(erasure, _)| Offsets::from_stored(&erasure.offsets).reach(offsets));
-        later.map(|(_, choice)| choice)
+    /// Takes out of a judgement the objects and the events that were erased after it.
+    pub fn redact(&self, judgement: &mut Judgement) {
+        let judged = Offsets::from_stored(judgement.judged.as_ref().map_or(&[], |range| &range.offsets));
+        let is_later = |erasure: &Erasure| Offsets::from_stored(&erasure.offsets).reach(&judged);
+        judgement.objects.retain_mut(|object| {
+            let mut of_object = self.by_object.get(&object_hash(&object.kind, &object.id)).into_iter().flatten();
+            let mut is_gone = of_object.any(|erasure| erasure.is_of(&object.kind, &object.id) && is_later(erasure));
+            for (erasure, choice) in &self.choices {
+                if choice.names(&object.kind, &object.id) && is_later(erasure) {
+                    is_gone |= choice.takes_whole_objects();
+                    drop_events(object, choice);
+                }
+            }
+            !is_gone
+        });
     }
 
     #[inline]

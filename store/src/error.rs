@@ -19,6 +19,9 @@ pub enum Error {
     /// It may pass by itself.
     #[error("{0}")]
     Archive(String),
+    /// The directory is a copy of a store whose archive it shares. The text says what to do.
+    #[error("{0}")]
+    Copied(String),
     /// The read is malformed, or would need more memory than one read may have.
     #[error("{0}")]
     BadRead(String),

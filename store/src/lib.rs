@@ -41,6 +41,7 @@ mod writer;
 pub use batch::{Batch, Incoming, Origin};
 pub use cancel::Cancel;
 pub use chosen::Chosen;
+pub use erasures::Tombstones;
 pub use error::{Error, Result};
 pub use fences::{Fences, Outbox, Recovery, Summary, Verdicts};
 #[doc(hidden)]

@@ -14,7 +14,7 @@ use prost::Message;
 use rocksdb::{DB, WriteBatch};
 use tempfile::TempDir;
 
-use crate::archive::{Archive, DEFAULT_CACHE_MIB, Holdings, owner};
+use crate::archive::{Archive, DEFAULT_CACHE_MIB, Holdings, Owner};
 use crate::engine::Engine;
 use crate::fences::Catalog;
 use crate::format::VERSION;
@@ -172,13 +172,20 @@ impl Store {
     /// Returns the writer of each tablet, by shard. A store with no layout is made now.
     pub fn all_tablets(&mut self) -> Result<Vec<Writer>> {
         let (is_new, layout) = (self.engine.is_none(), self.layout().map_or_else(|| self.options.layout(), Ok)?);
-        owner::claim(&self.dir, layout.shards, self.options.archive.is_some())?;
+        let owner = Owner::claim(&self.dir, layout.shards, self.options.archive.is_some())?;
         self.engine.get_or_insert_with(|| (layout, Engine::new(&self.options, layout)));
         let writers = (0..layout.shards).map(|shard| {
             let refused = |error| Error::Refused(format!("cannot open {}: {error}", self.path_of(shard).display()));
             self.tablet(shard, is_new).map_err(refused)
         });
         let writers = writers.collect::<Result<Vec<_>>>()?;
+        for tablet in writers.iter().map(Writer::tablet) {
+            tablet.holdings.lock().owner = Some(owner.clone());
+            // An archive that is down must not keep a store from starting. It is asked again later.
+            if let Err(copied @ Error::Copied(_)) = tablet.hold_archive() {
+                return Err(copied);
+            }
+        }
         // Last, so that with a manifest in place a missing tablet is a loss and never a fresh start.
         if is_new {
             manifest::write(&self.dir, layout)?;

@@ -103,13 +103,8 @@ impl Destination {
 
     async fn send(&self, records: &[KeyedRecord]) -> anyhow::Result<()> {
         if let Some(Kafka { producer, topic }) = &self.kafka {
-            let outgoing = records.iter().map(|KeyedRecord { key, value }| Outgoing {
-                topic,
-                partition: None,
-                key: Some(key.as_bytes()),
-                value,
-                header: None,
-            });
+            let outgoing =
+                records.iter().map(|KeyedRecord { key, value }| Outgoing::to(topic, value).with_key(key.as_bytes()));
             producer.enqueue_all(outgoing.collect()).await?.await?;
             return Ok(());
         }

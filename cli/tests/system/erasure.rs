@@ -1,5 +1,7 @@
 //! Erasure by time and condition.
 
+use std::process::Command;
+
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -86,6 +88,36 @@ fn an_erased_event_is_in_no_later_alert() {
     dev.api.delete("/v1/events?where=driver='ann'").json();
     dev.api.write(&shifts()[6..10]);
     assert_eq!(alerts.next().1["attrs"]["driver"], "bob");
+}
+
+#[test]
+fn a_stream_that_goes_back_gets_no_alert_of_an_erased_event_and_the_files_keep_none() {
+    // Random letters, which no compression hides.
+    const NAME: &str = "Xq7zKw2Jv9";
+    let dev = Dev::start("");
+    dev.api.fence("all", json!({}));
+    dev.api.fence("slow", json!({ "confirm": "1h" }));
+    let start = Sse::open(&dev.api, "/v1/alerts").first_id();
+    let drive = |id: &str, driver: &str| {
+        dev.api.write(&[json!({ "kind": "car", "id": id, "lat": 1, "lon": 1, "ts": 1, "driver": driver })])
+    };
+    for (id, driver) in [("1", NAME), ("2", "bob"), (NAME, "bob")] {
+        drive(id, driver);
+    }
+    dev.api.delete(&format!("/v1/events?where=driver='{NAME}'")).json();
+    dev.api.erase(&format!("car/{NAME}"));
+    dev.api.post("/v1/sweep", "").json();
+    assert_eq!(run(Command::new("grep").args(["-rlF", NAME]).arg(dev.dir.path().join("data"))).out, "");
+
+    drive("3", NAME);
+    drive(NAME, "cy");
+    dev.api.post("/v1/sweep", "").json();
+    let mut alerts = Sse::resume(&dev.api, "/v1/alerts", &start);
+    let mut found = [(); 3].map(|()| alerts.next().1).map(|alert| json!([alert["id"], alert["attrs"]["driver"]]));
+    found.sort_by_key(Value::to_string);
+    assert_eq!(found, [json!(["2", "bob"]), json!(["3", NAME]), json!([NAME, "cy"])]);
+    drive("4", "dee");
+    assert_eq!(alerts.next().1["id"], "4");
 }
 
 #[test]

@@ -8,6 +8,7 @@
 //!
 //! A publisher first shuts out every earlier one of its tablet, and then reads from the state topic how far they came.
 
+mod compaction;
 mod publisher;
 mod recovery;
 mod state_topic;
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
+pub use self::compaction::Compactor;
 pub use self::publisher::spawn_publisher;
 pub use self::recovery::recover;
 pub use self::state_topic::StateTopic;

@@ -9,6 +9,7 @@ use hexwake_kafka::{Inspector, Outgoing, Transactions};
 use hexwake_model::stored::{Offset, OutboxEntry, StreamPosition};
 use hexwake_store::{Outbox, Tablet};
 
+use super::state_topic::split;
 use crate::fault::{Cause, Failure, Fault};
 use crate::metrics;
 use crate::shared::Shared;
@@ -17,7 +18,7 @@ use crate::shared::Shared;
 const INTERVAL_PER_ALERT: Duration = Duration::from_millis(2);
 const MIN_INTERVAL: Duration = Duration::from_millis(20);
 const MAX_INTERVAL: Duration = Duration::from_millis(250);
-const TRANSACTION_BYTES: usize = 4 << 20;
+pub(super) const TRANSACTION_BYTES: usize = 4 << 20;
 const IDLE_WAIT: Duration = Duration::from_millis(100);
 /// If a node has been shut out because its tablet has moved, it hears so within this time.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
@@ -161,22 +162,16 @@ impl Publisher {
         if !self.shared.is_running() {
             return Ok(());
         }
-        let pack = |entry: &Arc<OutboxEntry>| Vec::from_iter(alerts.state_topic.pack(stream, entry));
+        let pack = |entry: &Arc<OutboxEntry>| split(alerts.state_topic.record_of(stream, entry));
         let states = Vec::from_iter(entries.iter().filter(|_| session.offset.is_some()).flat_map(pack));
-        let partition = session.offset.map(|offset| offset.partition);
-        let states = states.iter().map(|value| Outgoing {
-            topic: &alerts.state_topic.name,
-            partition,
-            key: None,
-            value,
-            header: None,
-        });
-        let raised = entries.iter().flat_map(|entry| &entry.alerts).map(|alert| Outgoing {
-            topic: &config.alerts_topic,
-            partition: None,
-            key: Some(alert.key.as_bytes()),
-            value: &alert.json,
-            header: Some((TESTED_HEADER, &alert.tested[..])),
+        let partition = session.offset.map_or(0, |offset| offset.partition);
+        let states = states.iter().map(|value| Outgoing::to(&alerts.state_topic.name, value).in_partition(partition));
+        let raised = entries.iter().flat_map(|entry| {
+            entry.alerts.iter().map(|alert| Outgoing {
+                header: Some((TESTED_HEADER, &alert.tested[..])),
+                ts_ms: entry.read_ms,
+                ..Outgoing::to(&config.alerts_topic, &alert.json).with_key(alert.key.as_bytes())
+            })
         });
         let count = raised.clone().count();
         if count > 0 || session.offset.is_some() {

@@ -59,7 +59,7 @@ impl Control {
     }
 
     fn record<'a>(&'a self, key: &'a str, value: &'a [u8]) -> Outgoing<'a> {
-        Outgoing { topic: &self.topic, partition: Some(0), key: Some(key.as_bytes()), value, header: None }
+        Outgoing::to(&self.topic, value).in_partition(0).with_key(key.as_bytes())
     }
 
     pub fn propose(&self, config: ClusterConfig) -> Result<(), Failure> {

@@ -30,13 +30,7 @@ impl FeedWriter {
     }
 
     pub fn enqueue(&self, shard: u32, parcel: &[u8]) -> Result<Delivery, SendError> {
-        self.producer.enqueue(Outgoing {
-            topic: &self.topic,
-            partition: Some(shard as i32),
-            key: None,
-            value: parcel,
-            header: None,
-        })
+        self.producer.enqueue(Outgoing::to(&self.topic, parcel).in_partition(shard as i32))
     }
 
     /// Sends each parcel once the one before it has been acknowledged.

@@ -151,6 +151,7 @@ fn load(node: &Node, shard: u32) -> Result<(Writer, Cursor), Failure> {
     let is_in_feed = |erasure: &&Erasure| {
         erasure.events.is_some() && erasure.offsets.iter().any(|it| it.log == node.feed_of(shard).log)
     };
+    writer.resume_preparation()?;
     writer.recall(erasures.iter().filter(|erasure| !is_in_feed(erasure)))?;
     tracing::info!("tablet {shard} is {how}, at offset {} of its feed", cursor.position().next);
     counter!(metrics::MOVES, "how" => how).increment(1);

@@ -65,12 +65,12 @@ impl Eraser {
             }
         }
         // It also takes what has been written while it waited.
-        erasure.at_ms = Some(now_ms());
+        let at_ms = *erasure.at_ms.insert(now_ms());
         let applied = self.apply(shard, identity, Command::Erase(erasure), timeout).await;
         drop(turn);
         let (applied, chosen) =
             applied.map_err(|why| format!("the {what} may not be erased, so send this again: {why}"))?;
-        self.record(&applied).await.map_err(|why| {
+        self.record(&Erasure { at_ms: Some(at_ms), ..applied }).await.map_err(|why| {
             format!("the {what} is hidden, but a replay of the topic could bring it back, so send this again: {why}")
         })?;
         counter!(metrics::ERASURES).increment(chosen.is_none().into());
@@ -79,7 +79,8 @@ impl Eraser {
 
     async fn ensure_topics(&self) -> hexwake_kafka::Result<()> {
         let inspector = self.inspector.clone();
-        let topics = Vec::from_iter(topic::names(&self.shared.config));
+        let topics =
+            Vec::from_iter(topic::names(&self.shared.config).filter(|_| self.shared.config.embedded_log.is_none()));
         let ensure = move || topics.iter().try_for_each(|topic| inspector.ensure_compacted_topic(topic));
         tokio::task::spawn_blocking(ensure).await.expect("it does not panic")
     }

@@ -9,7 +9,7 @@ use hexwake_kafka::Inspector;
 use hexwake_store::backup::FROM_BACKUP;
 
 pub use self::eraser::Eraser;
-pub use self::topic::{conceal_old_records, read};
+pub use self::topic::{bounds, conceal_old_records, read};
 use crate::Config;
 use crate::fault::Failure;
 use crate::shared::Shared;

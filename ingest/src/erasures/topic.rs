@@ -3,10 +3,11 @@
 //! Each input topic has a compacted companion, which producers of positions have no need to write to. Every
 //! erasure goes to all of them, so that it is found with any of the topics.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use hexwake_kafka::{Error, Inspector, Outgoing, Producer, Result, Tail};
+use hexwake_kafka::{Error, Inspector, Outgoing, Producer, Result, Tail, erasures_topic};
 use hexwake_model::Erasure;
 use prost::Message;
 
@@ -18,7 +19,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const RECORDS_AT_ONCE: usize = 1000;
 
 pub fn names(config: &Config) -> impl Iterator<Item = String> {
-    config.topics.iter().filter(|_| config.embedded_log.is_none()).map(crate::Topic::erasures)
+    config.topics.iter().map(|topic| erasures_topic(&topic.name))
 }
 
 pub fn producer(config: &Config) -> Result<Producer> {
@@ -27,8 +28,16 @@ pub fn producer(config: &Config) -> Result<Producer> {
 }
 
 pub async fn write(producer: &Producer, topic: &str, key: &[u8], erasure: &Erasure) -> Result<()> {
-    let record = Outgoing { topic, partition: None, key: Some(key), value: &erasure.encode_to_vec(), header: None };
-    producer.send(record).await.map(drop)
+    producer.send(Outgoing::to(topic, &erasure.encode_to_vec()).with_key(key)).await.map(drop)
+}
+
+/// Of all the partitions that this process may read. They change with each erasure.
+pub fn bounds(config: &Config, inspector: &Inspector) -> Result<Vec<Range<i64>>> {
+    let of = |topic: String| match inspector.bounds(&topic) {
+        Err(Error::NoTopic(_) | Error::Denied(_)) => Ok(Vec::new()),
+        bounds => bounds,
+    };
+    Ok(names(config).map(of).collect::<Result<Vec<_>>>()?.concat())
 }
 
 /// Every erasure there has been.

@@ -11,13 +11,16 @@ use std::time::{Duration, Instant};
 
 use compact_str::CompactString;
 use hexwake_fence::TESTED_HEADER;
-use hexwake_kafka::{Connection, Error, Inspector, LogId, Next, Record, Scan};
+use hexwake_kafka::{Connection, Error, Inspector, LogId, Next, Record, Scan, erasures_topic};
+use hexwake_model::attrs::members;
 use hexwake_model::time::TimeFormat;
+use hexwake_model::{EventRef, Point};
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Deserializer};
 use tokio::sync::{Semaphore, watch};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::erased::Erased;
 use crate::Config;
 
 /// Of all partitions together.
@@ -52,6 +55,8 @@ fn time<'a, D: Deserializer<'a>>(json: D) -> Result<Option<i64>, D::Error> {
 pub struct Alert {
     pub partition: usize,
     pub offset: i64,
+    /// When its event was read.
+    read_ms: Option<i64>,
     pub heading: Heading,
     pub json: Box<[u8]>,
     /// The attributes that its fence tested. `None` if the record does not say.
@@ -68,9 +73,21 @@ impl Alert {
             tested: tested.and_then(|(_, paths)| serde_json::from_slice(paths?).ok()),
             partition: record.partition() as usize,
             offset: record.offset(),
+            read_ms: record.ts_ms(),
             heading,
             json: json.into(),
         }))
+    }
+
+    pub fn attrs(&self) -> Option<&str> {
+        members(str::from_utf8(&self.json).ok()?).find_map(|(key, value)| (key == r#""attrs""#).then_some(value))
+    }
+
+    pub fn is_erased(&self, erased: &Erased) -> bool {
+        let Heading { kind, id, ts_ms, .. } = &self.heading;
+        let (ts_ms, attrs) = (ts_ms.unwrap_or_default(), self.attrs().unwrap_or_default());
+        let event = EventRef { kind, id, ts_ms, point: Point::default(), attrs };
+        self.read_ms.is_some_and(|read_ms| erased.covers(event, read_ms))
     }
 
     pub fn bytes(&self) -> usize {
@@ -157,6 +174,7 @@ pub struct AlertLog {
     topic: Mutex<String>,
     /// `None` while the topic is not being followed.
     pub recent: RwLock<Option<Recent>>,
+    pub erased: Erased,
     /// Each stream has a receiver.
     grown: watch::Sender<()>,
     follower: OnceLock<Thread>,
@@ -177,6 +195,7 @@ impl AlertLog {
             embedded_log: config.embedded_log,
             topic: config.alerts_topic.clone().unwrap_or_default().into(),
             recent: RwLock::default(),
+            erased: Erased::new(erasures_topic(&config.topic)),
             grown: watch::Sender::default(),
             follower: OnceLock::new(),
             inspector: Mutex::default(),
@@ -232,21 +251,32 @@ impl AlertLog {
         Ok(Some(Log { id: xxh3_64(&id.0.to_be_bytes()), bounds }))
     }
 
-    /// The wanted alerts from `from` on, towards `goal`, straight from Kafka.
-    pub fn catch_up(&self, from: &[i64], goal: &[i64], is_wanted: impl Fn(&Heading) -> bool) -> Result<Batch, Error> {
+    fn with_scan<T>(&self, read: impl FnOnce(&mut Scan) -> Result<T, Error>) -> Result<T, Error> {
         let idle = self.idle_scans.lock().pop();
         let mut scan = idle.map_or_else(|| Scan::new(&self.kafka, FETCH_WAIT), Ok)?;
+        let outcome = read(&mut scan);
+        self.idle_scans.lock().push(scan);
+        outcome
+    }
+
+    pub fn learn_erasures(&self) -> Result<(), Error> {
+        self.with_scan(|scan| self.erased.refresh(&*self.inspector()?, scan))
+    }
+
+    /// The wanted alerts from `from` on, towards `goal`, straight from Kafka.
+    pub fn catch_up(&self, from: &[i64], goal: &[i64], is_wanted: impl Fn(&Heading) -> bool) -> Result<Batch, Error> {
         let started = Instant::now();
         let mut alerts = Vec::new();
         let mut bytes = 0;
-        let reached = scan.read(&self.topic(), [&numbered(from), &numbered(goal)], CATCH_UP_TIME, |record| {
+        let take = |record: &Record| {
             if let Some(alert) = Alert::of(record).filter(|alert| is_wanted(&alert.heading)) {
                 bytes += alert.bytes();
                 alerts.push(alert);
             }
             bytes < CATCH_UP_BYTES && started.elapsed() < CATCH_UP_TIME
-        });
-        self.idle_scans.lock().push(scan);
+        };
+        let reached =
+            self.with_scan(|scan| scan.read(&self.topic(), [&numbered(from), &numbered(goal)], CATCH_UP_TIME, take));
         Ok(Batch { alerts, next: reached?.into_values().collect() })
     }
 

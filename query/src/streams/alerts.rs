@@ -12,13 +12,12 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use hexwake_fence::selector::Selector;
 use hexwake_kafka::Error;
-use hexwake_model::attrs::members;
 use hexwake_model::stored::{AlertCursor, AlertType};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::alert_cursor::{self, NO_LOG};
-use super::alert_log::{Batch, Heading, Log};
+use super::alert_log::{Alert, Batch, Heading, Log};
 use super::{KEEP_ALIVE, LAST_EVENT_ID, Sender};
 use crate::access::{Grant, Limits};
 use crate::fences::alert_types;
@@ -64,6 +63,8 @@ struct Feed {
     app: Arc<App>,
     wanted: Arc<Wanted>,
     cursor: AlertCursor,
+    /// Where the topic ended when the stream began. The alerts before that may be of events that had been erased.
+    first_ends: Vec<i64>,
     grown: watch::Receiver<()>,
     sender: Sender,
 }
@@ -85,9 +86,13 @@ pub async fn alerts(State(app): State<Arc<App>>, request: Request) -> Result<Res
     let log = log.map_err(|error| Problem::unavailable(format!("the alerts cannot be read: {error}")))?;
     let ends = Vec::from_iter(log.iter().flat_map(|log| &log.bounds).map(|bounds| bounds.end));
     let cursor = start(&app, resumed, log)?;
+    if cursor.next != ends {
+        let learnt = app.streams.alert_log.call(|log| log.learn_erasures()).await;
+        learnt.map_err(|error| Problem::unavailable(format!("cannot tell which alerts are erased: {error}")))?;
+    }
     if wanted.grant.limits.attrs.is_some() && cursor.next != ends {
         // Such alerts come first, so a look at the next few is enough.
-        let (from, wanted) = (cursor.next.clone(), wanted.clone());
+        let (from, ends, wanted) = (cursor.next.clone(), ends.clone(), wanted.clone());
         let next = app.streams.alert_log.call(move |log| log.catch_up(&from, &ends, |it| wanted.includes(it))).await;
         if next.is_ok_and(|next| next.alerts.iter().any(|alert| alert.tested.is_none())) {
             return Err(gone(&app, UNTESTED));
@@ -97,7 +102,7 @@ pub async fn alerts(State(app): State<Arc<App>>, request: Request) -> Result<Res
     let shared = app.clone();
     Ok(app.streams.respond(Route::Alerts, &head, permit, |sender| async move {
         let _filter_room = filter_room;
-        Feed { app: shared, wanted, cursor, grown, sender }.run().await
+        Feed { app: shared, wanted, cursor, first_ends: ends, grown, sender }.run().await
     }))
 }
 
@@ -149,11 +154,10 @@ fn start(app: &App, resumed: Option<AlertCursor>, log: Option<Log>) -> Result<Al
     Ok(cursor)
 }
 
-/// `None` if the alert is not spelled as Hexwake spells it.
-fn with_visible_attrs(alert: &[u8], limits: &Limits) -> Option<Vec<u8>> {
-    let alert = str::from_utf8(alert).ok()?;
-    let (_, attrs) = members(alert).find(|(key, _)| *key == r#""attrs""#)?;
-    let start = alert.strip_suffix('}')?.strip_suffix(attrs)?;
+/// `None` if the alert is not one that Hexwake has written.
+fn with_visible_attrs(alert: &Alert, limits: &Limits) -> Option<Vec<u8>> {
+    let attrs = alert.attrs()?;
+    let start = str::from_utf8(&alert.json).ok()?.strip_suffix('}')?.strip_suffix(attrs)?;
     let visible = limits.visible(attrs);
     Some([start, if visible.is_empty() { "{}" } else { &visible }, "}"].concat().into())
 }
@@ -217,12 +221,16 @@ impl Feed {
         let _room = self.app.streams.reserve(alerts.iter().map(|alert| alert.bytes()).sum())?;
         let limits = &self.wanted.grant.limits;
         for alert in alerts {
+            let is_old = Some(&alert.offset) < self.first_ends.get(alert.partition);
+            if is_old && alert.is_erased(&self.app.streams.alert_log.erased) {
+                continue;
+            }
             let mut json = Cow::from(&*alert.json);
             if limits.attrs.is_some() {
                 let tested = alert.tested.as_ref().ok_or_else(|| gone(&self.app, UNTESTED))?;
                 // An alert of a fence on a hidden attribute would give its value away.
                 let may_see = tested.iter().all(|path| limits.shows(path));
-                let Some(visible) = with_visible_attrs(&alert.json, limits).filter(|_| may_see) else { continue };
+                let Some(visible) = with_visible_attrs(&alert, limits).filter(|_| may_see) else { continue };
                 json = visible.into();
             }
             self.cursor.next[alert.partition] = alert.offset + 1;

@@ -3,6 +3,7 @@
 mod alert_cursor;
 mod alert_log;
 mod alerts;
+mod erased;
 mod members;
 mod positions;
 

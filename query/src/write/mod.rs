@@ -100,13 +100,8 @@ impl Publisher {
     ) -> Result<impl Future<Output = Result<Offsets>>> {
         let mut outgoing = Vec::with_capacity(records.len());
         for KeyedRecord { key, value } in records {
-            outgoing.push(Outgoing {
-                topic,
-                partition: None,
-                key: Some(key.as_bytes()),
-                value,
-                header: is_atomic.then_some((ATOMIC_HEADER, &[][..])),
-            });
+            let header = is_atomic.then_some((ATOMIC_HEADER, &[][..]));
+            outgoing.push(Outgoing { header, ..Outgoing::to(topic, value).with_key(key.as_bytes()) });
         }
         let delivered = self.producer.enqueue_all(outgoing).await.map_err(unconfirmed)?;
         let after = move |Delivered { partition, offset }| (Partition { log: log.0, index: partition }, offset + 1);

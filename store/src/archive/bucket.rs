@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
+use bytes::Bytes;
 use futures_util::TryStreamExt;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::local::LocalFileSystem;
@@ -51,6 +52,13 @@ impl Bucket {
     pub async fn list(&self, folder: &str) -> object_store::Result<Vec<String>> {
         let objects: Vec<_> = self.store.list(Some(&self.key(folder))).try_collect().await?;
         Ok(objects.iter().filter_map(|object| object.location.filename().map(String::from)).collect())
+    }
+
+    pub async fn get(&self, key: &Key) -> object_store::Result<Option<Bytes>> {
+        match self.store.get(key).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            found => found?.bytes().await.map(Some),
+        }
     }
 
     /// It may be gone already.

@@ -15,7 +15,7 @@ use hexwake_model::random_id;
 use hexwake_model::stored::{ArchiveList, ArchivedSegment};
 use prost::Message;
 
-use super::{Archive, Object, Waiter};
+use super::{Archive, Object, Owner, Waiter};
 use crate::segment::Segment;
 use crate::{Error, Result, Tablet, write_durably};
 
@@ -34,6 +34,8 @@ pub struct Holdings {
     folder: String,
     /// A read or a backup may still hold one that the tablet no longer lists.
     segments: Vec<Weak<Segment>>,
+    /// `None` in a cluster, whose checkpoints say who may change what.
+    pub owner: Option<Arc<Owner>>,
 }
 
 impl Holdings {
@@ -50,7 +52,7 @@ impl Holdings {
         };
         let archive = archive_at((!url.is_empty()).then_some(&url))?;
         let names: HashMap<_, _> = listed.into_iter().map(|entry| (entry.number, entry.name)).collect();
-        let mut holdings = Self { archive, folder, segments: Vec::new() };
+        let mut holdings = Self { archive, folder, ..Self::default() };
         // A file counts before the list, since a new segment may have the number of one that is gone.
         for segment in segments.iter().filter(|segment| !segment.path().exists()) {
             if let Some((archive, name)) = holdings.archive.as_ref().zip(names.get(&segment.info.number)) {
@@ -180,7 +182,7 @@ impl Tablet {
 
     /// From now on the `uploads` are read from the archive, and their files are gone.
     pub fn confirm(&self, uploads: Uploads) -> Result<()> {
-        if uploads.objects.is_empty() && (uploads.folder.is_empty() || !self.holdings.lock().folder.is_empty()) {
+        if uploads.objects.is_empty() && (uploads.folder.is_empty() || self.has_folder()) {
             return Ok(());
         }
         let _committing = self.committing.lock();
@@ -198,8 +200,12 @@ impl Tablet {
     /// On one machine: moves one round of what is due, and deletes the objects that the tablet no longer has. One thread at a
     /// time may.
     pub fn archive(&self, due: Due) -> Result<()> {
+        let has_due = self.has_due(due);
+        if has_due || self.has_folder() {
+            self.renew_ownership()?;
+        }
         // A full archive needs the deleting most, and a failed round leaves objects that nothing lists.
-        let moved = if self.has_due(due) { self.move_round(due) } else { Ok(()) };
+        let moved = if has_due { self.move_round(due) } else { Ok(()) };
         let held = {
             let segments = &mut self.holdings.lock().segments;
             segments.retain(|segment| segment.strong_count() > 0);
@@ -207,6 +213,25 @@ impl Tablet {
         };
         let name_of = |segment: &Arc<Segment>| Some(segment.archived()?.name().into());
         moved.and(self.clear_archive(&held.iter().filter_map(name_of).collect(), &BTreeSet::new(), u64::MAX))
+    }
+
+    /// Shows any snapshot of this store that it is not the owner of the archive. It must be called every few seconds.
+    pub fn hold_archive(&self) -> Result<()> {
+        let is_due = self.holdings.lock().owner.as_ref().is_some_and(|owner| owner.is_due());
+        if is_due && self.has_folder() { self.renew_ownership() } else { Ok(()) }
+    }
+
+    fn has_folder(&self) -> bool {
+        !self.holdings.lock().folder.is_empty()
+    }
+
+    fn renew_ownership(&self) -> Result<()> {
+        let both = {
+            let Holdings { owner, archive, .. } = &*self.holdings.lock();
+            owner.clone().zip(archive.clone())
+        };
+        let waiter = Waiter { cancel: self.closing.clone(), is_writer: false };
+        both.map_or(Ok(()), |(owner, archive)| waiter.during(|| owner.renew(&archive)))
     }
 
     fn move_round(&self, due: Due) -> Result<()> {

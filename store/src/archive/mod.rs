@@ -2,7 +2,7 @@
 
 mod bucket;
 mod keeping;
-pub(crate) mod owner;
+mod owner;
 mod unchecked;
 
 use std::cell::RefCell;
@@ -26,6 +26,7 @@ pub use self::bucket::Bucket;
 use self::bucket::UPLOAD_TIME;
 pub use self::keeping::{Due, Uploads};
 pub(crate) use self::keeping::{Holdings, LIST};
+pub(crate) use self::owner::Owner;
 use crate::{Cancel, Error, Result};
 
 pub const REQUESTS: &str = "hexwake_archive_requests_total";
@@ -206,6 +207,12 @@ impl Archive {
             };
             archive.blocks.get_or_insert_async(&key, fetch).await
         })
+    }
+
+    /// For a small object, which may be missing.
+    fn get(self: &Arc<Self>, path: &str) -> Result<Option<Bytes>> {
+        let (archive, key) = (self.clone(), self.bucket.key(path));
+        self.wait(async move { archive.request("check", FETCH_TIME, archive.bucket.get(&key)).await })
     }
 
     fn put(self: &Arc<Self>, path: &str, bytes: Vec<u8>) -> Result<()> {

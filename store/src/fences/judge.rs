@@ -163,7 +163,7 @@ impl Judge {
         }
         let Outcome { judgement, alerts, .. } = outcome;
         if !judgement.objects.is_empty() || !alerts.is_empty() {
-            self.raised.push(entry_of(&judgement, alerts));
+            self.raised.push(OutboxEntry { read_ms, ..entry_of(&judgement, alerts) });
         }
     }
 
@@ -319,7 +319,7 @@ impl Judge {
 }
 
 pub(super) fn entry_of(judgement: &Judgement, alerts: Vec<Alert>) -> OutboxEntry {
-    OutboxEntry { number: judgement.number, judgement: judgement.encode_to_vec(), alerts, inherited: None }
+    OutboxEntry { number: judgement.number, judgement: judgement.encode_to_vec(), alerts, ..OutboxEntry::default() }
 }
 
 impl<'a> Outcome<'a> {

@@ -20,6 +20,7 @@ pub use self::judge::Verdicts;
 pub(crate) use self::judge::{Arrival, Judge};
 pub use self::outbox::Outbox;
 pub use self::recovery::Recovery;
+pub(crate) use self::visits::drop_events;
 
 /// The name of one tablet's series of judgements.
 pub fn stream_of(store_id: u64, shard: u32) -> u64 {

@@ -15,7 +15,7 @@ use crate::seal::MetaRow;
 #[derive(Default)]
 pub struct Outbox {
     state: Mutex<State>,
-    filled: Condvar,
+    changed: Condvar,
 }
 
 #[derive(Default)]
@@ -78,8 +78,15 @@ impl Outbox {
     /// Waits until it has entries, or the time is up. Returns whether it has any.
     pub fn wait(&self, timeout: Duration) -> bool {
         let mut state = self.state.lock();
-        self.filled.wait_while_for(&mut state, |state| state.entries.is_empty(), timeout);
+        self.changed.wait_while_for(&mut state, |state| state.entries.is_empty(), timeout);
         !state.entries.is_empty()
+    }
+
+    /// Waits until the entries that it has now are published, or the time is up. Returns whether they are.
+    pub fn wait_until_published(&self, timeout: Duration) -> bool {
+        let mut state = self.state.lock();
+        let last = state.entries.back().map_or(0, |(entry, _)| entry.number);
+        !self.changed.wait_while_for(&mut state, |state| state.published < last, timeout).timed_out()
     }
 
     /// The first entries, until they reach `bytes`. They stay until they are noted as published.
@@ -100,6 +107,7 @@ impl Outbox {
         while let Some(done) = state.entries.pop_front_if(|(entry, _)| entry.number <= number) {
             state.forget(done);
         }
+        self.changed.notify_all();
         // A backup of a replica that is behind must still find the judgements that it lacks.
         if let Some(position) = state.position.as_mut().filter(|position| number <= position.number) {
             position.offset = offset.or(position.offset);
@@ -125,7 +133,7 @@ impl Outbox {
         }
         if !entries.is_empty() {
             entries.into_iter().for_each(|entry| state.push(entry));
-            self.filled.notify_all();
+            self.changed.notify_all();
         }
     }
 

@@ -4,12 +4,12 @@
 use std::sync::Arc;
 
 use hexwake_model::stored::{JudgedRange, Judgement, Offset, OutboxEntry, StreamPosition};
-use hexwake_model::{Layout, Offsets, object_hash};
+use hexwake_model::{Layout, Offsets};
 use prost::Message;
 
 use super::catalog::Entry;
 use super::judge::{Judge, entry_of};
-use super::visits::{Visitor, drop_events};
+use super::visits::Visitor;
 use crate::erasures::Tombstones;
 use crate::{Error, Result, Tablet};
 
@@ -91,16 +91,12 @@ impl Judge {
                 self.apply_change(&Arc::new(change.clone()))?;
             }
         }
-        let judged = Offsets::from_stored(judgement.judged.as_ref().map_or(&[], |range| &range.offsets));
-        for object in &judgement.objects {
-            let hash = object_hash(&object.kind, &object.id);
-            let is_own = self.tablet.layout.shard_with_hash(hash, &object.id) == self.tablet.shard();
-            if is_own && !erased.covers_all(hash, &object.kind, &object.id, &judged) {
-                let mut object = object.clone();
-                erased.choices_after(&judged).for_each(|choice| drop_events(&mut object, choice));
-                self.visitors.replace(&object);
-            }
-        }
+        let (layout, shard) = (self.tablet.layout, self.tablet.shard());
+        let own = judgement.objects.iter().filter(|object| layout.shard_of(&object.kind, &object.id) == shard);
+        let mut own =
+            Judgement { judged: judgement.judged.clone(), objects: own.cloned().collect(), ..Judgement::default() };
+        erased.redact(&mut own);
+        own.objects.iter().for_each(|object| self.visitors.replace(object));
         Ok(())
     }
 
@@ -167,7 +163,7 @@ impl Judge {
                 });
                 let inherited = waiting.inherited.or(Some(StreamPosition { number: waiting.number, ..position }));
                 let entry = entry_of(&self.next_judgement(applied), own.cloned().collect());
-                self.raised.push(OutboxEntry { inherited, ..entry });
+                self.raised.push(OutboxEntry { inherited, read_ms: waiting.read_ms, ..entry });
             }
         }
         self.tablet.fences.summary.lock().ancestors = ancestors;

@@ -44,11 +44,8 @@ impl Visitor {
     }
 }
 
-/// Drops the erased events that an object's state holds. The visits go on, since their alerts have been sent.
+/// Drops the erased events from the state of an object that the erasure names. The visits go on, since their alerts have been sent.
 pub fn drop_events(ObjectVisits { kind, id, visits, last, .. }: &mut ObjectVisits, erased: &Choice) {
-    if !erased.names(kind, id) {
-        return;
-    }
     // An entry or an exit that waits to be confirmed would carry its first event into an alert.
     for visit in visits.iter_mut() {
         visit.pending.take_if(|event| erased.includes(EventRef { kind, id, ..event.view() }));

@@ -49,6 +49,8 @@ pub enum Meta {
     /// The last change of fences.
     LastEdit = b'c',
     Delivered = b'd',
+    /// Of an erasure that has yet to come.
+    Preparation = b'e',
     Fence = b'f',
     Directory = b'h',
     Latest = b'i',

@@ -60,8 +60,13 @@ impl Tablet {
     pub fn needs_sweep(&self) -> bool {
         let has_rule = self.kinds().iter().any(|kind| self.retention.rule(kind) != Rule::default());
         let has_unused_kind = self.objects.read().kinds().unused().next().is_some();
+        has_rule || has_unused_kind || self.hides_events()
+    }
+
+    /// Whether its files may hold events of an erasure, or of an object that has expired.
+    pub fn hides_events(&self) -> bool {
         let view = self.view();
-        has_rule || has_unused_kind || !view.retired.is_empty() || !view.masks.all().is_empty()
+        !view.retired.is_empty() || !view.masks.all().is_empty()
     }
 
     /// Sweeps the sealed events, and returns how many it removed. One thread at a time may.

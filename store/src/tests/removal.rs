@@ -81,6 +81,7 @@ fn prepare(writer: &mut Writer, erasure: &Erasure, mut meanwhile: impl FnMut(&mu
     let chosen = Chosen::new(writer.tablet(), &Choice::new(erasure.events.as_ref().unwrap()).unwrap());
     meanwhile(writer);
     let found = chosen.fallbacks(&Cancel::default()).unwrap();
+    drop(chosen);
     meanwhile(writer);
     found.chunks(3).for_each(|part| writer.prepare(step(None, part.into())).unwrap());
     meanwhile(writer);
@@ -303,7 +304,7 @@ fn a_sweep_leaves_no_trace_of_chosen_events_in_the_files() {
 }
 
 #[test]
-fn a_prepared_erasure_reads_no_history_and_so_needs_no_archive() {
+fn a_prepared_erasure_reads_no_history_and_so_needs_no_archive_even_after_restarts() {
     let root = tempfile::tempdir().unwrap();
     let [dir, archive, away] = ["store", "archive", "away"].map(|name| root.path().join(name));
     let mut writer = open_archiving(&dir, &Retention::default(), Some(&archive), Sizes::default());
@@ -321,7 +322,19 @@ fn a_prepared_erasure_reads_no_history_and_so_needs_no_archive() {
     assert_eq!(writer.tablet().archived().len(), 1);
 
     let erasure = Erasure::of_events(choice_of(&Filter { condition: "n = 1".into(), ..everything() }), 0);
-    prepare(&mut writer, &erasure, |_| ());
+    let mut restarts = 0;
+    prepare(&mut writer, &erasure, |writer| {
+        // The search holds the tablet open.
+        if std::sync::Arc::strong_count(writer.tablet()) > 2 {
+            return;
+        }
+        restarts += 1;
+        let other = open_archiving(&root.path().join("other"), &Retention::default(), None, Sizes::default());
+        std::mem::replace(writer, other).close(None).unwrap();
+        *writer = open_archiving(&dir, &Retention::default(), Some(&archive), Sizes::default());
+        writer.resume_preparation().unwrap();
+    });
+    assert_eq!(restarts, 3);
     std::fs::rename(&archive, &away).unwrap();
     drop(writer.erase(erasure).unwrap());
     assert_eq!(writer.tablet().objects.read().newest_event(0), log[0]);

@@ -3,26 +3,27 @@
 //! Searching history for those can take minutes, and may need the archive, so the writer leaves it to a reader. Meanwhile it goes on
 //! taking events, and notes here what that search may not have seen.
 
-use std::time::{Duration, Instant};
-
 use foldhash::{HashMap, HashSet};
 use hexwake_batch::AttrsRef;
-use hexwake_model::stored::Preparation;
+use hexwake_model::stored::{EventChoice, Preparation, PreparationRow};
+use hexwake_model::time::now_ms;
 use hexwake_model::{Choice, Event, EventRef, attrs_hash, object_hash};
 
 use super::Writer;
 use crate::erasures::parse_choice;
+use crate::format::keys::Meta;
 use crate::objects::Objects;
 use crate::{Incoming, Result};
 
 /// In case the node that began a search has died.
-const LIFETIME: Duration = Duration::from_secs(6 * 3600);
+const LIFETIME_MS: i64 = 6 * 3_600_000;
 
 pub(super) struct Fallbacks {
     /// The identity of the erasure.
     pub erasure: u64,
+    events: EventChoice,
     choice: Choice,
-    began: Instant,
+    began_ms: i64,
     /// The newest event that is known to be spared.
     pub by_object: HashMap<u32, Event>,
     /// The hashes of the objects that have been retired meanwhile. What the search found for those names is void.
@@ -82,18 +83,25 @@ impl Fallbacks {
     }
 
     pub fn is_abandoned(&self) -> bool {
-        self.began.elapsed() > LIFETIME
+        now_ms() - self.began_ms > LIFETIME_MS
+    }
+
+    /// It goes into each seal, so that a copy of the tablet which starts from there need not search history either.
+    pub fn to_stored(&self) -> PreparationRow {
+        let fallbacks = self.by_object.values().cloned().collect();
+        let steps = Preparation { erasure: self.erasure, begins: Some(self.events.clone()), fallbacks };
+        PreparationRow { steps: Some(steps), began_ms: self.began_ms, retired: self.retired.iter().copied().collect() }
     }
 }
 
 impl Writer {
     /// Takes a step towards an erasure of events. After the first, [`crate::Chosen::fallbacks`] gives what the others must bring.
     ///
-    /// A tablet that has missed the first step, as after a restart, searches by itself when the erasure comes.
+    /// A tablet that has had no first step searches by itself when the erasure comes.
     pub fn prepare(&mut self, Preparation { erasure, begins, fallbacks }: Preparation) -> Result<()> {
         if let Some(events) = begins {
             let (choice, (by_object, retired)) = (parse_choice(&events)?, Default::default());
-            self.fallbacks = Some(Fallbacks { erasure, choice, began: Instant::now(), by_object, retired });
+            self.fallbacks = Some(Fallbacks { erasure, events, choice, began_ms: now_ms(), by_object, retired });
             return Ok(());
         }
         self.fallbacks.take_if(|known| known.erasure == erasure && fallbacks.is_empty());
@@ -107,5 +115,20 @@ impl Writer {
             }
         }
         Ok(())
+    }
+
+    /// For a replica: goes on with the preparation that its last seal had, since the feed will bring the rest.
+    pub fn resume_preparation(&mut self) -> Result<()> {
+        self.tablet.clone().each_meta(Meta::Preparation, |_, PreparationRow { steps, began_ms, retired }| {
+            let mut steps = steps.unwrap_or_default();
+            self.prepare(Preparation { erasure: steps.erasure, begins: steps.begins.take(), fallbacks: Vec::new() })?;
+            if !steps.fallbacks.is_empty() {
+                self.prepare(steps)?;
+            }
+            if let Some(known) = &mut self.fallbacks {
+                (known.began_ms, known.retired) = (began_ms, retired.into_iter().collect());
+            }
+            Ok(())
+        })
     }
 }

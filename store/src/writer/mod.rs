@@ -32,6 +32,8 @@ pub struct Writer {
     tombstones: Tombstones,
     /// Set while an erasure of events is being prepared.
     fallbacks: Option<Fallbacks>,
+    /// Whether a seal may have left a row of such a preparation.
+    has_stored_preparation: bool,
     pub(crate) judge: Judge,
     moves: Moves,
     /// For the attributes of a move's two events.
@@ -55,6 +57,7 @@ impl Writer {
             recent: Recent::new(tablet.layout.shards),
             tombstones: Tombstones::default(),
             fallbacks: None,
+            has_stored_preparation: true,
             judge: Judge::open(tablet.clone())?,
             moves: Moves::default(),
             json: Default::default(),
@@ -210,6 +213,10 @@ impl Writer {
         };
         for erasure in self.tombstones.take_unsealed() {
             meta_rows.push((Meta::Erasure, erasure.identity(), Some(erasure.encode_to_vec())));
+        }
+        let preparation = self.fallbacks.as_ref().map(|known| known.to_stored().encode_to_vec());
+        if std::mem::replace(&mut self.has_stored_preparation, preparation.is_some()) || preparation.is_some() {
+            meta_rows.push((Meta::Preparation, 0, preparation));
         }
         let fences = self.judge.freeze(&mut meta_rows);
         let next = Arc::new(Head::with_room_of(&tablet.view().active.read()).into());

@@ -17,7 +17,7 @@ use crate::{Cancel, Chosen, Error, Move, Result, Seal, Sweep, Tablet};
 
 const ARCHIVE_PATIENCE: Duration = Duration::from_secs(600);
 
-/// For a tablet that has missed the preparation of an erasure. It must apply that before all that follows, so it waits for the archive.
+/// For an erasure that comes unprepared, as in a feed of format 2. The tablet must apply that before all that follows, so it waits for the archive.
 fn search(tablet: &Tablet, chosen: &Chosen) -> Result<HashMap<u32, Event>> {
     let (each_second, started) = (ConstantBuilder::new().without_max_times(), Instant::now());
     let warn = |error: &Error, _| tracing::warn!("an erasure holds up its tablet, because {error}");

@@ -3,11 +3,13 @@
 use std::ops::Range;
 
 use rand::SeedableRng;
+use rdkafka::Message;
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::alert_audit::{audit_alerts, boats, published, put_fences};
 use super::cluster::Cluster;
+use super::erasures::holds;
 use super::{Broker, Pipeline, fleet};
 use crate::harness::*;
 use crate::sse::Sse;
@@ -53,6 +55,9 @@ fn a_restored_a_resharded_and_a_clustered_copy_each_go_on_where_the_last_stopped
     run(hexwake(&format!("backup --url {} --to", api.url)).arg(&second_backup)).ok();
     sail(&broker, 150..178);
     audit_alerts(&published(&broker, &api), 178);
+    // The sweep leaves only the last visits in the state topic.
+    api.erase("boat/none");
+    api.post("/v1/sweep", "").json();
 
     // Neither the backup from before the reshard nor the store that it was taken of knows what the copy has published.
     pipeline.data = pipeline.dir.path().join("too-old");
@@ -85,6 +90,54 @@ fn a_restored_a_resharded_and_a_clustered_copy_each_go_on_where_the_last_stopped
     cluster.node(0).kill();
     cluster.settle(1, 2);
     assert_eq!(other.get("/v1/fences").json()["fences"].as_array().unwrap().len(), 31);
+}
+
+#[test]
+#[ignore = "starts Apache Kafka"]
+fn a_sweep_takes_erased_texts_out_of_the_state_topic_and_older_backups_still_go_on_from_it() {
+    const NAME: &str = "Xq7zKw2Jv9";
+    let broker = Broker::start(&[]);
+    // So that two tablets share each partition.
+    broker.create_topic("positions.alerts.state", 2, &[]);
+    let mut pipeline = Pipeline::start(&broker, "", "");
+    let (api, dir) = (pipeline.api.clone(), pipeline.dir.path().to_owned());
+    let states = || broker.records("positions.alerts.state");
+    let has_name = || states().iter().any(|record| holds(record.payload().unwrap(), NAME));
+    put_fences(&api);
+    api.fence("slow", json!({ "kind": "taxi", "confirm": "1h" }));
+    for (round, records) in [0..45, 45..90].into_iter().enumerate() {
+        sail(&broker, records.start..records.start + 14);
+        api.counts();
+        run(hexwake(&format!("backup --url {} --to", api.url)).arg(dir.join(round.to_string()))).ok();
+        sail(&broker, records.start + 14..records.end);
+        api.fence(&format!("later-{round}"), json!({ "kind": "none" }));
+        let taxi = |id, driver| json!({ "kind": "taxi", "id": id, "lat": 1, "lon": 1, "ts": 1, "driver": driver });
+        api.write(&[taxi("1", NAME), taxi(NAME, "bob"), taxi(&format!("{NAME}/2"), "bob")]);
+        published(&broker, &api);
+        assert!(has_name());
+        api.erase(&format!("taxi/{NAME}"));
+        api.delete(&format!("/v1/events?id_prefix={NAME}")).json();
+        api.delete(&format!("/v1/events?where=driver='{NAME}'")).json();
+        api.post("/v1/sweep", "").json();
+        assert!(!has_name());
+    }
+    let last_offsets = || states().iter().map(|record| record.offset()).max();
+    let before = last_offsets();
+    api.post("/v1/sweep", "").json();
+    assert_eq!(last_offsets(), before);
+
+    // After these, the copies lie among newer records. Each start finds boats with an entry or an exit to confirm.
+    for (backup, records) in [("0", 90..107), ("1", 107..140)] {
+        pipeline.ingest.kill();
+        sail(&broker, records.clone());
+        pipeline.data = dir.join(format!("from-{backup}"));
+        run(hexwake("restore --from").arg(dir.join(backup)).arg("--data").arg(&pipeline.data)).ok();
+        pipeline.restart_ingest("");
+        api.wait_until_ready();
+        audit_alerts(&published(&broker, &api), records.end);
+        assert_eq!(api.get("/v1/fences?prefix=later").json()["fences"].as_array().unwrap().len(), 2);
+        assert!(!pipeline.ingest.log().contains("no longer reaches back") && !has_name());
+    }
 }
 
 #[test]

@@ -23,8 +23,10 @@ fn history() -> Vec<Value> {
     times.flat_map(|ts_ms| (0..20).map(move |id| report(ts_ms, id))).collect()
 }
 
+/// The segments.
 fn files_in(dir: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+    let entries =
+        fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()).filter(|path| !path.ends_with("owners"));
     entries.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect()
 }
 
@@ -77,6 +79,37 @@ fn old_segments_leave_the_disk_and_are_still_read_erased_expired_verified_and_ba
     fs::remove_dir_all(dev.dir.path().join("data")).unwrap();
     run(&mut dev.command("restore --from backup --data data")).ok();
     assert!(dev.crash_and_restart("").api.get(OLD).events() == before);
+}
+
+#[test]
+fn a_snapshot_of_the_disk_deletes_nothing_of_a_store_that_has_gone_on() {
+    let archive = tempfile::tempdir().unwrap();
+    let options = format!("--shards 1 --archive file://{} --archive-after 1d", archive.path().display());
+    let dev = Dev::start(&options);
+    dev.api.write(&history());
+    dev.api.post("/v1/sweep", "").json();
+    // A snapshot has the same directory, so only this file tells the two apart.
+    let (owner, owners) = (dev.dir.path().join("data/archive-owner"), archive.path().join("owners"));
+    let (of_snapshot, objects) = (fs::read(&owner).unwrap(), files_in(archive.path()));
+    let counts = || Vec::from_iter(files_in(&owners).iter().filter_map(|file| fs::read(file).ok()));
+    let first = counts();
+    eventually("an idle owner to raise its count", || (counts().len() == 1 && counts() != first).then_some(()));
+
+    let mut dev = dev;
+    dev.process.kill();
+    fs::write(&owner, of_snapshot).unwrap();
+    run(&mut dev.command("dev --data data --listen 127.0.0.1:0")).fails_with("is a copy of a store");
+
+    // If it cannot ask the archive at its start, it finds out before it deletes.
+    let (count, away) = (files_in(&owners).remove(0), archive.path().with_extension("away"));
+    fs::rename(&count, &away).unwrap();
+    std::os::unix::fs::symlink(&count, &count).unwrap();
+    let dev = dev.crash_and_restart(&options);
+    dev.api.erase("van/7");
+    fs::rename(&away, &count).unwrap();
+    assert_eq!(dev.api.post("/v1/sweep", "").status, 503);
+    eventually("the fault", || dev.api.get("/v1/status").text.contains("is a copy of a store").then_some(()));
+    assert_eq!(files_in(archive.path()), objects);
 }
 
 #[test]

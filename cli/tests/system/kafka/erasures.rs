@@ -150,6 +150,7 @@ fn after_a_sweep_no_replica_checkpoint_or_topic_of_a_cluster_holds_an_erased_tex
     (0..2).for_each(|node| cluster.start(node));
     cluster.settle(2, 2);
     let api = cluster.apis[0].patient();
+    api.fence("slow", json!({ "confirm": "1h" }));
     api.post("/v1/write", json!(shifts()).to_string().replace("ann", NAME)).json();
     api.post("/v1/sweep", "").json();
     let dir = cluster.dir.path().to_owned();
@@ -157,16 +158,16 @@ fn after_a_sweep_no_replica_checkpoint_or_topic_of_a_cluster_holds_an_erased_tex
         let in_topic = |topic| broker.records(topic).iter().any(|record| holds(record.payload().unwrap(), NAME));
         let in_files = |name| run(Command::new("grep").args(["-rqF", NAME]).arg(dir.join(name))).code == 0;
         (
-            ["hexwake.fleet.tablets", "positions.erasures"].map(in_topic),
+            ["hexwake.fleet.tablets", "positions.alerts.state", "positions.erasures"].map(in_topic),
             ["node-0", "node-1", "checkpoints"].map(in_files),
         )
     };
     api.write(&[json!({ "kind": "car", "id": "2", "lat": 10, "lon": 2, "ts": 10, "driver": NAME })]);
     api.counts();
-    assert_eq!(found(), ([true, false], [true; 3]));
+    assert_eq!(found(), ([true, true, false], [true; 3]));
     assert_eq!(api.delete(&format!("/v1/events?where=driver='{NAME}'")).json()["erased"], 11);
     api.post("/v1/sweep", "").json();
-    assert_eq!(found(), ([false; 2], [false; 3]));
+    assert_eq!(found(), ([false; 3], [false; 3]));
     for node in [0, 1] {
         cluster.node(node).kill();
         cluster.settle(1, 2);
