@@ -37,6 +37,7 @@ web/node_modules: web/package-lock.json
 
 lint: setup web/node_modules
 	cd web && npm run lint
+	scripts/circles ingest query
 	cargo fmt --all --check
 	rustfmt --check --edition 2024 fuzz/fuzz_targets/*.rs
 	cargo clippy --workspace --all-targets --locked -- -D warnings

@@ -12,7 +12,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from hexwake import Hexwake
-from vans import REPORTS_A_DAY, write_events
+from vans import REPORTS_A_DAY, VANS, write_events
 
 TURNS = 7
 
@@ -30,7 +30,7 @@ def main() -> None:
     events = vans * REPORTS_A_DAY
     with tempfile.TemporaryDirectory() as name, closing(Hexwake(Path(name))) as hexwake:
         file = Path(name) / "export.parquet"
-        hexwake.load_vans(write_events(Path(name) / "vans.jsonl", vans, 20_000, REPORTS_A_DAY))
+        hexwake.load_fleet(VANS, write_events(Path(name) / "vans.jsonl", vans, 20_000, REPORTS_A_DAY))
         print("| flatten | events a second | bytes an event | by pyarrow with zstd |\n|---|--:|--:|--:|")
         for flatten in ["true", "false"]:
             url = f"{hexwake.url}/v1/export?format=parquet&flatten={flatten}"

@@ -15,10 +15,14 @@ from server import Server, free_port
 from workload import (
     DAY_MS,
     HEADING_BELOW,
+    MAX_ROWS,
     RADIUS_M,
     Activity,
     Contacts,
     Count,
+    Counts,
+    Fleet,
+    FullRow,
     History,
     Loaded,
     Question,
@@ -28,7 +32,6 @@ from workload import (
     Search,
     System,
     Trips,
-    VanRow,
     Visits,
     size_of,
 )
@@ -45,9 +48,8 @@ def rows(body: bytes) -> list[Row]:
     return [row(event) for event in json.loads(body)["events"]]
 
 
-def van_row(event: dict[str, Any]) -> VanRow:
-    attrs = event["attrs"]
-    return *row(event), attrs["speed"], attrs["heading"], attrs["odometer"], attrs["driver"], attrs["status"]
+def full_row(event: dict[str, Any], fleet: Fleet) -> FullRow:
+    return *row(event), *(event["attrs"].get(name, "") for name in fleet.attributes)
 
 
 def number(value: str | float | None) -> float:
@@ -55,7 +57,7 @@ def number(value: str | float | None) -> float:
 
 
 def page_of(day: int | None) -> dict[str, object]:
-    return {"limit": 100_000} | ({} if day is None else {"from": day * DAY_MS, "to": (day + 1) * DAY_MS})
+    return {"limit": MAX_ROWS} | ({} if day is None else {"from": day * DAY_MS, "to": (day + 1) * DAY_MS})
 
 
 class Hexwake(System, History):
@@ -68,8 +70,9 @@ class Hexwake(System, History):
     def load(self, events: Path, rich: bool) -> Loaded:
         return self.load_with(events, [])
 
-    def load_vans(self, events: Path) -> Loaded:
-        return self.load_with(events, ["--live"])
+    def load_fleet(self, fleet: Fleet, events: Path) -> Loaded:
+        self.fleet = fleet
+        return self.load_with(events, ["--live"] * fleet.is_live)
 
     def load_with(self, events: Path, options: list[str]) -> Loaded:
         before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
@@ -129,21 +132,30 @@ class Hexwake(System, History):
         body = self.get(f"/v1/latest?lat={question.lat}&lon={question.lon}&nearest=10&where=heading%3C{HEADING_BELOW}")
         return lambda: [row[0] for row in rows(body)]
 
-    def search(self, search: Search) -> Callable[[], list[VanRow]]:
+    def search(self, search: Search) -> Callable[[], list[FullRow]]:
         params = page_of(search.day)
         if search.id:
-            params |= {"kind": "van", "id": search.id}
-        if search.speed_over:
-            params["where"] = f"speed > {search.speed_over}"
+            params |= {"kind": self.fleet.kind, "id": search.id}
+        if search.is_rare:
+            params["where"] = self.fleet.rare_condition()
         if search.circle:
             params |= zip(["lat", "lon", "radius"], search.circle, strict=True)
-        body = self.get(f"/v1/events?{urlencode(params)}")
-        return lambda: [van_row(event) for event in json.loads(body)["events"]]
+        pages = [self.get(f"/v1/events?{urlencode(params)}")]
+        while cursor := json.loads(b"{" + pages[-1][pages[-1].rindex(b'"next":') :])["next"]:
+            pages.append(self.get(f"/v1/events?{urlencode(params)}&cursor={cursor}"))
+        return lambda: [full_row(event, self.fleet) for page in pages for event in json.loads(page)["events"]]
 
-    def count(self, count: Count) -> Callable[[], dict[int, int]]:
+    def count(self, count: Count) -> Callable[[], Counts]:
         params = page_of(count.day) | {"res": count.resolution, "count": "objects" if count.distinct else "events"}
+        if count.where != "true":
+            params["where"] = count.where
+        if count.step_ms:
+            params["step"] = f"{count.step_ms}ms"
         body = self.get(f"/v1/cells?{urlencode(params)}")
-        return lambda: {int(cell["cell"], 16): cell["count"] for cell in json.loads(body)["cells"]}
+        return lambda: {
+            (int(cell["cell"], 16), round(number(cell.get("ts")) * 1000)): cell["count"]
+            for cell in json.loads(body)["cells"]
+        }
 
     def report(self, report: Report) -> Callable[[], list[ReportRow]]:
         match report:

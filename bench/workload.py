@@ -91,8 +91,26 @@ class System(ABC):
         return None
 
 
-# A row, with the speed, the heading, the odometer, the driver and the status.
-VanRow = tuple[str, int, int, int, float, int, float, str, str]
+# A `Row`, and then the attributes of its fleet. One that an event lacks is an empty text.
+FullRow = tuple[str | float, ...]
+# By cell, and by the start of the step or 0.
+Counts = dict[tuple[int, int], int]
+# Of one of Hexwake's pages. Every system gives only that many counts.
+MAX_ROWS = 100_000
+
+
+@dataclass(frozen=True)
+class Fleet:
+    kind: str
+    # Each with its type and its codec in ClickHouse, and its type in PostgreSQL.
+    attributes: dict[str, tuple[str, str, str]]
+    # An attribute that the peers index, a test that few of its values pass, and the type of ClickHouse's index.
+    rare: tuple[str, str, str]
+    # Whether Hexwake takes its events as they would come, or as an import that is then swept.
+    is_live: bool = False
+
+    def rare_condition(self) -> str:
+        return " ".join(self.rare[:2])
 
 
 @dataclass(frozen=True)
@@ -104,7 +122,7 @@ class Search:
     id: str | None = None
     # A latitude, a longitude and a radius in metres.
     circle: tuple[float, float, int] | None = None
-    speed_over: int | None = None
+    is_rare: bool = False
 
 
 @dataclass(frozen=True)
@@ -112,6 +130,8 @@ class Count:
     day: int | None = None
     resolution: int = 8
     distinct: bool = False
+    where: str = "true"
+    step_ms: int = 0
 
 
 @dataclass(frozen=True)
@@ -139,24 +159,26 @@ class Contacts:
 Report = Trips | Activity | Visits | Contacts
 # An id, and the report's own columns in seconds, metres and counts. A visit that has not ended has an exit of 0.
 ReportRow = tuple[str, list[float]]
+# By their label. The first of each only warms the caches.
+Questions = dict[str, list[Search | Count | Report]]
 
 
 class History(ABC):
-    """A system that holds the vans. Its reads are timed as those of a `System` are."""
+    """A system that holds a fleet's history. Its reads are timed as those of a `System` are."""
 
     name: str
 
     @abstractmethod
-    def load_vans(self, events: Path) -> Loaded: ...
+    def load_fleet(self, fleet: Fleet, events: Path) -> Loaded: ...
 
     @abstractmethod
     def close(self) -> None: ...
 
     @abstractmethod
-    def search(self, search: Search) -> Callable[[], list[VanRow]]: ...
+    def search(self, search: Search) -> Callable[[], list[FullRow]]: ...
 
     @abstractmethod
-    def count(self, count: Count) -> Callable[[], dict[int, int]]: ...
+    def count(self, count: Count) -> Callable[[], Counts] | None: ...
 
     @abstractmethod
     def report(self, report: Report) -> Callable[[], list[ReportRow]]: ...

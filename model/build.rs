@@ -8,6 +8,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .extern_path(".hexwake.stored.Event", "crate::Event")
         // Few visits have one, and there may be millions of them.
         .boxed(".hexwake.stored.Visit.pending")
+        .boxed(".hexwake.tablets.Answer.events")
         .compile_fds(files)?;
     Ok(())
 }

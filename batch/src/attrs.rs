@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use hashbrown::HashTable;
 use hexwake_model::attrs::value_len;
+use hexwake_model::attrs_hash;
 use hexwake_model::condition::{self, Condition};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::layout::{Layout, Slot};
-use crate::value::{Value, put_varint, take_bytes, take_varint, write_decimal};
+use crate::value::{Value, put_varint, take_bytes, take_varint};
 
 /// Up to this many layouts outlive [`Attrs::clear`], since the next events most likely have them too.
 const KEPT_LAYOUTS: usize = 16;
@@ -38,32 +39,36 @@ impl<'a> AttrsRef<'a> {
 
     /// Appends them in canonical form, which is nothing if there are none.
     #[inline]
-    pub fn write_json(self, out: &mut String) {
+    pub fn write_json(self, out: &mut Vec<u8>) {
         let Some(layout) = self.layout else { return };
-        let mut copied = 0;
+        let (skeleton, mut copied) = (layout.skeleton().as_bytes(), 0);
         for (value, (_, at)) in self.values().zip(&layout.marks) {
-            out.push_str(&layout.skeleton()[copied..*at as usize]);
+            out.extend_from_slice(&skeleton[copied..*at as usize]);
             copied = *at as usize + 1;
-            match value {
-                Value::Number { digits, decimals } => write_decimal(digits, decimals as usize, out),
-                Value::Other(json) => out.push_str(str::from_utf8(json).unwrap_or_default()),
-            }
+            value.write_json(out);
         }
-        out.push_str(&layout.skeleton()[copied..]);
+        out.extend_from_slice(&skeleton[copied..]);
     }
 
     /// The same, in place of what `buffer` has.
     #[inline]
     pub fn json_in(self, buffer: &mut String) -> &str {
-        buffer.clear();
-        self.write_json(buffer);
+        let mut bytes = std::mem::take(buffer).into_bytes();
+        bytes.clear();
+        self.write_json(&mut bytes);
+        *buffer = String::from_utf8(bytes).unwrap_or_default();
         buffer
     }
 
     pub fn to_json(self) -> String {
         let mut json = String::with_capacity(self.json_bytes());
-        self.write_json(&mut json);
+        self.json_in(&mut json);
         json
+    }
+
+    /// What orders two events that differ in nothing else.
+    pub fn order(self) -> u128 {
+        attrs_hash(&self.to_json())
     }
 
     /// About the size of their JSON.
@@ -128,7 +133,7 @@ impl OwnedAttrs {
 }
 
 /// The attributes of many events, each known by a number. Number 0 is none.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Attrs {
     layouts: Vec<Arc<Layout>>,
     by_skeleton: HashTable<u32>,
@@ -149,6 +154,17 @@ impl Attrs {
             self.by_skeleton.clear();
             self.layout_bytes = 0;
         }
+    }
+
+    /// The skeletons and the entries, for a message.
+    pub(crate) fn into_parts(self) -> (Vec<String>, Vec<u8>) {
+        (self.layouts.iter().map(|layout| layout.skeleton().into()).collect(), self.entries)
+    }
+
+    pub(crate) fn from_parts(skeletons: &[String], entries: Vec<u8>) -> Self {
+        let mut attrs = Self { entries, ..Self::default() };
+        skeletons.iter().for_each(|skeleton| _ = attrs.layout(skeleton));
+        attrs
     }
 
     pub fn with_room_of(other: &Self) -> Self {

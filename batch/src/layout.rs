@@ -1,8 +1,10 @@
 //! The keys that some events share, and the types of their values.
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::LazyLock;
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
 
+use foldhash::HashMap;
 use hexwake_model::attrs;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -72,15 +74,62 @@ impl Layout {
         size_of::<Self>() + self.skeleton.len() + size_of_val(&self.marks[..])
     }
 
+    /// Each top-level key in its quotes, with its part of the skeleton and the places of the values in that.
+    pub(crate) fn members(&self) -> impl Iterator<Item = (&str, &str, Range<usize>)> {
+        attrs::members(&self.skeleton).map(|(key, value)| (key, value, self.places_in(value)))
+    }
+
+    /// `part` is a slice of the skeleton.
+    pub(crate) fn places_in(&self, part: &str) -> Range<usize> {
+        let start = part.as_ptr().addr() - self.skeleton.as_ptr().addr();
+        let place = |byte: usize| self.marks.partition_point(|(_, at)| (*at as usize) < byte);
+        place(start)..place(start + part.len())
+    }
+
     /// The attribute under these keys, each within the one before.
     #[inline]
     pub fn find(&self, path: &[String]) -> Slot {
         let Some(value) = attrs::find(&self.skeleton, path) else { return Slot::Nowhere };
-        let at = (value.as_ptr().addr() - self.skeleton.as_ptr().addr()) as u32;
-        match self.marks.binary_search_by_key(&at, |(_, at)| *at) {
-            Ok(place) => Slot::Value(place),
-            Err(_) if value.starts_with('{') => Slot::Object,
-            Err(_) => Slot::Nowhere,
+        if value.starts_with('{') {
+            Slot::Object
+        } else {
+            self.places_in(value).next().map_or(Slot::Nowhere, Slot::Value)
         }
+    }
+}
+
+/// What has been worked out for each of the layouts that came lately.
+pub(crate) struct ByLayout<T> {
+    entries: Vec<(Arc<Layout>, T)>,
+    /// By fingerprint.
+    places: HashMap<[u64; 2], usize>,
+    last: usize,
+}
+
+impl<T> Default for ByLayout<T> {
+    fn default() -> Self {
+        Self { entries: Vec::new(), places: HashMap::default(), last: 0 }
+    }
+}
+
+impl<T> ByLayout<T> {
+    /// Its owner must then [`Self::drain`] it.
+    pub fn is_full(&self) -> bool {
+        self.entries.len() >= 1024
+    }
+
+    pub fn drain(&mut self) -> Vec<(Arc<Layout>, T)> {
+        std::mem::take(self).entries
+    }
+
+    #[inline]
+    pub fn get(&mut self, layout: &Arc<Layout>, make: impl FnOnce() -> T) -> &mut T {
+        if self.entries.get(self.last).is_none_or(|(last, _)| last != layout) {
+            self.last = *self.places.entry(layout.fingerprint).or_insert_with(|| {
+                self.entries.push((layout.clone(), make()));
+                self.entries.len() - 1
+            });
+        }
+        &mut self.entries[self.last].1
     }
 }

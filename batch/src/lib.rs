@@ -4,9 +4,12 @@
 //! side by side, because routing, sorting and merging all move whole events. A segment then gives each key a column.
 
 mod attrs;
+mod events;
 mod layout;
 mod packer;
+mod projection;
 mod splitter;
+mod table;
 #[cfg(test)]
 mod tests;
 mod value;
@@ -14,9 +17,12 @@ mod value;
 use hexwake_model::Point;
 
 pub use self::attrs::{Attrs, AttrsRef, OwnedAttrs};
+pub use self::events::Events;
 pub use self::layout::{Layout, Slot};
 pub use self::packer::{Packer, Unpacker};
+pub use self::projection::Projection;
 pub use self::splitter::{Scalar, Splitter};
+pub use self::table::{Survey, Table};
 pub use self::value::{DECIMAL, LONG_INTEGER, MAX_DECIMALS, OTHER, Value, is_mark, put_varint, write_decimal};
 
 /// An event inside a tablet. Its attributes are a number in some [`Attrs`].
@@ -29,7 +35,7 @@ pub struct Row {
 }
 
 /// Some events. It keeps its buffers from one use to the next.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Block {
     pub rows: Vec<Row>,
     pub attrs: Attrs,

@@ -48,6 +48,10 @@ fn typed_attributes_print_compare_and_pass_as_their_json_does() {
         for condition in &conditions {
             assert_eq!(split.pass(condition), condition.passes_json(&json), "{json}");
         }
+        let names = [["a", "b.a", "b.c", "c"], ["a.b", "b", "c.a.a", "z"]].map(|names| names.map(String::from));
+        let mut projection = Projection::new(names[..1 + round % 2].iter().map(|names| &names[..])).unwrap();
+        let projected = projection.push(split, &mut fresh);
+        assert_eq!(fresh.get(projected).to_json(), projection.of_json(&json), "{json}");
         before = json;
     }
     assert!(equal > 200, "{equal}");

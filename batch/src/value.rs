@@ -114,6 +114,33 @@ impl<'a> Value<'a> {
     }
 
     #[inline]
+    pub fn write_json(self, out: &mut Vec<u8>) {
+        match self {
+            Self::Number { digits, decimals } => {
+                // A copy of a fixed length needs no call.
+                let start = out.len();
+                out.extend_from_slice(&DECIMAL_ROOM);
+                let length = put_decimal(digits, decimals as usize, &mut out[start..]);
+                out.truncate(start + length);
+            }
+            Self::Other(json) => out.extend_from_slice(json),
+        }
+    }
+
+    /// The same, by way of `buffer` if it is a number.
+    #[inline]
+    pub fn json_in(self, buffer: &'a mut Vec<u8>) -> &'a str {
+        let json = if let Self::Other(json) = self {
+            json
+        } else {
+            buffer.clear();
+            self.write_json(buffer);
+            buffer
+        };
+        str::from_utf8(json).unwrap_or_default()
+    }
+
+    #[inline]
     pub(crate) fn pack(self, mark: u8, out: &mut Vec<u8>) {
         match self {
             Self::Number { digits, decimals } => {
@@ -140,16 +167,32 @@ impl<'a> Value<'a> {
     }
 }
 
+/// For any `i64`, with its sign and a point.
+const DECIMAL_ROOM: [u8; 24] = [b'-'; _];
+
+/// `room` starts as [`DECIMAL_ROOM`], and what the digits do not overwrite is the sign. Returns the length.
+#[inline]
+fn put_decimal(number: i64, decimals: usize, room: &mut [u8]) -> usize {
+    let mut rest = number.unsigned_abs();
+    let digits = (rest.checked_ilog10().unwrap_or(0) as usize).max(decimals) + 1;
+    let length = usize::from(number < 0) + digits + usize::from(decimals > 0);
+    let mut at = length;
+    for place in 0..digits {
+        if place == decimals && place > 0 {
+            at -= 1;
+            room[at] = b'.';
+        }
+        at -= 1;
+        room[at] = b'0' + (rest % 10) as u8;
+        rest /= 10;
+    }
+    length
+}
+
 /// `decimals` of the digits follow the point. They are at most 15.
 #[inline]
 pub fn write_decimal(number: i64, decimals: usize, out: &mut String) {
-    let mut buffer = itoa::Buffer::new();
-    let digits = buffer.format(number.unsigned_abs());
-    let (whole, fraction) = digits.split_at(digits.len().saturating_sub(decimals));
-    out.push_str(if number < 0 { "-" } else { "" });
-    out.push_str(if whole.is_empty() { "0" } else { whole });
-    if decimals > 0 {
-        out.push_str(&".000000000000000"[..1 + decimals - fraction.len()]);
-        out.push_str(fraction);
-    }
+    let mut room = DECIMAL_ROOM;
+    let length = put_decimal(number, decimals, &mut room);
+    out.extend(room[..length].iter().map(|byte| char::from(*byte)));
 }

@@ -88,7 +88,7 @@ pub struct Http {
     read_token: Option<String>,
     #[command(flatten)]
     keys: SigningKeys,
-    /// Also accept the tokens of this OpenID Connect provider, spelled as their `iss` is
+    /// Also accept the tokens of this OpenID Connect provider, written as their `iss` is
     #[arg(long, value_name = "URL")]
     oidc_issuer: Option<String>,
     /// The `aud` that its tokens must have

@@ -16,13 +16,13 @@ use crate::options::Server;
 
 #[derive(Args)]
 pub struct Export {
-    /// Its extension picks the format: .parquet, .csv, .jsonl or .geojson
+    /// Its extension picks the format: .parquet, .csv, .jsonl, .geojson or .arrow
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// Each object's last event, in place of its history
     #[arg(long)]
     latest: bool,
-    /// Give each attribute a typed column of its own, in place of one column of JSON [default: true for CSV and Parquet]
+    /// Give each attribute a typed column of its own, in place of one column of JSON [default: true for CSV, Parquet and Arrow]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     flatten: Option<bool>,
     #[command(flatten)]

@@ -233,8 +233,8 @@ fn table_row(fence: &RawValue) -> serde_json::Result<Fields<'_>> {
             ("polygon" | "line", _) => format!("{} vertices", json.matches("],").count() + 1),
             (_, Value::Array(items)) if items.len() > 4 => format!("{} of them", items.len()),
             (_, Value::Array(items)) => {
-                let spell = |item: &Value| item.as_str().map_or_else(|| item.to_string(), String::from);
-                Vec::from_iter(items.iter().map(spell)).join(",")
+                let render = |item: &Value| item.as_str().map_or_else(|| item.to_string(), String::from);
+                Vec::from_iter(items.iter().map(render)).join(",")
             }
             _ => continue,
         };

@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 
 use anyhow::Context;
 use clap::{Args, Subcommand};
-use hexwake_client::{Client, Page};
+use hexwake_client::{Client, Reply};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -117,8 +117,8 @@ pub struct Rows {
 #[derive(Args, Serialize)]
 #[command(next_help_heading = "Output")]
 pub struct Order {
-    /// The direction of the order
-    #[arg(long, value_parser = ["asc", "desc"])]
+    /// The direction of the order. An export can also keep each object's events together
+    #[arg(long, value_parser = ["asc", "desc", "object"])]
     order: Option<String>,
 }
 
@@ -243,7 +243,7 @@ async fn each_page(
     route: &[&str],
     mut parameters: Value,
     limit: Option<u64>,
-    mut take: impl FnMut(&Page) -> anyhow::Result<u64>,
+    mut take: impl FnMut(&Reply) -> anyhow::Result<u64>,
 ) -> anyhow::Result<bool> {
     let mut left = limit.unwrap_or(u64::MAX);
     loop {

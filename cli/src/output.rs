@@ -3,7 +3,7 @@
 use std::io::{BufWriter, IsTerminal, Write};
 
 use clap::ValueEnum;
-use hexwake_client::Page;
+use hexwake_client::Reply;
 use hexwake_decode::{Fields, Value};
 use serde_json::value::RawValue;
 use unicode_width::UnicodeWidthStr;
@@ -74,7 +74,7 @@ impl<W: Write> Printer<W> {
     }
 
     /// Returns how many rows the page had.
-    pub fn page(&mut self, page: &Page) -> anyhow::Result<u64> {
+    pub fn page(&mut self, page: &Reply) -> anyhow::Result<u64> {
         let (before, first) = (self.rows, !std::mem::replace(&mut self.started, true));
         match self.format {
             Format::Csv => {
@@ -115,7 +115,7 @@ impl<W: Write> Printer<W> {
     }
 }
 
-/// Control characters are spelled out, so that users' text cannot drive the terminal.
+/// Control characters are escaped, so that users' text cannot drive the terminal.
 pub fn cell(value: Option<&Value<'_>>) -> String {
     let text = value
         .and_then(|value| value.scalar().or(if let Value::Json(json) = value { Some(json.clone()) } else { None }));
@@ -123,13 +123,14 @@ pub fn cell(value: Option<&Value<'_>>) -> String {
 }
 
 pub fn write_table(rows: &[Fields<'_>], out: &mut impl Write) -> std::io::Result<()> {
-    #[rustfmt::skip]
-    const COLUMNS: &[&str] = &[
-        "cell", "kind", "id", "ts", "start", "end", "enter", "exit", "duration_s", "min_distance_m", "lat", "lon",
-        "distance_m", "start_lat", "start_lon", "end_lat", "end_lon", "moving_s", "stopped_s", "trips", "stops", "count",
-        "first", "last", "attrs",
-    ];
-    write_columns(COLUMNS, rows, out)
+    let is_in_rows = |(name, _): &(&str, _)| rows.first().is_some_and(|row| row.get(name).is_some());
+    match hexwake_reports::ALL.iter().find(|report| report.columns.iter().all(is_in_rows)) {
+        Some(report) => {
+            let own = report.columns.iter().map(|(name, _)| *name);
+            write_columns(&Vec::from_iter(["kind", "id"].into_iter().chain(own)), rows, out)
+        }
+        None => write_columns(&["cell", "kind", "id", "ts", "lat", "lon", "distance_m", "count", "attrs"], rows, out),
+    }
 }
 
 /// A table of those of the `known` columns that some row has.

@@ -133,9 +133,9 @@ impl Preview {
                 match event.and_then(|event| horizon.admit(event)) {
                     Ok(event) => {
                         outcome.events += 1;
-                        let spell =
+                        let render =
                             || serde_json::to_string(&Style::default().json(event)).expect("an event serialises");
-                        outcome.shown.extend((outcome.events <= SHOWN_EVENTS).then(spell));
+                        outcome.shown.extend((outcome.events <= SHOWN_EVENTS).then(render));
                     }
                     Err(invalid) => {
                         outcome.invalid += 1;

@@ -1,12 +1,16 @@
-//! The subcommands of `find` that report on movement.
+//! The subcommands of `find` that report on movement, made from what each report declares.
 
-use clap::{Args, Subcommand};
+use std::marker::PhantomData;
+
+use clap::error::ErrorKind;
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, Subcommand};
+use hexwake_reports::{Measure, Setting, Source};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 #[derive(Args, Serialize)]
 #[command(next_help_heading = "Path")]
-pub struct PathRule {
+struct PathRule {
     /// No leg joins events that are further apart than this [default: 10m]
     #[arg(long, value_name = "DURATION")]
     max_gap: Option<String>,
@@ -15,113 +19,95 @@ pub struct PathRule {
     max_speed: Option<String>,
 }
 
-#[derive(Args, Serialize)]
-#[command(next_help_heading = "Path")]
-pub struct StopRule {
-    /// A stop stays this close to its first event [default: 100]
-    #[arg(long, value_name = "METRES")]
-    stop_radius: Option<String>,
-    /// A stop lasts at least this long [default: 5m]
-    #[arg(long, value_name = "DURATION")]
-    stop_after: Option<String>,
+/// Whose contacts are asked for, and with whom.
+#[derive(Args)]
+struct Subject {
+    /// The object's kind
+    #[arg(long)]
+    kind: String,
+    /// The object's id
+    #[arg(long, allow_hyphen_values = true)]
+    id: String,
+    /// Only others of these kinds, comma-separated
+    #[arg(long, value_name = "KIND")]
+    other_kind: Option<String>,
+    /// Only others whose ids start with this
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    other_id_prefix: Option<String>,
 }
 
 /// `Names` and `Common` are the options that it shares with the other reads.
-#[derive(Args)]
-pub struct Shared<Names: Args, Common: Args> {
-    #[command(flatten)]
-    names: Names,
-    #[command(flatten)]
-    path: PathRule,
-    #[command(flatten)]
+pub struct Report<Names, Common> {
+    route: Vec<String>,
+    parameters: Vec<Value>,
     common: Common,
+    names: PhantomData<Names>,
 }
 
-#[derive(Subcommand)]
-pub enum Report<Names: Args, Common: Args> {
-    /// Who has events that pass the filters
-    Objects {
-        /// Also those whose path meets the shape between two events
-        #[arg(long)]
-        path: bool,
-        #[command(flatten)]
-        shared: Shared<Names, Common>,
-    },
-    /// Each stay in a fence or a shape
-    Visits {
-        /// A visiting object is out only when it is further away than this
-        #[arg(long, value_name = "METRES")]
-        margin: Option<String>,
-        /// A change counts once an event this much later agrees
-        #[arg(long, value_name = "DURATION")]
-        confirm: Option<String>,
-        #[command(flatten)]
-        shared: Shared<Names, Common>,
-    },
-    /// Where objects stood, and for how long
-    Stops {
-        #[command(flatten)]
-        stops: StopRule,
-        #[command(flatten)]
-        shared: Shared<Names, Common>,
-    },
-    /// The paths between stops and gaps
-    Trips {
-        #[command(flatten)]
-        stops: StopRule,
-        #[command(flatten)]
-        shared: Shared<Names, Common>,
-    },
-    /// Distance and time for each object and day
-    Activity {
-        /// The time that a row covers [default: 1d]
-        #[arg(long, value_name = "DURATION")]
-        step: Option<String>,
-        #[command(flatten)]
-        stops: StopRule,
-        #[command(flatten)]
-        shared: Shared<Names, Common>,
-    },
-    /// When other objects were near one
-    Contacts {
-        /// The object's kind
-        #[arg(long)]
-        kind: String,
-        /// The object's id
-        #[arg(long, allow_hyphen_values = true)]
-        id: String,
-        /// How far apart two paths may be
-        #[arg(long, value_name = "METRES")]
-        within: String,
-        /// Only others of these kinds, comma-separated
-        #[arg(long, value_name = "KIND")]
-        other_kind: Option<String>,
-        /// Only others whose ids start with this
-        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-        other_id_prefix: Option<String>,
-        #[command(flatten)]
-        path: PathRule,
-        #[command(flatten)]
-        common: Common,
-    },
-}
-
-impl<Names: Args + Serialize, Common: Args> Report<Names, Common> {
+impl<Names, Common> Report<Names, Common> {
     /// The route, the common options, and the other parameters.
     pub fn request(&self) -> (Vec<&str>, &Common, Vec<Value>) {
-        let (route, shared, own) = match self {
-            Self::Objects { path, shared } => ("objects", shared, vec![json!({ "path": path })]),
-            Self::Visits { margin, confirm, shared } => {
-                ("visits", shared, vec![json!({ "margin": margin, "confirm": confirm })])
-            }
-            Self::Stops { stops, shared } => ("stops", shared, vec![json!(stops)]),
-            Self::Trips { stops, shared } => ("trips", shared, vec![json!(stops)]),
-            Self::Activity { step, stops, shared } => ("activity", shared, vec![json!(stops), json!({ "step": step })]),
-            Self::Contacts { kind, id, within, other_kind, other_id_prefix, path, common } => {
-                let own = json!({ "within": within, "kind": other_kind, "id_prefix": other_id_prefix });
-                return (vec!["objects", kind, id, "contacts"], common, vec![own, json!(path)]);
-            }
+        (self.route.iter().map(String::as_str).collect(), &self.common, self.parameters.clone())
+    }
+}
+
+fn option(setting: &Setting) -> Arg {
+    let option =
+        Arg::new(setting.name).long(setting.name.replace('_', "-")).help(setting.meaning.trim_end_matches('.'));
+    match setting.measure {
+        Measure::Flag => option.action(ArgAction::SetTrue),
+        Measure::Metres { .. } => option.value_name("METRES").required(setting.default.is_none()),
+        Measure::Duration { .. } | Measure::Step => option.value_name("DURATION").required(setting.default.is_none()),
+    }
+}
+
+impl<Names: Args + Serialize, Common: Args> Subcommand for Report<Names, Common> {
+    fn augment_subcommands(find: Command) -> Command {
+        find.subcommands(hexwake_reports::ALL.iter().map(|report| {
+            let own = Command::new(report.name).args(report.settings.iter().map(option));
+            let own = if let Source::Contacts = report.source {
+                Subject::augment_args(own)
+            } else {
+                Names::augment_args(own)
+            };
+            Common::augment_args(PathRule::augment_args(own))
+                .about(report.summary.trim_end_matches('.'))
+                .long_about(None)
+        }))
+    }
+
+    fn augment_subcommands_for_update(find: Command) -> Command {
+        Self::augment_subcommands(find)
+    }
+
+    fn has_subcommand(name: &str) -> bool {
+        hexwake_reports::ALL.iter().any(|report| report.name == name)
+    }
+}
+
+impl<Names: Args + Serialize, Common: Args> FromArgMatches for Report<Names, Common> {
+    fn from_arg_matches(find: &ArgMatches) -> Result<Self, clap::Error> {
+        let chosen = find.subcommand().and_then(|(name, given)| Some((hexwake_reports::named(name)?, given)));
+        let (report, given) = chosen.ok_or_else(|| clap::Error::new(ErrorKind::InvalidSubcommand))?;
+        let value = |&Setting { name, measure, .. }: &Setting| match measure {
+            Measure::Flag => (name, json!(given.get_flag(name))),
+            _ => (name, json!(given.get_one::<String>(name))),
         };
-        (vec![route], &shared.common, [own, vec![json!(shared.names), json!(shared.path)]].concat())
+        let (route, names) = if let Source::Contacts = report.source {
+            let Subject { kind, id, other_kind, other_id_prefix } = Subject::from_arg_matches(given)?;
+            (
+                vec!["objects".into(), kind, id, report.name.into()],
+                json!({ "kind": other_kind, "id_prefix": other_id_prefix }),
+            )
+        } else {
+            (vec![report.name.into()], json!(Names::from_arg_matches(given)?))
+        };
+        let parameters =
+            vec![report.settings.iter().map(value).collect(), names, json!(PathRule::from_arg_matches(given)?)];
+        Ok(Self { route, parameters, common: Common::from_arg_matches(given)?, names: PhantomData })
+    }
+
+    fn update_from_arg_matches(&mut self, find: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(find).map(|new| *self = new)
     }
 }

@@ -93,7 +93,7 @@ impl Status {
 
 /// One page of a read, in whichever format was asked for.
 #[derive(Debug)]
-pub struct Page {
+pub struct Reply {
     pub body: Vec<u8>,
     pub next: Option<String>,
     /// How many events a page of a track has covered. A line or a simplified track has fewer rows.
@@ -134,16 +134,12 @@ fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T> {
     serde_json::from_slice(json).map_err(|error| Error::Unreadable(error.to_string()))
 }
 
-impl Page {
+impl Reply {
     /// The events, cells, features or rows of a report in a JSON or GeoJSON page.
     pub fn rows<'a, T: Deserialize<'a>>(&'a self) -> Result<Vec<T>> {
-        #[derive(Deserialize)]
-        struct Rows<T> {
-            #[serde(alias = "cells", alias = "features", alias = "objects", alias = "visits")]
-            #[serde(alias = "stops", alias = "trips", alias = "activity", alias = "contacts")]
-            events: Vec<T>,
-        }
-        Ok(parse::<Rows<T>>(&self.body)?.events)
+        // They are its only list.
+        let fields: std::collections::BTreeMap<&str, &RawValue> = parse(&self.body)?;
+        parse(fields.into_values().find(|field| field.get().starts_with('[')).map_or("", RawValue::get).as_bytes())
     }
 
     pub fn events(&self) -> Result<Vec<Event>> {
@@ -219,12 +215,12 @@ impl Client {
         Err(Error::Refused { status: status.as_u16(), detail })
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<Page> {
+    async fn send(&self, request: RequestBuilder) -> Result<Reply> {
         let response = self.start(request).await?;
         let next = header(&response, "hexwake-next");
         let track_events = header(&response, "hexwake-events").and_then(|count| count.parse().ok());
         let warnings = warnings(&response);
-        Ok(Page {
+        Ok(Reply {
             body: response.bytes().await.map_err(|error| self.unreachable(&error))?.into(),
             next,
             track_events,
@@ -237,7 +233,7 @@ impl Client {
         self.start(self.http.get(self.route(&["backup"]))).await.map(download)
     }
 
-    /// The file of `/v1/export`, and its [`Page::warnings`].
+    /// The file of `/v1/export`, and its [`Reply::warnings`].
     pub async fn export(
         &self,
         parameters: &Value,
@@ -248,7 +244,7 @@ impl Client {
     }
 
     /// `parameters` is a JSON object.
-    pub async fn read(&self, route: &[&str], parameters: &Value) -> Result<Page> {
+    pub async fn read(&self, route: &[&str], parameters: &Value) -> Result<Reply> {
         self.send(self.http.post(self.route(route)).json(parameters)).await
     }
 

@@ -64,7 +64,7 @@ impl Horizon {
     }
 }
 
-/// How the records of a topic are spelled.
+/// How the records of a topic are written.
 #[derive(Debug, Clone)]
 #[allow(clippy::large_enum_variant, reason = "there is one for each topic")]
 pub enum Format {

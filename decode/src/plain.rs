@@ -1,4 +1,4 @@
-//! The fast path: the five plain fields and flat attributes, spelled without escapes or exponents.
+//! The fast path: the five plain fields and flat attributes, written without escapes or exponents.
 //!
 //! It only ever accepts. Whatever it does not, valid or not, goes to the general decoder.
 

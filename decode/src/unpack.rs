@@ -183,7 +183,7 @@ impl Unpacker {
     }
 }
 
-/// A condition compares a text that spells a number as one, so that can stay text.
+/// A condition compares a text that holds a number as one, so that can stay text.
 fn cell(text: &str, has_decimal_commas: bool) -> condition::Value<'_> {
     let is_digits = |part: &str| part.trim_start_matches('-').parse::<u64>().is_ok();
     match text {

@@ -1,4 +1,4 @@
-//! JSON that is parsed only as deep as it is looked at, and its canonical spelling.
+//! JSON that is parsed only as deep as it is looked at, and its canonical form.
 //!
 //! Canonical means: keys sorted, no spaces, one way to escape a string. Numbers keep their digits, so
 //! that nothing is lost to floating point. Equal attributes are then equal text.

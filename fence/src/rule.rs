@@ -16,7 +16,8 @@ impl Fence {
         event: EventRef<'_>,
         raise: impl FnMut(AlertType, EventRef<'_>),
     ) -> bool {
-        self.step_by(visit, previous, event, || self.selector.admits(event), || event.attrs.into(), raise)
+        let passes = || self.selector.admits_if(event, |condition| condition.passes_json(event.attrs));
+        self.step_by(visit, previous, event, passes, || event.attrs.into(), raise)
     }
 
     /// The same for a caller that has its own way to tell whether the event's names and attributes pass. It is asked for

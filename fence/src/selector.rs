@@ -8,47 +8,20 @@ use foldhash::HashMap;
 use hexwake_geo::{Grid, Rect, Shape};
 use hexwake_model::condition::Condition;
 use hexwake_model::wire::Filter;
-use hexwake_model::{EventRef, Point};
+use hexwake_model::{EventFilter, EventRef, Point};
 
-/// All of a filter but its times.
+/// A filter with its shape.
 #[derive(Debug)]
 pub struct Selector {
     pub shape: Option<Shape>,
-    /// `None` if it takes every object with any attributes.
-    rest: Option<Box<Rest>>,
-}
-
-#[derive(Debug)]
-struct Rest {
-    /// Both are sorted.
-    kinds: Vec<String>,
-    ids: Vec<String>,
-    id_prefix: String,
-    condition: Option<Condition>,
-}
-
-fn sorted(names: &[String]) -> Vec<String> {
-    let mut names = names.to_vec();
-    names.sort_unstable();
-    names.dedup();
-    names
-}
-
-/// An empty list allows every name.
-fn allows(sorted: &[String], name: &str) -> bool {
-    sorted.is_empty() || sorted.binary_search_by(|listed| listed.as_str().cmp(name)).is_ok()
+    /// `None` if it takes every event. There may be millions of such fences.
+    rest: Option<Box<EventFilter>>,
 }
 
 impl Selector {
     pub fn new(filter: &Filter) -> Result<Self, String> {
-        let Filter { kinds, ids, id_prefix, condition, shape, .. } = filter;
-        let shape = shape.as_ref().map(|shape| Shape::new(shape).ok_or("the shape is not valid")).transpose()?;
-        if kinds.is_empty() && ids.is_empty() && id_prefix.is_empty() && condition.is_empty() {
-            return Ok(Self { shape, rest: None });
-        }
-        let condition = (!condition.is_empty()).then(|| Condition::parse(condition)).transpose()?;
-        let rest = Rest { kinds: sorted(kinds), ids: sorted(ids), id_prefix: id_prefix.clone(), condition };
-        Ok(Self { shape, rest: Some(Box::new(rest)) })
+        let shape = filter.shape.as_ref().map(|shape| Shape::new(shape).ok_or("the shape is not valid")).transpose()?;
+        Ok(Self { shape, rest: Some(EventFilter::new(filter)?).filter(|rest| !rest.takes_all()).map(Box::new) })
     }
 
     #[inline]
@@ -59,21 +32,13 @@ impl Selector {
     /// Whether any event of this object could pass.
     #[inline]
     pub fn names(&self, kind: &str, id: &str) -> bool {
-        let is_named =
-            |rest: &Rest| allows(&rest.kinds, kind) && allows(&rest.ids, id) && id.starts_with(&rest.id_prefix);
-        self.rest.as_deref().is_none_or(is_named)
+        self.rest.as_ref().is_none_or(|rest| rest.names(kind, id))
     }
 
-    /// Whether its names and attributes pass, wherever it is.
-    #[inline]
-    pub fn admits(&self, event: EventRef<'_>) -> bool {
-        self.admits_if(event, |condition| condition.passes_json(event.attrs))
-    }
-
-    /// The same, for a caller that has the attributes in another form and tests them itself.
+    /// Whether the event passes all but the shape. `passes` tests its attributes.
     #[inline]
     pub fn admits_if(&self, event: EventRef<'_>, passes: impl FnOnce(&Condition) -> bool) -> bool {
-        self.names(event.kind, event.id) && self.condition().is_none_or(passes)
+        self.rest.as_ref().is_none_or(|rest| rest.includes_if(event, passes))
     }
 
     pub(crate) fn condition(&self) -> Option<&Condition> {
@@ -81,11 +46,11 @@ impl Selector {
     }
 
     pub fn passes(&self, event: EventRef<'_>) -> bool {
-        self.contains(event.point) && self.admits(event)
+        self.contains(event.point) && self.rest.as_ref().is_none_or(|rest| rest.includes(event))
     }
 
     fn ids(&self) -> &[String] {
-        self.rest.as_ref().map_or(&[], |rest| &rest.ids)
+        self.rest.as_ref().map_or(&[], |rest| rest.ids())
     }
 
     fn bounds(&self) -> Rect {

@@ -111,7 +111,7 @@ fn the_rule_agrees_with_a_model_that_sees_the_whole_track() {
 }
 
 #[test]
-fn an_alert_is_spelled_as_its_event_with_three_more_fields() {
+fn an_alert_is_written_as_its_event_with_three_more_fields() {
     let (mut json, event) = (Vec::new(), Event { attrs: String::new(), ..event_at(0.0, 1, true) });
     fence(0.0, 0, None).write_alert(0xab, AlertType::Exit, event.view(), &mut json);
     let expected = r#"{"alert_id":"000000000000000000000000000000ab","fence":"a \"depot\"","type":"exit","kind":"van","id":"1","lat":0.0,"lon":0.0,"ts":"1970-01-01T00:00:01.000Z","attrs":{}}"#;

@@ -80,7 +80,7 @@ pub fn has_thousands(text: &str, decimal_comma: bool) -> bool {
         && ungrouped(&whole.replace([' ', '\''], "\u{a0}"), decimal_comma).is_some()
 }
 
-/// Whether a time is spelled just as Hexwake spells it. Beside Hexwake's columns, that shows a file to be an export, whose
+/// Whether a time is written just as Hexwake writes it. Beside Hexwake's columns, that shows a file to be an export, whose
 /// other columns are attributes whatever their names.
 pub fn is_exported_time(text: &str) -> bool {
     text.len() == "2020-03-28T13:23:32.000Z".len() && text.ends_with('Z') && text.contains('.')

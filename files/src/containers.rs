@@ -28,10 +28,10 @@ pub enum Found {
     PassedOver(String),
 }
 
-type Visit<'a, E> = &'a mut dyn FnMut(Found) -> std::result::Result<(), E>;
+type Take<'a, E> = &'a mut dyn FnMut(Found) -> std::result::Result<(), E>;
 
 /// Gives `visit` the file at `path`, or each file within it, in the order of their names. `-` is standard input.
-pub fn each_input<E: From<Error>>(path: &Path, options: &Options, visit: Visit<'_, E>) -> std::result::Result<(), E> {
+pub fn each_input<E: From<Error>>(path: &Path, options: &Options, visit: Take<'_, E>) -> std::result::Result<(), E> {
     let cannot_read =
         |path: &Path, error: &dyn std::fmt::Display| Error::Unclear(format!("cannot read {}: {error}", path.display()));
     let open = |path: &Path| Input::file(path).map_err(|error| cannot_read(path, &error));
@@ -76,7 +76,7 @@ fn partition_columns(path: &str) -> Vec<(String, String)> {
 
 struct Walk<'a, E> {
     options: &'a Options,
-    visit: Visit<'a, E>,
+    visit: Take<'a, E>,
     files: usize,
 }
 

@@ -1,4 +1,4 @@
-//! Works out how a file spells its times, from a sample of them.
+//! Works out how a file writes its times, from a sample of them.
 
 use hexwake_model::quoted;
 use hexwake_model::time::TimeFormat;

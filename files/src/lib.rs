@@ -1,7 +1,7 @@
 //! Files of positions, as people bring them and as they want them.
 //!
 //! A reader turns a file into rows of named fields. The first rows decide which fields make the event and how
-//! its time is spelled; from there on a row is decoded as a Kafka record would be.
+//! its time is written; from there on a row is decoded as a Kafka record would be.
 
 mod cells;
 mod containers;
@@ -30,6 +30,8 @@ pub enum Error {
     Csv(#[from] csv::Error),
     #[error(transparent)]
     Parquet(#[from] parquet::errors::ParquetError),
+    #[error(transparent)]
+    Arrow(#[from] arrow_schema::ArrowError),
     #[error("the archive cannot be read: {0}")]
     Zip(#[from] zip::result::ZipError),
     #[error("the workbook cannot be read: {0}")]

@@ -1,4 +1,4 @@
-//! Any record gives refusals, or events that come back the same from both plain spellings.
+//! Any record gives refusals, or events that come back the same from both plain forms.
 #![no_main]
 
 use hexwake_decode::{Decoder, Format, RecordContext, protobuf};
@@ -11,8 +11,8 @@ libfuzzer_sys::fuzz_target!(|record: &[u8]| {
             let (mut line, mut batch) = (Vec::new(), Vec::new());
             Style::default().write_line(event, &mut line);
             protobuf::append(event, &mut batch);
-            for spelling in [line, batch] {
-                Decoder::default().record(&spelling, RecordContext::default(), |again| assert_eq!(again, Ok(event)));
+            for form in [line, batch] {
+                Decoder::default().record(&form, RecordContext::default(), |again| assert_eq!(again, Ok(event)));
             }
         });
     }

@@ -7,9 +7,9 @@ use super::{EARTH_RADIUS_M, Origin, Point, Rect};
 const MAX_BULGE_M: f64 = 0.005;
 
 /// Latitude and longitude, in degrees.
-pub(super) type Place = [f64; 2];
+pub(super) type Radians = [f64; 2];
 
-fn vector_of([lat, lon]: Place) -> Vector {
+fn vector_of([lat, lon]: Radians) -> Vector {
     unit_vector(lat.to_radians(), lon.to_radians())
 }
 
@@ -35,7 +35,7 @@ impl GreatArc {
         Self::between([from.lat(), from.lon()], [to.lat(), to.lon()])
     }
 
-    pub(super) fn between(from: Place, to: Place) -> Self {
+    pub(super) fn between(from: Radians, to: Radians) -> Self {
         let (from, to) = (vector_of(from), vector_of(to));
         Self { from, to, normal: normal_of(from, to) }
     }
@@ -62,7 +62,7 @@ impl GreatArc {
     }
 
     /// From the nearest point of the arc.
-    pub(super) fn distance_m(self, place: Place) -> f64 {
+    pub(super) fn distance_m(self, place: Radians) -> f64 {
         EARTH_RADIUS_M * self.angle_to(vector_of(place))
     }
 
@@ -100,7 +100,7 @@ impl GreatArc {
     /// Whether it comes within `reach_m` of an edge that is straight in latitude and longitude.
     ///
     /// Such an edge is a curve on the sphere. It is halved until each half is too far away, or as good as an arc.
-    pub(super) fn nears_edge(self, from: Place, to: Place, reach_m: f64) -> bool {
+    pub(super) fn nears_edge(self, from: Radians, to: Radians, reach_m: f64) -> bool {
         let [north, east] = [0, 1].map(|axis| (to[axis] - from[axis]).to_radians().abs());
         let widest_cos = 0_f64.clamp(from[0].min(to[0]), from[0].max(to[0])).to_radians().cos();
         let most_length_m = EARTH_RADIUS_M * north.hypot(east * widest_cos);

@@ -101,6 +101,9 @@ pub trait Transport: Send + Sync {
     async fn send(&self, shard: u32, command: Command) -> Result<(), String>;
 }
 
+/// The way into the tablets, and the threads that feed them.
+pub type Feeding = (Arc<dyn Transport>, Vec<std::thread::JoinHandle<()>>);
+
 #[cfg(test)]
 mod tests {
     use hexwake_model::{Event, object_hash};

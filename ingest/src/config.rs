@@ -2,11 +2,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use hexwake_decode::Format;
+use hexwake_kafka::cluster::ClusterName;
 use hexwake_kafka::{Connection, Inspector, LogId};
 use hexwake_net::Secret;
 use hexwake_schemas::Schemas;
 
-use crate::rules::{OnMissing, Policy, TopicInfo};
+use crate::checkpoints::Checkpoints;
+use crate::rules::{OnMissing, Policy, Start, TopicInfo};
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -28,7 +30,7 @@ pub struct Config {
     /// What query processes must show.
     pub secret: Option<Secret>,
     /// Set if this process is one node of several.
-    pub cluster: Option<crate::Cluster>,
+    pub cluster: Option<Cluster>,
     /// Set if the broker is the embedded one, whose log does not outlive the process.
     pub embedded_log: Option<LogId>,
 }
@@ -79,11 +81,14 @@ impl Topic {
     }
 }
 
-/// Where to begin in a topic that the store has never read.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Start {
-    Earliest,
-    Latest,
+#[derive(Debug, Clone)]
+pub struct Cluster {
+    pub name: ClusterName,
+    /// Where query processes reach this node. It is also what the node is known by.
+    pub address: String,
+    pub replicas: usize,
+    pub checkpoints: Checkpoints,
+    pub checkpoint_every: Duration,
 }
 
 /// A head is sealed when it reaches either bound. Larger heads pack better; smaller ones replay sooner.

@@ -8,12 +8,12 @@ use crossbeam_channel::Receiver;
 use hexwake_model::{Layout, Offsets};
 use hexwake_store::Positions;
 
-use crate::Start;
 use crate::command::Command;
 use crate::fault::Fault;
 use crate::intake::Intake;
 use crate::registry::WorkerHandle;
 use crate::router::{REJECTIONS_SHARD, Router};
+use crate::rules::Start;
 use crate::rules::{self, TopicInfo};
 use crate::shared::Shared;
 

@@ -21,7 +21,8 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 use rdkafka::types::RDKafkaErrorCode;
 
-use crate::{Config, metrics};
+use crate::config::Config;
+use crate::metrics;
 
 /// The largest record, with room for its key and headers.
 pub const MAX_LETTER_BYTES: usize = MAX_RECORD_BYTES + (1 << 20);

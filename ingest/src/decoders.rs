@@ -11,11 +11,12 @@ use hexwake_model::{ATOMIC_HEADER, Offsets};
 use hexwake_schemas::{Prepared, TopicReader};
 use hexwake_store::Origin;
 
+use crate::config::Config;
 use crate::fault::{Cause, Fault};
+use crate::metrics;
 use crate::rejections::Refusals;
 use crate::router::Router;
 use crate::shared::Shared;
-use crate::{Config, metrics};
 
 /// A chunk takes some hundred microseconds to decode, which is worth waking a thread for.
 const CHUNK_BYTES: usize = 64 << 10;

@@ -77,6 +77,19 @@ impl From<hexwake_kafka::Error> for Fault {
     }
 }
 
+/// What ends the process.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Store(#[from] hexwake_store::Error),
+    #[error(transparent)]
+    Kafka(#[from] hexwake_kafka::Error),
+    #[error("the gRPC server failed: {0}")]
+    Server(#[from] tonic::transport::Error),
+    #[error("ingest had stopped: {0}")]
+    Stopped(String),
+}
+
 #[derive(Debug)]
 pub enum Failure {
     /// The same may work later.

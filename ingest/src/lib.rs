@@ -7,12 +7,13 @@
 //!                                   └── lag, barriers ─► service ─► pool of readers, admin
 //! ```
 //!
-//! Workers pass their alerts on to the module `alerts`, and their moves to `live`.
+//! Workers pass their alerts on to the module `publishing`, and their moves to `live`.
 //!
 //! One machine has the consumer, and a node of a cluster the module `cluster`. Both follow the module `rules`.
 
 mod admin;
 mod alerts;
+mod checkpoints;
 mod cluster;
 mod command;
 mod config;
@@ -27,7 +28,9 @@ mod intake;
 mod live;
 mod maintenance;
 mod metrics;
+mod parcel;
 mod pool;
+mod publishing;
 mod registry;
 mod rejections;
 mod rewriters;
@@ -46,9 +49,11 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-pub use cluster::{Checkpoints, Cluster, refuse_part_of_cluster};
-pub use config::{Config, SealPolicy, Start, Topic};
+pub use checkpoints::Checkpoints;
+pub use cluster::refuse_part_of_cluster;
+pub use config::{Cluster, Config, SealPolicy, Topic};
 use crossbeam_channel::Receiver;
+pub use fault::Error;
 use futures_executor::block_on;
 use futures_util::StreamExt;
 use hexwake_kafka::Inspector;
@@ -59,6 +64,7 @@ use hexwake_rpc::{InProcess, MAX_MESSAGE_BYTES, PROTOCOL_KEY, SECRET_KEY, check_
 use hexwake_store::Writer;
 use hexwake_store::backup::FROM_BACKUP;
 pub use hexwake_store::{Options as StoreOptions, Retention, Rule};
+pub use rules::Start;
 use tokio_util::sync::CancellationToken;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Server;
@@ -66,7 +72,7 @@ use tonic::{Request, Status};
 
 use crate::admin::Admin;
 use crate::alerts::Alerts;
-use crate::command::Transport;
+use crate::command::Feeding;
 use crate::consumer::Consumer;
 use crate::erasures::Eraser;
 use crate::fault::{Cause, Failure};
@@ -88,18 +94,6 @@ const PEER_TIMEOUT: Duration = Duration::from_secs(60);
 /// HTTP/2 would close the connection, and fail all other calls on it. The default is 20.
 const MAX_RESET_CALLS: usize = 1 << 16;
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Store(#[from] hexwake_store::Error),
-    #[error(transparent)]
-    Kafka(#[from] hexwake_kafka::Error),
-    #[error("the gRPC server failed: {0}")]
-    Server(#[from] tonic::transport::Error),
-    #[error("ingest had stopped: {0}")]
-    Stopped(String),
-}
-
 /// An open store that is being fed.
 pub struct Ingest {
     shared: Arc<Shared>,
@@ -107,9 +101,6 @@ pub struct Ingest {
     /// The threads that must end before the process does.
     threads: Vec<JoinHandle<()>>,
 }
-
-/// The way into the tablets, and the threads that feed them.
-type Feeding = (Arc<dyn Transport>, Vec<JoinHandle<()>>);
 
 impl Ingest {
     /// Opens the store and starts consuming. It does not wait for the broker.
@@ -124,16 +115,16 @@ impl Ingest {
             alerts: Alerts::new(&config),
             pool: pool::Pool::new(),
             unconcealed_topics: Default::default(),
-            keeper: cluster::Keeper::default(),
             rejections: Rejections::new(&config)?,
             config: Arc::new(config),
             health,
             watermarks,
             stop: CancellationToken::new(),
         });
+        let keeper = cluster::Keeper::default();
         let (transport, threads) = match &shared.config.cluster {
             None => start_alone(&shared, probe_wanted)?,
-            Some(cluster) => cluster::start(&shared, cluster, probe_wanted)?,
+            Some(cluster) => cluster::start(&shared, cluster, keeper.clone(), probe_wanted)?,
         };
         let (sweeps, sweep_requests) = crossbeam_channel::bounded(64);
         let fences = FenceEditor::new(shared.clone(), transport.clone());
@@ -141,7 +132,7 @@ impl Ingest {
         let streaming = shared.clone();
         shared.health.spawn("live", move || streaming.registry.live.run(&streaming.config.store.retention));
         rewriters::start(&shared);
-        let maintenance = Maintenance::new(&shared);
+        let maintenance = Maintenance::new(&shared, keeper);
         // It is not waited for at the end, since it can stop anywhere.
         shared.health.spawn("maintenance", move || {
             maintenance.run(&sweep_requests);
@@ -219,7 +210,7 @@ fn start_alone(shared: &Arc<Shared>, probe_wanted: Receiver<()>) -> Result<Feedi
     let positions = writers.iter().map(|writer| writer.positions().clone()).collect();
     let start_worker = |writer| registry.add(writer, Sequencer::new(config.policy(), Offsets::default()), config.seal);
     let (workers, mut threads): (_, Vec<_>) = writers.into_iter().map(start_worker).unzip();
-    registry.tablets().iter().for_each(|tablet| alerts::spawn_publisher(shared, tablet));
+    registry.tablets().iter().for_each(|tablet| publishing::spawn_publisher(shared, tablet));
 
     let (announce, topics) = crossbeam_channel::bounded(64);
     let consumer = Consumer::new(shared, layout, workers, positions)?;
@@ -248,7 +239,7 @@ fn recover(shared: &Shared, inspector: &Inspector) -> Result<(), Failure> {
     };
     let is_from_backup = erasures::is_from_backup(config);
     // What a tablet has copied from another is in no topic.
-    if alerts::recover(config, &alerts.state_topic, inspector, &registry.tablets(), tell)? || is_from_backup {
+    if publishing::recover(config, &alerts.state_topic, inspector, &registry.tablets(), tell)? || is_from_backup {
         registry.shards().into_iter().try_for_each(|shard| registry.seal(shard, None)).map_err(Failure::Transient)?;
     }
     if is_from_backup {

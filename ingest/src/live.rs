@@ -4,7 +4,6 @@
 //! that are dated ahead. Whoever cannot keep up is cut off, and its query process then reads the newest state again.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -54,7 +53,6 @@ struct Inbox {
 
 struct Subscription {
     selector: Selector,
-    times: Range<i64>,
     shards: FixedBitSet,
     attrs: Option<Names>,
     visible_attrs: Option<Names>,
@@ -88,7 +86,6 @@ impl Live {
         let (out, mut moves) = mpsc::channel(QUEUED_MESSAGES);
         let subscription = Subscription {
             selector: Selector::new(&filter).map_err(Status::invalid_argument)?,
-            times: filter.from_ms..filter.to_ms,
             shards: tablets.iter().map(|tablet| tablet.shard() as usize).collect(),
             attrs: request.attrs,
             visible_attrs: filter.visible_attrs,
@@ -172,7 +169,7 @@ impl Subscription {
     }
 
     fn passes(&self, event: EventRef<'_>) -> bool {
-        self.times.contains(&event.ts_ms) && self.selector.passes(event)
+        self.selector.passes(event)
     }
 }
 

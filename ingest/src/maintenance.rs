@@ -11,7 +11,8 @@ use hexwake_store::archive::Due;
 use hexwake_store::{Duty, Error, Sweep, Tablet};
 use tokio::sync::oneshot;
 
-use crate::alerts::Compactor;
+use crate::cluster::Keeper;
+use crate::publishing::Compactor;
 use crate::shared::Shared;
 use crate::{erasures, metrics, pool};
 
@@ -32,14 +33,16 @@ struct Activity {
 
 pub struct Maintenance {
     shared: Arc<Shared>,
+    /// In a cluster, what moves segments to the archive.
+    keeper: Keeper,
     compactor: Compactor,
     /// The tablets whose last sweep left alerts in their outboxes. Those may be of erased events.
     unfinished: BTreeSet<u32>,
 }
 
 impl Maintenance {
-    pub fn new(shared: &Arc<Shared>) -> Self {
-        Self { shared: shared.clone(), compactor: Compactor::new(shared), unfinished: BTreeSet::new() }
+    pub fn new(shared: &Arc<Shared>, keeper: Keeper) -> Self {
+        Self { shared: shared.clone(), keeper, compactor: Compactor::new(shared), unfinished: BTreeSet::new() }
     }
 
     pub fn run(mut self, requests: &Receiver<SweepRequest>) {
@@ -61,7 +64,7 @@ impl Maintenance {
             }
             for tablet in self.shared.registry.each_tablet().filter(|_| self.shared.is_running()) {
                 let new = Activity { archived: None, next_archive_try: Instant::now() };
-                self.tend_archive(&tablet, activities.entry(tablet.shard()).or_insert(new));
+                self.tend(&tablet, activities.entry(tablet.shard()).or_insert(new));
             }
         }
     }
@@ -113,8 +116,7 @@ impl Maintenance {
         self.shared.registry.seal(tablet.shard(), Some(sweep))?;
         let (kinds, due) = (tablet.kinds(), Due { now_ms: sweep.now_ms, all: sweep.exact });
         let archive = || self.archive(tablet, Due { all: true, ..due });
-        let keeps =
-            self.shared.config.cluster.is_none() || !tablet.has_archive() || self.shared.keeper.keeps(tablet.shard());
+        let keeps = self.shared.config.cluster.is_none() || !tablet.has_archive() || self.keeper.keeps(tablet.shard());
         let removed = tablet.sweep_as(if keeps { Duty::Keeper(&archive) } else { Duty::Replica }, sweep);
         let removed = removed.map_err(|error| error.to_string())?;
         if !BTreeSet::from_iter(tablet.kinds()).is_superset(&BTreeSet::from_iter(kinds)) {
@@ -131,8 +133,8 @@ impl Maintenance {
                 }
             }
         }
-        if sweep.exact && self.shared.keeper.keeps(tablet.shard()) {
-            self.shared.keeper.renew_checkpoints(tablet, due)?;
+        if sweep.exact && self.keeper.keeps(tablet.shard()) {
+            self.keeper.renew_checkpoints(tablet, due)?;
         }
         Ok(removed)
     }
@@ -144,13 +146,13 @@ impl Maintenance {
     /// One round.
     fn archive(&self, tablet: &Tablet, due: Due) -> Result<(), Error> {
         match self.shared.config.cluster {
-            Some(_) => self.shared.keeper.archive(tablet, due).map_err(Error::Archive),
+            Some(_) => self.keeper.archive(tablet, due).map_err(Error::Archive),
             None => tablet.archive(due),
         }
     }
 
-    /// In a cluster this only drops repeats, since the checkpoints move the segments.
-    fn tend_archive(&self, tablet: &Tablet, activity: &mut Activity) {
+    /// Narrows new masks, and looks after the archive. In a cluster, the checkpoints move the segments there.
+    fn tend(&self, tablet: &Tablet, activity: &mut Activity) {
         if Instant::now() < activity.next_archive_try {
             return;
         }
@@ -160,7 +162,7 @@ impl Maintenance {
             && (activity.archived.is_none_or(|at| at.elapsed() > self.shared.config.sweep_every)
                 || tablet.has_due(due));
         let tended = self.drop_repeats(tablet).and_then(|()| if is_turn { tablet.archive(due) } else { Ok(()) });
-        match tended.and_then(|()| tablet.hold_archive()) {
+        match tended.and_then(|()| tablet.hold_archive()).and_then(|()| tablet.narrow_masks()) {
             Err(copied @ Error::Copied(_)) => self.shared.health.fail(copied.into()),
             Ok(()) if is_turn => activity.archived = Some(Instant::now()),
             Ok(()) | Err(Error::Cancelled) => {}

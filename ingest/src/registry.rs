@@ -11,8 +11,8 @@ use hexwake_store::{Sweep, Tablet, Writer};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::oneshot;
 
-use crate::SealPolicy;
 use crate::command::{Command, Queue, Transport};
+use crate::config::SealPolicy;
 use crate::health::Health;
 use crate::live::Live;
 use crate::rules::Sequencer;

@@ -11,8 +11,9 @@ use hexwake_store::Origin;
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
 
+use crate::config::{Config, Topic};
 use crate::dead_letters::DeadLetters;
-use crate::{Config, Topic, metrics};
+use crate::metrics;
 
 /// A flood of bad records must not become a flood of logs. The counts and the dead letters stay whole.
 const MAX_LINES_PER_SECOND: u32 = 50;

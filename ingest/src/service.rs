@@ -14,7 +14,7 @@ use hexwake_model::wire::{
     HeatReply, Lane, ListFencesReply, ListFencesRequest, Moves, Nothing, ReadReply, ReadRequest, RetentionRule,
     StatusReply, SweepReply, TabletReply, TabletStatus, WatchRequest,
 };
-use hexwake_model::{Choice, Erasure, Layout, Offsets};
+use hexwake_model::{Erasure, EventFilter, Layout, Offsets};
 use hexwake_rpc::PROTOCOL;
 use hexwake_rpc::tablets_server::Tablets;
 use hexwake_store::backup::FROM_BACKUP;
@@ -67,7 +67,7 @@ impl Service {
         events: EventChoice,
         timeout: Option<Duration>,
     ) -> Result<u64, Status> {
-        let choice = Choice::new(&events).map_err(Status::invalid_argument)?;
+        let choice = EventFilter::of_erasure(&events).map_err(Status::invalid_argument)?;
         let erased = match timeout {
             Some(timeout) => self.admin.erase(tablet.shard(), Erasure::of_events(events, now_ms()), timeout).await?,
             None => None,

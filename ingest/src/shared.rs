@@ -6,9 +6,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::Config;
 use crate::alerts::Alerts;
-use crate::cluster::Keeper;
+use crate::config::Config;
 use crate::fault::Fault;
 use crate::health::Health;
 use crate::pool::Pool;
@@ -26,8 +25,6 @@ pub struct Shared {
     pub pool: Pool,
     /// The topics of erasures that the next sweep must rewrite.
     pub unconcealed_topics: Mutex<BTreeSet<String>>,
-    /// In a cluster, what moves segments to the archive.
-    pub keeper: Keeper,
     /// Cancelled when the process is asked to stop.
     pub stop: CancellationToken,
 }

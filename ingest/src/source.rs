@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use hexwake_kafka::{Inspector, LogId, Polled, Reader, Record};
 use hexwake_model::{LastRecord, Partition, Position};
 
-use crate::Config;
+use crate::config::Config;
 use crate::fault::{Cause, Failure, Fault};
 use crate::health::{Health, Task};
 use crate::rules::{self, Cursor, Truncated};

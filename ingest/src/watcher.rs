@@ -9,7 +9,7 @@ use crossbeam_channel::{Receiver, Sender};
 use hexwake_kafka::{Inspector, LogId};
 use hexwake_model::{Offsets, Partition};
 
-use crate::Topic;
+use crate::config::Topic;
 use crate::dead_letters::MAX_LETTER_BYTES;
 use crate::fault::{Failure, Fault};
 use crate::health::Task;

@@ -15,14 +15,15 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::command::{Command, Envelope};
+use crate::config::SealPolicy;
 use crate::fault::Fault;
 use crate::health::{Health, Task};
 use crate::live::Live;
+use crate::metrics;
 use crate::pool::lower_priority_by;
 use crate::router::REJECTIONS_SHARD;
 use crate::rules::Sequencer;
 use crate::watermarks::Watermarks;
-use crate::{SealPolicy, metrics};
 
 /// A head numbers its bytes of attributes in 32 bits, and its events in 26.
 const MAX_HEAD_BYTES: usize = 1 << 30;

@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use hexwake_client::{Client, Page};
+use hexwake_client::{Client, Reply};
 use hexwake_kafka::Connection;
 use hexwake_model::time::rfc3339;
 use rand::{Rng, SeedableRng};
@@ -140,7 +140,7 @@ fn fleet(objects: u32) -> Fleet {
 }
 
 /// The rows of a page, or the one event that it is.
-fn answer<'a>(route: &[&str], page: &'a Page) -> anyhow::Result<Vec<&'a str>> {
+fn answer<'a>(route: &[&str], page: &'a Reply) -> anyhow::Result<Vec<&'a str>> {
     if let ["objects", _, _] = route {
         return Ok(vec![str::from_utf8(&page.body)?]);
     }

@@ -54,14 +54,20 @@ pub fn find<'a>(json: &'a str, path: &[String]) -> Option<&'a str> {
 
 /// Only the attributes with these names. A dot in a name may lead into an object.
 pub fn select(json: &str, names: &[&str]) -> String {
+    select_noting(json, names, &mut |_| ())
+}
+
+/// The same, and shows `note` each slice of `json` that it keeps as a value, in order.
+pub fn select_noting(json: &str, names: &[&str], note: &mut dyn FnMut(&str)) -> String {
     let mut kept = String::new();
     for (key, value) in members(json) {
         let name = unquote(key);
         let value: Cow<'_, str> = if names.contains(&&*name) {
+            note(value);
             value.into()
         } else {
             let inner: Vec<_> = names.iter().filter_map(|path| path.strip_prefix(&*name)?.strip_prefix('.')).collect();
-            if inner.is_empty() { "".into() } else { select(value, &inner).into() }
+            if inner.is_empty() { "".into() } else { select_noting(value, &inner, note).into() }
         };
         if !value.is_empty() {
             kept.extend([if kept.is_empty() { "{" } else { "," }, key, ":", &value]);

@@ -1,14 +1,10 @@
 //! The order to erase an object, or some events.
 
-use std::collections::HashSet;
-use std::ops::Range;
-
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
 use crate::condition::{Condition, Salt};
 use crate::stored::{EventChoice, HashedText};
-use crate::time::ALL_TIME;
-use crate::{Erasure, EventRef, Layout, object_hash, random_id};
+use crate::{Erasure, Layout, object_hash, random_id};
 
 pub fn fingerprint(kind: &str, id: &str) -> [u8; 16] {
     xxh3_128([kind, id].join("\0").as_bytes()).to_be_bytes()
@@ -82,64 +78,4 @@ impl Erasure {
 
 pub fn id_hash(id: &str) -> [u8; 16] {
     xxh3_128(id.as_bytes()).to_be_bytes()
-}
-
-/// An [`EventChoice`], ready to test events.
-#[derive(Debug)]
-pub struct Choice {
-    kinds: HashSet<String>,
-    id_hashes: HashSet<Vec<u8>>,
-    /// At most one of these two is set.
-    id_prefix: String,
-    hashed_prefix: Option<HashedText>,
-    /// The tablet whose objects it is for.
-    tablet: Option<(Layout, u32)>,
-    pub times: Range<i64>,
-    /// With its text.
-    pub condition: Option<(Condition, String)>,
-}
-
-impl Choice {
-    pub fn new(events: &EventChoice) -> Result<Self, String> {
-        let EventChoice { kinds, id_hashes, mut id_prefix, from_ms, to_ms, condition, layout, shard, is_concealed } =
-            events.clone();
-        let mut hashed_prefix = None;
-        if is_concealed && !id_prefix.is_empty() {
-            hashed_prefix = Some(HashedText::parse(&std::mem::take(&mut id_prefix)).ok_or("its prefix is no hash")?);
-        }
-        let parse = |text: String| Condition::parse_stored(&text).map(|condition| (condition, text));
-        Ok(Self {
-            kinds: kinds.into_iter().collect(),
-            id_hashes: id_hashes.into_iter().collect(),
-            id_prefix,
-            hashed_prefix,
-            tablet: layout.filter(|layout| layout.shards > 0).map(|layout| (layout, shard)),
-            times: from_ms..to_ms,
-            condition: Some(condition).filter(|text| !text.is_empty()).map(parse).transpose()?,
-        })
-    }
-
-    pub fn names(&self, kind: &str, id: &str) -> bool {
-        (self.kinds.is_empty() || self.kinds.contains(kind))
-            && id.starts_with(&self.id_prefix)
-            && (self.id_hashes.is_empty() || self.id_hashes.contains(&id_hash(id)[..]))
-            && self.tablet.is_none_or(|(layout, shard)| layout.shard_of(kind, id) == shard)
-            && self.hashed_prefix.as_ref().is_none_or(|prefix| prefix.strip_from(id).is_some())
-    }
-
-    /// Whether it leaves no event of the objects that it names.
-    pub fn takes_whole_objects(&self) -> bool {
-        self.condition.is_none() && self.times.start <= ALL_TIME.start && self.times.end >= ALL_TIME.end
-    }
-
-    pub fn includes(&self, event: EventRef<'_>) -> bool {
-        self.includes_if(event, |condition| condition.passes_json(event.attrs))
-    }
-
-    /// The same, for a caller that has the attributes in another form and tests them itself.
-    pub fn includes_if(&self, event: EventRef<'_>, passes: impl FnOnce(&Condition) -> bool) -> bool {
-        self.times.contains(&event.ts_ms)
-            && self.names(event.kind, event.id)
-            && self.condition.as_ref().is_none_or(|(condition, _)| passes(condition))
-    }
 }

@@ -6,7 +6,6 @@ use std::collections::BTreeSet;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128};
 
 use crate::stored::EventKey;
-use crate::wire::Answer;
 use crate::{Cause, Event, Invalid, Point, quoted};
 
 /// A read without a kind looks at every kind, and an id mistaken for one would make millions.
@@ -63,53 +62,6 @@ impl Event {
     }
 }
 
-/// An event in an answer, which may have left out some of its attributes.
-#[derive(Debug, Clone)]
-pub struct Found {
-    pub event: Event,
-    /// The hash of the attributes, if some were left out. The event's place in the order depends on it.
-    pub attrs_hash: Option<u128>,
-}
-
-impl Found {
-    /// With `names`, it keeps only those attributes.
-    #[inline]
-    pub fn new(event: EventRef<'_>, names: Option<&[&str]>) -> Self {
-        let Some(names) = names else { return Self { event: event.to_event(), attrs_hash: None } };
-        let attrs = crate::attrs::select(event.attrs, names);
-        Self {
-            event: Event { attrs, ..EventRef { attrs: "", ..event }.to_event() },
-            attrs_hash: Some(attrs_hash(event.attrs)),
-        }
-    }
-
-    pub fn sort_key(&self) -> SortKey<'_> {
-        let key = self.event.view().sort_key();
-        SortKey { attrs: self.attrs_hash.map_or(key.attrs, AttrsKey::Hash), ..key }
-    }
-
-    pub fn key(&self) -> EventKey {
-        EventKey { attrs_hash: self.sort_key().attrs.hash().to_be_bytes().to_vec(), ..self.event.key() }
-    }
-}
-
-impl Answer {
-    pub fn push_event(&mut self, found: Found) {
-        self.attrs_hashes.extend(found.attrs_hash.into_iter().flat_map(u128::to_be_bytes));
-        self.events.push(found.event);
-    }
-
-    pub fn last_key(&self) -> Option<EventKey> {
-        let attrs_hash = self.attrs_hashes.last_chunk().map(|hash| u128::from_be_bytes(*hash));
-        Some(Found { event: self.events.last()?.clone(), attrs_hash }.key())
-    }
-
-    pub fn into_events(self) -> Vec<Found> {
-        let mut hashes = self.attrs_hashes.as_chunks().0.iter().map(|hash| u128::from_be_bytes(*hash));
-        self.events.into_iter().map(|event| Found { event, attrs_hash: hashes.next() }).collect()
-    }
-}
-
 impl EventKey {
     pub fn sort_key(&self) -> SortKey<'_> {
         let hash = self.attrs_hash.as_slice().try_into().map_or(0, u128::from_be_bytes);
@@ -139,14 +91,6 @@ impl AttrsKey<'_> {
             Self::Text(text) => attrs_hash(text),
             Self::Hash(hash) => hash,
         }
-    }
-}
-
-impl SortKey<'_> {
-    /// Orders by all but the time.
-    pub fn timeless(mut self) -> Self {
-        self.head.0 = 0;
-        self
     }
 }
 
@@ -186,7 +130,7 @@ pub fn group_of(id: &str) -> &str {
 }
 
 pub fn check_kind(kind: &str) -> Result<(), Invalid> {
-    // Many scripts need combining marks to spell a word, which `is_alphanumeric` alone would refuse.
+    // Many scripts need combining marks to write a word, which `is_alphanumeric` alone would refuse.
     let allowed = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-' | '.') || unicode_ident::is_xid_continue(c);
     let usual = kind.len() <= MAX_KIND_LETTERS && kind.bytes().all(|byte| byte.is_ascii_lowercase());
     if !kind.is_empty() && (usual || kind.chars().all(allowed) && kind.chars().count() <= MAX_KIND_LETTERS) {

@@ -6,6 +6,7 @@ pub mod columns;
 pub mod condition;
 mod erasure;
 mod event;
+mod filter;
 mod invalid;
 mod keyed;
 mod messages;
@@ -17,10 +18,9 @@ pub mod render;
 pub mod time;
 pub mod wire;
 
-pub use erasure::{Choice, fingerprint, id_hash};
-pub use event::{
-    EventRef, Found, MAX_KINDS, SortKey, admit_kind, attrs_hash, check_id, check_kind, group_of, object_hash,
-};
+pub use erasure::{fingerprint, id_hash};
+pub use event::{EventRef, MAX_KINDS, SortKey, admit_kind, attrs_hash, check_id, check_kind, group_of, object_hash};
+pub use filter::EventFilter;
 pub use invalid::{Cause, Invalid, printable, quoted};
 pub use keyed::{ATOMIC_HEADER, KeyedRecord, KeyedRecords, MAX_ATOMIC_BYTES};
 pub use offsets::{Offsets, Partition, Position};

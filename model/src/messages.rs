@@ -2,7 +2,7 @@
 
 use crate::Point;
 use crate::stored::{self, AlertType, FindingKey, Fix, Line, Visit, fence};
-use crate::wire::{Filter, Finding, Place, filter};
+use crate::wire::{Filter, Finding, filter};
 
 impl AlertType {
     pub const ALL: [Self; 4] = [Self::Enter, Self::Exit, Self::Dwell, Self::Cross];
@@ -89,18 +89,6 @@ impl FindingKey {
 impl Finding {
     pub fn sort_key(&self) -> (&str, &str, i64, u32) {
         self.key.as_ref().map(FindingKey::sort_key).unwrap_or_default()
-    }
-}
-
-impl From<Point> for Place {
-    fn from(Point { lat_e7, lon_e7 }: Point) -> Self {
-        Self { lat_e7, lon_e7 }
-    }
-}
-
-impl From<Place> for Point {
-    fn from(Place { lat_e7, lon_e7 }: Place) -> Self {
-        Self { lat_e7, lon_e7 }
     }
 }
 

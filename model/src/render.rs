@@ -1,4 +1,4 @@
-//! How events are spelled on their way out: JSON, GeoJSON and CSV.
+//! How events are written on their way out: JSON, GeoJSON and CSV.
 
 use std::borrow::Cow;
 
@@ -6,11 +6,11 @@ use compact_str::{CompactString, format_compact};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use crate::EventRef;
 use crate::attrs::{members, unquote};
 use crate::columns::column_name;
 use crate::point::Origin;
 use crate::time::{rfc3339, write_rfc3339};
+use crate::{EventRef, Point};
 
 /// What a read adds to its events, or leaves out.
 #[derive(Debug, Clone, Copy, Default)]
@@ -70,26 +70,38 @@ impl Style {
             ts: format_compact!("{}", rfc3339(event.ts_ms)),
             attrs: (whole && !event.attrs.is_empty())
                 .then(|| serde_json::from_str(event.attrs).expect("attributes are JSON")),
-            distance_m: self.distance_m(event),
+            distance_m: self.distance_m(event.point),
         }
     }
 
     /// Appends what [`Self::json`] serialises to. Most of a long answer's time goes here, so it is written by hand.
     pub fn write_json(self, event: EventRef<'_>, out: &mut Vec<u8>) {
-        put_field(r#"{"kind":"#, event.kind, out);
-        put_field(r#","id":"#, event.id, out);
+        write_names(event.kind, event.id, out);
+        let attrs = |out: &mut Vec<u8>| out.extend_from_slice(event.attrs.as_bytes());
+        self.write_after_names(event.ts_ms, event.point, (!event.attrs.is_empty()).then_some(attrs), out);
+    }
+
+    /// What follows [`write_names`].
+    #[inline]
+    pub fn write_after_names(
+        self,
+        ts_ms: i64,
+        point: Point,
+        attrs: Option<impl FnOnce(&mut Vec<u8>)>,
+        out: &mut Vec<u8>,
+    ) {
         if !self.keys_only {
-            put_degrees(r#","lat":"#, event.point.lat_e7, out);
-            put_degrees(r#","lon":"#, event.point.lon_e7, out);
+            put_degrees(r#","lat":"#, point.lat_e7, out);
+            put_degrees(r#","lon":"#, point.lon_e7, out);
         }
         out.extend_from_slice(br#","ts":""#);
-        write_rfc3339(event.ts_ms, out);
+        write_rfc3339(ts_ms, out);
         out.push(b'"');
-        if !self.keys_only && !event.attrs.is_empty() {
+        if let Some(write_attrs) = attrs.filter(|_| !self.keys_only) {
             out.extend_from_slice(br#","attrs":"#);
-            out.extend_from_slice(event.attrs.as_bytes());
+            write_attrs(out);
         }
-        if let Some(distance_m) = self.distance_m(event) {
+        if let Some(distance_m) = self.distance_m(point) {
             put_field(r#","distance_m":"#, distance_m, out);
         }
         out.push(b'}');
@@ -101,8 +113,8 @@ impl Style {
         out.push(b'\n');
     }
 
-    fn distance_m(self, event: EventRef<'_>) -> Option<f64> {
-        self.origin.filter(|_| !self.keys_only).map(|origin| (origin.distance_m(event.point) * 1e3).round() / 1e3)
+    fn distance_m(self, point: Point) -> Option<f64> {
+        self.origin.filter(|_| !self.keys_only).map(|origin| (origin.distance_m(point) * 1e3).round() / 1e3)
     }
 
     pub fn feature(self, event: EventRef<'_>) -> Feature<EventJson<'_>> {
@@ -128,6 +140,12 @@ impl Style {
             .into_iter()
             .take(self.csv_header().len())
     }
+}
+
+/// Appends the start of an event's JSON, which is the same for all events of an object.
+pub fn write_names(kind: &str, id: &str, out: &mut Vec<u8>) {
+    put_field(r#"{"kind":"#, kind, out);
+    put_field(r#","id":"#, id, out);
 }
 
 /// Appends the event as a GeoJSON Feature whose attributes are properties of their own, named as columns are.
@@ -213,7 +231,7 @@ mod tests {
     }
 
     #[test]
-    fn degrees_are_spelled_as_floats_are() {
+    fn degrees_are_written_as_floats_are() {
         let round =
             (0..10).flat_map(|zeros| (-180..=180).filter_map(move |digits| 10_i32.pow(zeros).checked_mul(digits)));
         for degrees_e7 in (-1_800_000_000..1_800_000_000).step_by(12_347).chain(round) {

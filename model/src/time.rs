@@ -38,7 +38,7 @@ pub fn parse_zone(name: &str) -> Result<TimeZone, String> {
     zone.map_err(|_| format!("time zone {} is unknown: use a name such as Europe/London, or +09:00", quoted(name)))
 }
 
-/// How a source spells its times.
+/// How a source writes its times.
 #[derive(Debug, Clone, Default)]
 pub struct TimeFormat {
     /// strftime patterns, of which the first to fit applies. Without any: RFC 3339, or Unix time with its unit
@@ -72,7 +72,7 @@ impl TimeFormat {
         if let Ok(instant) = text.parse() {
             return Ok(floor_ms(instant));
         }
-        if let Some(usual) = respelled(text) {
+        if let Some(usual) = normalised(text) {
             return self.parse_iso(&usual);
         }
         let named_utc = text.strip_suffix("UTC").or(text.strip_suffix("GMT")).map(str::trim_end);
@@ -108,7 +108,7 @@ impl TimeFormat {
 }
 
 /// Go's `2024-03-15 10:20:30 +0100 CET m=+0.1` and GDAL's `2024/03/15 10:20:30+01`, as RFC 3339 has them.
-fn respelled(text: &str) -> Option<String> {
+fn normalised(text: &str) -> Option<String> {
     if let [_, _, _, _, b'/', _, _, b'/', _, _, b' ', ..] = text.as_bytes() {
         return Some(text.replace('/', "-"));
     }
@@ -150,8 +150,8 @@ fn unix_ms(text: &str) -> Option<i64> {
         return Some(scale_unix(whole, 0));
     }
     let number = text.parse::<f64>().ok().filter(|number| number.is_finite())?;
-    let spelled_out = text.contains(['e', 'E']).then(|| number.to_string());
-    let decimal = spelled_out.as_deref().unwrap_or(text);
+    let in_full = text.contains(['e', 'E']).then(|| number.to_string());
+    let decimal = in_full.as_deref().unwrap_or(text);
     let (whole, fraction) = decimal.split_once('.').unwrap_or((decimal, ""));
     let thousandths: i64 = format!("{fraction:0<3.3}").parse().ok()?;
     let sign = if number < 0.0 { -1 } else { 1 };
@@ -177,7 +177,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         })
 }
 
-/// A time as a request spells it: RFC 3339, Unix time, a date, `now`, or relative, as in `-15m`. A time of day without an
+/// A time as a request writes it: RFC 3339, Unix time, a date, `now`, or relative, as in `-15m`. A time of day without an
 /// offset is refused unless there is a zone.
 pub fn parse_instant(text: &str, zone: Option<TimeZone>, now_ms: i64) -> Result<i64, String> {
     if let Some(start_ms) = crate::calendar::parse_date(text, zone.as_ref()) {
@@ -201,7 +201,7 @@ mod tests {
     }
 
     #[test]
-    fn every_spelling_gives_the_same_instant() {
+    fn every_form_gives_the_same_instant() {
         for text in [
             "2020-03-28T13:23:32.123Z",
             "2020-03-28T22:23:32.1239+09:00",

@@ -1,5 +1,7 @@
 //! The messages of `proto/tablets.proto`.
 
+#![expect(clippy::large_enum_variant, reason = "a request holds one question, for a moment")]
+
 include!(concat!(env!("OUT_DIR"), "/hexwake.tablets.rs"));
 
 pub use crate::stored::{Circle, Rect, Ring, Rings};

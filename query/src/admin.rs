@@ -15,13 +15,12 @@ use hexwake_model::{check_id, check_kind};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::App;
 use crate::access::{Grant, note, note_parameters};
+use crate::app::App;
 use crate::filter::filter;
-use crate::params::{Params, Route};
+use crate::params::{Params, PathParams, Route, object_in};
 use crate::plan::{DEFAULT_TIMEOUT, timeout};
 use crate::problem::{Problem, Result};
-use crate::reads::{PathParams, object_in};
 
 const ERASE_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_SWEEP_WAIT: Duration = Duration::from_secs(600);
@@ -38,25 +37,13 @@ pub struct Swept {
     removed: Option<u64>,
 }
 
-/// An erasure that ignored `to=…` would remove more than was meant. `effect` is what the route does without them.
-pub async fn refuse_parameters(app: &App, request: Request, effect: &str) -> Result<()> {
-    let (head, body) = request.into_parts();
-    let (body, _permit) = app.bodies.read(body).await?;
-    if head.uri.query().is_none_or(str::is_empty) && matches!(body.trim_ascii(), b"" | b"{}") {
-        return Ok(());
-    }
-    Err(Problem::bad(format!(
-        "nothing was done, because {} on this route takes no parameters and no body. Without them, it {effect}",
-        head.method
-    )))
-}
-
 pub async fn erase(State(app): State<Arc<App>>, path: PathParams, request: Request) -> Result<StatusCode> {
     let grant = Grant::of(request.extensions()).clone();
-    refuse_parameters(&app, request, "erases the object's whole history, of all times. For a part, see /v1/events")
+    app.bodies
+        .refuse_parameters(request, "erases the object's whole history, of all times. For a part, see /v1/events")
         .await?;
     let (kind, id) = object_in(path)?.expect("the route has both");
-    grant.limits.check_object(&kind, &id).and(grant.limits.check_all_times())?;
+    grant.check_object(&kind, &id).and(grant.limits.check_all_times())?;
     check_kind(&kind).and(check_id(&id)).map_err(|invalid| Problem::bad(invalid.detail))?;
     app.tablets.erase(EraseRequest { kind, id, timeout_ms: DEFAULT_TIMEOUT.as_millis() as u64 }).await?;
     Ok(StatusCode::NO_CONTENT)
@@ -80,13 +67,13 @@ pub async fn erase_events(State(app): State<Arc<App>>, request: Request) -> Resu
 }
 
 pub async fn sweep(State(app): State<Arc<App>>, request: Request) -> Result<(StatusCode, Json<Swept>)> {
-    refuse_parameters(&app, request, "sweeps the whole store").await?;
+    app.bodies.refuse_parameters(request, "sweeps the whole store").await?;
     let removed = tokio::time::timeout(MAX_SWEEP_WAIT, app.tablets.sweep()).await.ok().transpose()?;
     Ok((if removed.is_some() { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(Swept { removed })))
 }
 
 pub async fn backup(State(app): State<Arc<App>>, request: Request) -> Result<Response> {
-    refuse_parameters(&app, request, "backs up the whole store").await?;
+    app.bodies.refuse_parameters(request, "backs up the whole store").await?;
     let archive = Body::from_stream(app.tablets.backup().await?.map_ok(|chunk| chunk.bytes));
     Ok(([(header::CONTENT_TYPE, "application/x-tar")], archive).into_response())
 }

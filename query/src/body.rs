@@ -8,6 +8,8 @@ use futures_util::StreamExt;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
+use axum::extract::Request;
+
 use crate::problem::{Problem, Result};
 
 const MAX_BYTES: usize = hexwake_decode::MAX_RECORD_BYTES;
@@ -64,5 +66,20 @@ impl Bodies {
             bytes.extend_from_slice(&chunk);
         }
         Ok((bytes, permit))
+    }
+}
+
+impl Bodies {
+    /// An erasure that ignored `to=…` would remove more than was meant. `effect` is what the route does without them.
+    pub async fn refuse_parameters(&self, request: Request, effect: &str) -> Result<()> {
+        let (head, body) = request.into_parts();
+        let (body, _permit) = self.read(body).await?;
+        if head.uri.query().is_none_or(str::is_empty) && matches!(body.trim_ascii(), b"" | b"{}") {
+            return Ok(());
+        }
+        Err(Problem::bad(format!(
+            "nothing was done, because {} on this route takes no parameters and no body. Without them, it {effect}",
+            head.method
+        )))
     }
 }

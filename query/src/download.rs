@@ -22,6 +22,7 @@ const MAX_DOWNLOADS: usize = 8;
 /// Tokens with limits are in the hands of customers and devices, so they cannot take all.
 const MAX_OF_LIMITED_TOKENS: usize = 6;
 const MAX_OF_ONE_LIMITED_TOKEN: usize = 2;
+const CHUNK_BYTES: usize = 1 << 20;
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 /// The grants of those that are running.
@@ -47,6 +48,32 @@ impl Out {
 
     pub async fn send(&self, bytes: impl Into<Bytes>) -> Result<()> {
         self.put(Some(bytes.into())).await
+    }
+
+    /// For a thread that may block.
+    pub fn into_writer(self) -> OutWriter {
+        OutWriter { out: self, waiting: Vec::new() }
+    }
+}
+
+/// Unlike a `BufWriter` it sends nothing when it is dropped, which may be on a thread that must not block.
+pub struct OutWriter {
+    out: Out,
+    waiting: Vec<u8>,
+}
+
+impl io::Write for OutWriter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.waiting.extend_from_slice(bytes);
+        if self.waiting.len() >= CHUNK_BYTES {
+            self.flush()?;
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let chunk = Some(std::mem::take(&mut self.waiting).into());
+        self.out.0.blocking_send(chunk).map_err(|_| io::Error::other("the client has left"))
     }
 }
 

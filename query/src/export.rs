@@ -2,29 +2,29 @@
 //!
 //! It holds nothing beside the tablets between pages, so a slow client delays no rewrite or sweep.
 
-use std::io::{self, Write};
 use std::sync::Arc;
 
-use axum::body::Bytes;
 use axum::extract::{Request, State};
 use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use hexwake_batch::{Events, Survey, Table};
 use hexwake_files::{OutputFormat, Writer};
-use hexwake_model::Event;
-use hexwake_model::columns::{KeySurvey, MAX_COLUMNS, Table};
+use hexwake_model::columns::MAX_COLUMNS;
 use hexwake_model::wire::read_request::Question;
-use parking_lot::Mutex;
+use hexwake_model::wire::{EventsQuestion, Filter};
 use tokio::time::Instant;
 
 use crate::access::Grant;
+use crate::app::App;
 use crate::download::{Out, body_of_unknown_length, lacks_no_more, patiently};
 use crate::notes::notes;
 use crate::params::{Params, Route};
 use crate::plan::{MAX_LIMIT, MAX_TIMEOUT, Plan, RowsEach};
 use crate::problem::{Problem, Result};
-use crate::reads::{Asked, ask, scatter};
+use crate::reads::{Asked, ask};
 use crate::respond::Meta;
-use crate::{App, metrics, summaries};
+use crate::scatter::scatter;
+use crate::{metrics, summaries};
 
 /// The pages of an export that have yet to be read.
 #[derive(Clone)]
@@ -38,7 +38,7 @@ struct Pages {
 }
 
 impl Pages {
-    async fn next(&mut self) -> Result<(Vec<Event>, Meta)> {
+    async fn next(&mut self) -> Result<(Events, Meta)> {
         self.plan.limit = self.left.min(MAX_LIMIT.into()) as u32;
         let deadline = Instant::now() + self.plan.timeout;
         // Without a near end, the tablets gather several times the events that they then return.
@@ -50,14 +50,20 @@ impl Pages {
         metrics::count_rows(Route::Export, meta.scanned, page.rows.len());
         let events = page.rows.into_events();
         self.left -= events.len() as u64;
-        match (page.next, end_ms) {
-            (Some(next), _) => self.plan.resume(&next),
-            (None, Some(end_ms)) => self.plan.filter.from_ms = end_ms,
-            (None, None) => self.left = 0,
+        match (page.next, end_ms, &mut self.plan.question) {
+            (Some(next), ..) => self.plan.resume(&next),
+            (None, Some(end_ms), _) => self.plan.filter.from_ms = end_ms,
+            (None, None, Question::Events(question)) if self.plan.shards_left.len() > 1 => {
+                self.plan.shards_left.pop();
+                question.after = None;
+            }
+            (None, None, _) => self.left = 0,
         }
-        if let [first, .., last] = &events[..]
-            && !self.is_of_latest()
-            && !self.plan.descending
+        if let [first, .., last] = &events.block.rows[..]
+            && matches!(
+                self.plan.question,
+                Question::Events(EventsQuestion { descending: false, by_object: false, .. })
+            )
         {
             let span_ms = (last.ts_ms - first.ts_ms) as f64 * 0.9 * f64::from(MAX_LIMIT) / events.len() as f64;
             self.likely_end_ms = Some(self.plan.filter.from_ms.max(last.ts_ms).saturating_add(span_ms as i64 + 1));
@@ -66,7 +72,7 @@ impl Pages {
     }
 
     /// `missing` are the tablets that the client knows it lacks.
-    async fn next_patiently(&mut self, missing: &[u32]) -> Result<Option<Vec<Event>>> {
+    async fn next_patiently(&mut self, missing: &[u32]) -> Result<Option<Events>> {
         if self.left == 0 {
             return Ok(None);
         }
@@ -81,13 +87,18 @@ impl Pages {
     }
 
     /// The columns for the `first` page and all that follow.
-    async fn table(&self, (first, meta): (&[Event], &Meta), params: &Params) -> Result<Table> {
-        let mut survey = KeySurvey::default();
-        crate::compute(true, || first.iter().for_each(|event| survey.add_attrs(&event.attrs)));
+    async fn table(&self, (first, meta): (&Events, &Meta), params: &Params) -> Result<Table> {
+        let mut survey = Survey::default();
+        crate::compute::compute(true, || first.block.iter().for_each(|(_, attrs)| survey.add(attrs)));
         if self.left > 0 {
             // This one read covers as much as all the pages.
             let timeout = if params.has("timeout") { self.plan.timeout } else { MAX_TIMEOUT };
-            let surveyed = summaries::add_keys(&self.app, &Plan { timeout, ..self.plan.clone() }, &mut survey).await?;
+            let surveyed = summaries::add_keys(
+                &self.app,
+                &Plan { timeout, shards_left: Vec::new(), ..self.plan.clone() },
+                &mut survey,
+            )
+            .await?;
             lacks_no_more(&surveyed, &meta.missing_tablets)?;
         }
         survey.into_table().ok_or_else(|| {
@@ -102,59 +113,52 @@ impl Pages {
     }
 }
 
-/// What a writer has written since it was last taken.
-#[derive(Clone, Default)]
-struct Written(Arc<Mutex<Vec<u8>>>);
-
-impl Write for Written {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.lock().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Written {
-    fn take(&self) -> Bytes {
-        std::mem::take(&mut *self.0.lock()).into()
-    }
-}
-
 fn failed(error: impl ToString) -> Problem {
     Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
 }
 
-/// Writes each page while it reads the next.
+/// Runs a step of the writer, which waits while the client is behind.
+async fn writing<T: Send + 'static>(step: impl FnOnce() -> hexwake_files::Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(step).await.map_err(failed)?.map_err(failed)
+}
+
+/// Writes each page while it reads the next. With `flat`, each attribute stands by itself.
 async fn transfer(
     mut pages: Pages,
-    (first, meta): (Vec<Event>, Meta),
-    (mut writer, written): (Writer<Written>, Written),
+    (first, meta): (Events, Meta),
+    (format, flat): (OutputFormat, Option<Table>),
     out: Out,
 ) -> Result<()> {
-    let mut page = Some(first);
+    let (mut page, mut writer) = (Some(first), writing(move || Writer::new(format, flat, out.into_writer())).await?);
     while let Some(events) = page {
-        let writing =
-            tokio::task::spawn_blocking(move || writer.write_fitting(&events).map(|misfits| (writer, misfits)));
-        let (wrote, next) = tokio::join!(writing, pages.next_patiently(&meta.missing_tablets));
+        let wrote = writing(move || writer.write(&events).map(|misfits| (writer, misfits)));
+        let (wrote, next) = tokio::join!(wrote, pages.next_patiently(&meta.missing_tablets));
         let misfits;
-        (writer, misfits) = wrote.map_err(failed)?.map_err(failed)?;
+        (writer, misfits) = wrote?;
         // The columns fit all that was stored when the export began, so a misfit is newer than the export and need not be
         // in it. But if it is an object's latest, the object would be missing.
         if misfits > 0 && pages.is_of_latest() {
             return Err(Problem::unavailable("an object has gained an attribute that the file has no column for"));
         }
-        out.send(written.take()).await?;
         page = next?;
     }
-    writer.finish().map_err(failed)?;
-    out.send(written.take()).await
+    writing(move || writer.finish()).await
+}
+
+/// Tablets have no object in common, so the order of objects needs no merge.
+async fn tablet_by_tablet(app: &App, plan: Plan) -> Result<Plan> {
+    if plan.allow_partial {
+        return Err(Problem::bad("order=object finds a missing tablet too late to say so: leave out allow_partial"));
+    }
+    let layout = app.tablets.survey(Instant::now() + plan.timeout).await?.layout;
+    let Filter { kinds, ids, id_prefix, .. } = &plan.filter;
+    Ok(Plan { shards_left: layout.shards_for(kinds, ids, id_prefix), layout: Some(layout), ..plan })
 }
 
 fn media_type(format: OutputFormat) -> &'static str {
     match format {
         OutputFormat::Parquet => "application/vnd.apache.parquet",
+        OutputFormat::Arrow => "application/vnd.apache.arrow.stream",
         OutputFormat::Csv => "text/csv; charset=utf-8",
         OutputFormat::JsonLines => "application/x-ndjson",
         OutputFormat::GeoJson => "application/geo+json",
@@ -162,7 +166,7 @@ fn media_type(format: OutputFormat) -> &'static str {
 }
 
 pub async fn export(State(app): State<Arc<App>>, request: Request) -> Result<Response> {
-    let Asked { head, params, plan, .. } = ask(Route::Export, &app, None, request).await?;
+    let Asked { head, params, mut plan, .. } = ask(Route::Export, &app, None, request).await?;
     let format = params.text("format").and_then(OutputFormat::from_extension).unwrap_or(OutputFormat::Csv);
     let is_flat = if params.has("flatten") { params.flag("flatten") } else { format.is_table() };
     let limit = params
@@ -179,15 +183,17 @@ pub async fn export(State(app): State<Arc<App>>, request: Request) -> Result<Res
     }
     let download = app.downloads.begin(&head)?;
 
+    if matches!(plan.question, Question::Events(EventsQuestion { by_object: true, .. })) {
+        plan = tablet_by_tablet(&app, plan).await?;
+    }
     let mut pages = Pages { app: app.clone(), plan, left: limit.unwrap_or(u64::MAX), likely_end_ms: None };
     let (first, mut meta) = pages.next().await?;
     meta.notes = notes(&app, &pages.plan, &params, Grant::of(&head.extensions), !first.is_empty(), &meta).await;
-    let written = Written::default();
-    let writer = match (is_flat, format.is_table()) {
-        (false, _) => Writer::new(format, written.clone()),
-        (true, false) => Writer::flat(format, Table::default(), written.clone()),
-        (true, true) => Writer::flat(format, pages.table((&first, &meta), &params).await?, written.clone()),
+    let flat = match (is_flat, format.is_table()) {
+        (true, true) => Some(pages.table((&first, &meta), &params).await?),
+        _ => is_flat.then(Table::default),
     };
-    let output = (writer.map_err(failed)?, written);
-    Ok((headers, meta.headers(), download.respond(|out| transfer(pages, (first, meta), output, out))).into_response())
+    let response =
+        (headers, meta.headers(), download.respond(|out| transfer(pages, (first, meta), (format, flat), out)));
+    Ok(response.into_response())
 }

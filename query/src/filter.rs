@@ -2,12 +2,12 @@
 
 use hexwake_model::calendar::Steps;
 use hexwake_model::condition::Condition;
-use hexwake_model::stored::Fence;
+use hexwake_model::stored::{AlertType, Fence};
 use hexwake_model::time::{parse_duration, parse_instant, parse_zone};
 use hexwake_model::wire::Filter;
 use hexwake_model::{check_id, check_kind, quoted};
 
-use crate::params::Params;
+use crate::params::{Params, invalid};
 use crate::problem::{Problem, Result};
 
 pub fn instant(params: &Params, name: &'static str, now_ms: i64) -> Result<Option<i64>> {
@@ -34,6 +34,18 @@ pub fn step(params: &Params) -> Result<(Option<i64>, String)> {
     let zone = params.text("timezone").unwrap_or_default();
     Steps::new(step_ms, zone).map_err(Problem::bad)?;
     Ok((Some(step_ms), zone.into()))
+}
+
+/// Each once, in the order given. `None` if the parameter is absent.
+pub fn alert_types(params: &Params, name: &'static str) -> Result<Option<Vec<AlertType>>> {
+    let mut types = Vec::new();
+    for text in params.items(name) {
+        let named = AlertType::named(text).ok_or_else(|| invalid(name, text, "use enter, exit, dwell or cross"))?;
+        if !types.contains(&named) {
+            types.push(named);
+        }
+    }
+    Ok(params.has(name).then_some(types))
 }
 
 /// All but the shape.

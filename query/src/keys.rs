@@ -11,8 +11,9 @@ use hexwake_model::wire::{HEAT_STEP_MS, HEAT_STEPS, Load, LoadStep, RECENT_HEAT_
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use crate::app::App;
+use crate::compute::compute;
 use crate::problem::Result;
-use crate::{App, compute};
 
 const AREA_RANGES: usize = 96;
 
@@ -47,7 +48,7 @@ pub struct AreaRange {
     writes: Vec<u64>,
     reads: Vec<u64>,
     /// The cell with the most load in the last minute.
-    hottest: Hottest<Place>,
+    hottest: Hottest<HotCell>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -69,7 +70,8 @@ pub struct Name {
 }
 
 #[derive(Serialize, ToSchema)]
-pub struct Place {
+#[schema(as = Place)]
+pub struct HotCell {
     cell: String,
     lat: f64,
     lon: f64,
@@ -137,7 +139,7 @@ impl Window {
                 let totals =
                     cells.iter().map(|(cell, loads)| (loads[side].iter().filter_map(if_recent).sum::<u64>(), *cell));
                 let cell = CellIndex::try_from(totals.max().filter(|(events, _)| *events > 0)?.1).ok()?;
-                Some(Place { cell: cell.to_string(), lat: LatLng::from(cell).lat(), lon: LatLng::from(cell).lng() })
+                Some(HotCell { cell: cell.to_string(), lat: LatLng::from(cell).lat(), lon: LatLng::from(cell).lng() })
             });
             let [first, last] = [0, cells.len() - 1].map(|end| format!("{:x}", cells[end].0));
             AreaRange { first, last, writes, reads, hottest: Hottest { writes: written, reads: read } }

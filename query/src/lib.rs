@@ -4,7 +4,10 @@
 mod access;
 mod admin;
 mod admission;
+mod app;
 mod body;
+mod compute;
+mod config;
 mod cursor;
 mod download;
 mod export;
@@ -22,12 +25,16 @@ mod oversized;
 mod params;
 mod plan;
 mod problem;
+mod publisher;
 mod reads;
+mod report_rows;
 mod reports;
 mod respond;
 mod routes;
+mod scatter;
 mod server;
 mod shapes;
+mod sse;
 mod status;
 mod streams;
 mod summaries;
@@ -35,75 +42,16 @@ mod tablets;
 mod tiles;
 mod write;
 
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::{Router, middleware};
-use hexwake_kafka::cluster::ClusterName;
-use hexwake_kafka::{Connection, LogId};
-use hexwake_net::{Connector, Listener, Secret};
-use hexwake_rpc::InProcess;
+use hexwake_net::Listener;
 use tokio_util::sync::CancellationToken;
 
 pub use crate::access::{Access, AuditLog, Limits, OpenId, Scope, sign};
+use crate::app::App;
+pub use crate::config::{Config, Error, IngestLink, Target};
 pub use crate::server::ClientLimits;
-
-#[derive(Debug, Clone)]
-pub enum Target {
-    /// One process, as `host:port`.
-    Address(String),
-    Cluster(ClusterName),
-    InProcess(InProcess),
-}
-
-/// How the processes that hold the tablets are reached.
-#[derive(Debug, Clone)]
-pub struct IngestLink {
-    pub target: Target,
-    pub connector: Connector,
-    pub secret: Option<Secret>,
-}
-
-#[derive(Debug, Clone)]
-pub struct Config {
-    pub kafka: Connection,
-    /// Where `/v1/write` produces.
-    pub topic: String,
-    /// Where `/v1/alerts` reads. Without it, ingest is asked.
-    pub alerts_topic: Option<String>,
-    pub ingest: IngestLink,
-    pub access: Access,
-    pub clients: ClientLimits,
-    pub max_future: Duration,
-    /// Set if the broker is the embedded one. A write is then durable only once the tablets have it.
-    pub embedded_log: Option<LogId>,
-    /// With the embedded broker: the directory in which atomic writes outlive a crash.
-    pub pending_writes: Option<PathBuf>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Kafka(#[from] hexwake_kafka::Error),
-    #[error("--ingest {0:?} is not an address: use HOST:PORT")]
-    Address(String),
-    #[error("cannot finish the atomic writes that a crash broke off: {0}")]
-    PendingWrites(std::io::Error),
-}
-
-struct App {
-    config: Config,
-    /// Where it listens.
-    url: String,
-    downloads: download::Downloads,
-    tablets: tablets::Tablets,
-    publisher: write::Publisher,
-    bodies: body::Bodies,
-    admission: admission::Admission,
-    searches: notes::Searches,
-    streams: streams::Streams,
-}
 
 /// Serves the API, and `extra` routes beside it, until `shutdown`. It waits for neither ingest nor Kafka.
 pub async fn serve(
@@ -118,10 +66,10 @@ pub async fn serve(
         url: listener.url(),
         downloads: download::Downloads::default(),
         tablets: tablets::Tablets::new(&config)?,
-        publisher: write::Publisher::new(&config)?,
+        publisher: publisher::Publisher::new(&config)?,
         bodies: body::Bodies::new(config.clients.timeout),
         admission: admission::Admission::default(),
-        searches: notes::Searches::default(),
+        searches: Default::default(),
         streams: streams::Streams::new(&config, shutdown.clone()),
         config,
     });
@@ -149,12 +97,4 @@ pub async fn put_fences(config: &Config, features: &[u8]) -> Result<(), String> 
     let tablets = tablets::Tablets::new(config).map_err(|error| error.to_string())?;
     let fences = fences::parse_many(features).map_err(|problem| problem.detail)?;
     tablets.change_fences(fences, None).await.map(drop).map_err(|problem| problem.detail)
-}
-
-/// A request of this size takes long enough to parse that other requests would notice.
-const HEAVY_BYTES: usize = 16 << 10;
-
-/// Runs `work` without holding up the other requests of this thread, if it is `heavy` enough to matter.
-fn compute<T>(heavy: bool, work: impl FnOnce() -> T) -> T {
-    if heavy { tokio::task::block_in_place(work) } else { work() }
 }

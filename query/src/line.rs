@@ -1,5 +1,6 @@
 //! A track as a line.
 
+use hexwake_batch::Row;
 use hexwake_geo::EARTH_RADIUS_M;
 use hexwake_geo::vector::{Vector, dot, length, minus, of_point, plus};
 use hexwake_model::render::{Feature, Geometry};
@@ -59,8 +60,8 @@ fn distance_to_segment(point: Vector, from: Vector, to: Vector) -> f64 {
 /// Drops the events that lie within `tolerance_m` of the line through the others.
 ///
 /// Distances are taken in space, so that the poles and the antimeridian are like anywhere else.
-pub fn simplify(events: &mut Vec<Event>, tolerance_m: f64) {
-    let in_space = |event: &Event| of_point(event.point()).map(|radii| radii * EARTH_RADIUS_M);
+pub fn simplify(events: &mut Vec<Row>, tolerance_m: f64) {
+    let in_space = |event: &Row| of_point(event.point).map(|radii| radii * EARTH_RADIUS_M);
     let points: Vec<Vector> = events.iter().map(in_space).collect();
     let mut keep = vec![false; points.len()];
     let mut stretches: Vec<_> =

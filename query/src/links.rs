@@ -4,8 +4,8 @@ use axum::http::request::Parts;
 use axum::http::uri::{Authority, PathAndQuery};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::App;
 use crate::access::{Grant, TOKEN_IN_URL};
+use crate::app::App;
 
 const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 

@@ -2,17 +2,17 @@
 
 use std::cmp::Ordering;
 
+use hexwake_batch::{Events, Row};
 use hexwake_model::stored::{CellCount, Cursor};
 use hexwake_model::wire::read_request::Question;
 use hexwake_model::wire::{Answer, Finding};
-use hexwake_model::{Event, Found};
 
 use crate::cursor;
 use crate::plan::Plan;
 use crate::problem::{Problem, Result};
 
 pub enum Rows {
-    Events(Vec<Event>),
+    Events(Events),
     Cells(Vec<CellCount>),
     /// With how many objects there are on all pages, if they are a list of objects.
     Findings(Vec<Finding>, u64),
@@ -24,7 +24,7 @@ pub struct Page {
 }
 
 impl Rows {
-    pub fn into_events(self) -> Vec<Event> {
+    pub fn into_events(self) -> Events {
         let Self::Events(events) = self else { unreachable!("events were asked for") };
         events
     }
@@ -60,30 +60,38 @@ pub fn merge(plan: &Plan, mut answers: Vec<Answer>) -> Result<Page> {
         return Ok(Page { next, rows: Rows::Findings(findings, total) });
     }
 
+    let mut lists = Vec::from_iter(answers.iter_mut().map(Events::take_from));
+    let key_of = |lists: &[Events], (list, place): (usize, usize)| {
+        let mut key = lists[list].key(place);
+        if plan.attrs.is_some() {
+            key.attrs_hash = answers[list].attrs_hashes.chunks(16).nth(place).unwrap_or_default().into();
+        }
+        key
+    };
     // A track comes from one tablet, in order already.
-    if let (Question::Events(_), [answer]) = (&plan.question, &mut answers[..]) {
-        let last = answer.last_key();
-        return Ok(Page {
-            next: next(answer.more, last, None),
-            rows: Rows::Events(std::mem::take(&mut answer.events)),
-        });
+    if let (Question::Events(_), [answer]) = (&plan.question, &answers[..]) {
+        let last = lists[0].len().checked_sub(1).map(|last| key_of(&lists, (0, last)));
+        return Ok(Page { next: next(answer.more, last, None), rows: Rows::Events(lists.swap_remove(0)) });
     }
 
-    let by_name = |a: &Found, b: &Found| (&a.event.kind, &a.event.id).cmp(&(&b.event.kind, &b.event.id));
-    let lists = answers.into_iter().map(|answer| {
-        let more = answer.more;
-        (answer.into_events(), more)
-    });
-    let (mut events, mut more) = match (&plan.question, plan.style.origin) {
-        (Question::Nearest(_), Some(origin)) => sorted(plan, lists, |a, b| {
-            origin
-                .distance_m(a.event.point())
-                .total_cmp(&origin.distance_m(b.event.point()))
-                .then_with(|| by_name(a, b))
-        }),
-        (Question::Latest(_), _) => sorted(plan, lists, by_name),
-        _ => sorted(plan, lists, |a, b| a.sort_key().cmp(&b.sort_key())),
+    let rank = |row: &Row| match (&plan.question, plan.style.origin) {
+        // Floats that are not negative sort as their bits do.
+        (Question::Nearest(_), Some(origin)) => origin.distance_m(row.point).to_bits() as i64,
+        (Question::Latest(_), _) => 0,
+        _ => row.ts_ms,
     };
+    let ranked = |(list, (events, answer)): (u32, (&Events, &Answer))| {
+        (
+            Vec::from_iter(events.block.rows.iter().zip(0_u32..).map(|(row, place)| (rank(row), list, place))),
+            answer.more,
+        )
+    };
+    let name =
+        |list: u32, place: u32| lists[list as usize].name(lists[list as usize].block.rows[place as usize].object);
+    // An object's events are all in one list, and keep their order.
+    let (mut events, mut more) = sorted(plan, (0..).zip(lists.iter().zip(&answers)).map(ranked), |a, b| {
+        a.0.cmp(&b.0).then_with(|| name(a.1, a.2).cmp(&name(b.1, b.2)))
+    });
     more |= cut(&mut events, plan);
     if let Question::Nearest(_) = plan.question
         && std::mem::take(&mut more)
@@ -95,8 +103,10 @@ pub fn merge(plan: &Plan, mut answers: Vec<Answer>) -> Result<Page> {
             events.len()
         )));
     }
-    let next = next(more, events.last().map(Found::key), None);
-    Ok(Page { next, rows: Rows::Events(events.into_iter().map(|found| found.event).collect()) })
+    let picks = events.iter().map(|(_, list, place)| (*list as usize, *place as usize));
+    let (mut merged, last) = (Events::default(), picks.clone().next_back().map(|last| key_of(&lists, last)));
+    merged.extend_from(&Vec::from_iter(&lists), picks);
+    Ok(Page { next: next(more, last, None), rows: Rows::Events(merged) })
 }
 
 /// All rows up to where the first tablet that has more left off: beyond that, its rows would be missing.

@@ -2,24 +2,22 @@
 //!
 //! It looks for one event that shows the opposite, which for a right condition is nearly always among the newest.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use hexwake_model::condition::{Condition, Use};
 use hexwake_model::printable;
 use hexwake_model::wire::read_request::Question;
 use hexwake_model::wire::{EventsQuestion, Filter, LatestQuestion};
-use parking_lot::Mutex;
 use prost::Message;
 use tokio::time::{Instant, timeout};
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::App;
 use crate::access::Grant;
+use crate::app::{App, Found};
 use crate::params::{Params, Route};
 use crate::plan::{DEFAULT_TIMEOUT, Plan, RowsEach};
-use crate::reads::scatter;
 use crate::respond::Meta;
+use crate::scatter::scatter;
 
 /// For one search, and for all of one read.
 const SEARCH_TIME: Duration = Duration::from_millis(500);
@@ -31,19 +29,6 @@ const MAX_REMEMBERED: usize = 100_000;
 /// They must fit a header.
 const MAX_NOTES: usize = 8;
 const MAX_NAME_CHARS: usize = 80;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Found {
-    /// Or the search has failed, and nothing can be said.
-    Some,
-    None,
-    /// History was too long to search.
-    NoLatest,
-}
-
-/// By a hash of their filters.
-#[derive(Default)]
-pub struct Searches(Mutex<HashMap<u128, (Instant, Found)>>);
 
 /// For the first page of a read. They get at most half of the time that it has left.
 pub async fn notes(app: &App, plan: &Plan, params: &Params, grant: &Grant, has_rows: bool, meta: &Meta) -> Vec<String> {
@@ -90,7 +75,7 @@ async fn search(app: &App, plan: &Plan, grant: &Grant, condition: &str) -> Found
     let filter = Filter { kinds, condition, from_ms: i64::MIN, to_ms: i64::MAX, ..Filter::default() };
     let Ok(filter) = grant.limits.narrow(filter) else { return Found::Some };
     let (key, started) = (xxh3_128(&filter.encode_to_vec()), Instant::now());
-    if let Some((at, found)) = app.searches.0.lock().get_mut(&key) {
+    if let Some((at, found)) = app.searches.lock().get_mut(&key) {
         if at.elapsed() < REMEMBERED_FOR {
             return *found;
         }
@@ -105,12 +90,13 @@ async fn search(app: &App, plan: &Plan, grant: &Grant, condition: &str) -> Found
         let read = scatter(app, &first, RowsEach::WholePage, started + DEFAULT_TIMEOUT);
         Some(timeout(SEARCH_TIME, read).await.ok()?.ok()?.0.rows.len() == 0)
     };
-    let found = match is_empty(Question::Events(EventsQuestion { after: None, descending: true })).await {
-        Some(true) => Found::None,
-        None if is_empty(Question::Latest(LatestQuestion::default())).await == Some(true) => Found::NoLatest,
-        _ => Found::Some,
-    };
-    let mut all = app.searches.0.lock();
+    let found =
+        match is_empty(Question::Events(EventsQuestion { after: None, descending: true, by_object: false })).await {
+            Some(true) => Found::None,
+            None if is_empty(Question::Latest(LatestQuestion::default())).await == Some(true) => Found::NoLatest,
+            _ => Found::Some,
+        };
+    let mut all = app.searches.lock();
     all.remove(&key);
     if all.len() == MAX_REMEMBERED {
         all.clear();

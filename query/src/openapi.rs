@@ -8,9 +8,9 @@ use crate::access::TOKEN_IN_URL;
 use crate::admin::{Erased, Swept};
 use crate::fences::{Deleted, FencePage, Stored};
 use crate::keys::Keys;
-use crate::params::{Parameter, Route, Type};
+use crate::params::{Parameter, Route, in_path};
 use crate::problem::Problem;
-use crate::reports::Table;
+use crate::report_rows::Table;
 use crate::respond::{CellPage, EventPage};
 use crate::status::{Rejections, Status};
 use crate::write::Receipt;
@@ -35,42 +35,16 @@ fn operation(id: &str, summary: &str, answer: Value) -> Value {
     json!({ "operationId": id, "summary": summary, "responses": responses })
 }
 
-fn schema(parameter: &Parameter, in_body: bool) -> Value {
-    match parameter.value {
-        Type::Numbers if in_body => {
-            json!({ "type": "array", "items": { "type": "number" }, "minItems": 4, "maxItems": 4 })
-        }
-        Type::Json if in_body => json!({ "type": "object" }),
-        Type::Text | Type::Numbers | Type::Json => json!({ "type": "string" }),
-        Type::Number => json!({ "type": "number" }),
-        Type::Integer => json!({ "type": "integer" }),
-        Type::Boolean => json!({ "type": "boolean" }),
-        Type::List => json!({ "type": "array", "items": { "type": "string" } }),
-        Type::OneOf(choices) => json!({ "type": "string", "enum": choices }),
-    }
-}
-
-pub fn in_query(parameter: &Parameter) -> Value {
-    let schema = schema(parameter, false);
-    let (name, description) = (parameter.name, parameter.meaning);
-    json!({ "name": name, "in": "query", "description": description, "required": parameter.is_required(), "schema": schema })
-}
-
-pub fn in_path(path: &str) -> Vec<Value> {
-    let names = path.split('{').filter_map(|rest| Some(rest.split_once('}')?.0));
-    names.map(|name| json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string" } })).collect()
-}
-
 /// The route's parameters as a JSON object.
 fn request_body(route: Route) -> Value {
-    let in_body = |parameter: &Parameter| {
-        let mut schema = schema(parameter, true);
+    let in_body = |parameter: Parameter| {
+        let mut schema = parameter.schema(true);
         schema["description"] = parameter.meaning.into();
         (parameter.name.to_owned(), schema)
     };
     let properties: Map<_, _> = route.parameters().map(in_body).collect();
     let required: Vec<_> =
-        route.parameters().filter(|parameter| parameter.is_required()).map(|parameter| parameter.name).collect();
+        route.parameters().filter(|parameter| parameter.is_required).map(|parameter| parameter.name).collect();
     let body =
         json!({ "type": "object", "additionalProperties": false, "properties": properties, "required": required });
     json!({ "required": !required.is_empty(), "content": { "application/json": { "schema": body } } })
@@ -79,7 +53,7 @@ fn request_body(route: Route) -> Value {
 /// A route that takes its parameters in the URL of a GET, or in the body of a POST.
 fn get_or_post(route: Route, id: &str, summary: &str, answer: Value) -> Value {
     let mut get = operation(id, summary, answer.clone());
-    get["parameters"] = route.parameters().map(in_query).collect();
+    get["parameters"] = route.parameters().map(Parameter::in_query).collect();
     if matches!(route, Route::Object | Route::Latest) {
         get["responses"]["304"] = json!({ "description": "The `ETag` is one of those in `If-None-Match`." });
     }
@@ -102,25 +76,18 @@ fn in_all_formats(schema: &str) -> Value {
 }
 
 fn add_reports(document: &mut Value) {
-    for (route, name, summary) in [
-        (Route::Objects, "ObjectPage", "The objects that have events which pass the filters."),
-        (Route::Visits, "VisitPage", "Each stay in a fence or a shape."),
-        (Route::Stops, "StopPage", "Where objects stood, and for how long."),
-        (Route::Trips, "TripPage", "The paths between stops and gaps."),
-        (Route::Activity, "ActivityPage", "Distance and time for each object and step."),
-        (Route::Contacts, "ContactPage", "When other objects were near this one."),
-    ] {
-        let table = Table::of(route);
+    for (route, report) in Route::reads().filter_map(|route| Some((route, route.report()?))) {
+        let (table, name, summary) = (Table(report), report.page, report.summary);
         // All pages have the same `next` and `meta`.
         let mut properties = document["components"]["schemas"]["CellPage"]["properties"].clone();
         properties.as_object_mut().expect("a page is an object").remove("cells");
-        properties[table.name] = json!({ "type": "array", "items": table.schema() });
-        if route == Route::Objects {
+        properties[report.name] = json!({ "type": "array", "items": table.schema() });
+        if table.has_total() {
             properties["total"] = json!({ "type": "integer", "description": "How many there are on all pages." });
         }
         document["components"]["schemas"][name] =
-            json!({ "type": "object", "required": [table.name, "meta"], "properties": properties });
-        document["paths"][route.path()] = get_or_post(route, table.name, summary, in_all_formats(name));
+            json!({ "type": "object", "required": [report.name, "meta"], "properties": properties });
+        document["paths"][route.path()] = get_or_post(route, report.name, summary, in_all_formats(name));
     }
 }
 
@@ -149,7 +116,13 @@ fn add_reads(paths: &mut Value) {
 
 /// The routes for other tools.
 fn add_files(paths: &mut Value) {
-    let formats = ["text/csv", "application/x-ndjson", "application/geo+json", "application/vnd.apache.parquet"];
+    let formats = [
+        "text/csv",
+        "application/x-ndjson",
+        "application/geo+json",
+        "application/vnd.apache.parquet",
+        "application/vnd.apache.arrow.stream",
+    ];
     let files = formats.into_iter().map(|media_type| (media_type, json!({}))).collect();
     paths[Route::Export.path()] =
         get_or_post(Route::Export, "export", "All that passes the filters, as one file.", files);
@@ -163,7 +136,7 @@ fn add_files(paths: &mut Value) {
         (Route::TileJson, "tile_json", "The TileJSON document for tiles with these filters.", "application/json"),
     ] {
         let mut get = operation(id, summary, json!({ media_type: {} }));
-        get["parameters"] = route.parameters().map(in_query).collect();
+        get["parameters"] = route.parameters().map(Parameter::in_query).collect();
         paths[route.path()] = json!({ "parameters": in_path(route.path()), "get": get });
     }
     paths.as_object_mut().expect("paths are an object").extend(ogc::paths("/ogc"));
@@ -181,7 +154,7 @@ fn add_fences(paths: &mut Value) {
     });
 
     let mut list = operation("fences", "The fences, by name.", answer("FencePage"));
-    list["parameters"] = Route::Fences.parameters().map(in_query).collect();
+    list["parameters"] = Route::Fences.parameters().map(Parameter::in_query).collect();
     let mut post = operation("put_fences", "Stores fences: all of them, or none if any is invalid.", answer("Stored"));
     let features =
         json!({ "type": "object", "description": "A FeatureCollection. Properties hold `name` and settings." });
@@ -214,7 +187,7 @@ pub async fn document() -> Json<Value> {
         "Stores events: all of them, or none if any is invalid.",
         content("application/json", "Receipt"),
     );
-    write["parameters"] = Route::Write.parameters().map(in_query).collect();
+    write["parameters"] = Route::Write.parameters().map(Parameter::in_query).collect();
     write["requestBody"] = json!({ "required": true, "content": {
         "application/json": { "schema": { "oneOf": [event, { "type": "array", "items": event }] } },
         "application/x-ndjson": { "schema": { "type": "string" } },
@@ -248,7 +221,7 @@ pub async fn document() -> Json<Value> {
         "Erases the events so far that pass the filters.",
         content("application/json", "Erased"),
     );
-    erase["parameters"] = Route::Erase.parameters().map(in_query).collect();
+    erase["parameters"] = Route::Erase.parameters().map(Parameter::in_query).collect();
     document["paths"][Route::Erase.path()]["delete"] = erase;
     document["components"]["securitySchemes"] = json!({
         "token": { "type": "http", "scheme": "bearer" },

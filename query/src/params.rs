@@ -2,8 +2,12 @@
 
 use std::fmt::Display;
 
+use axum::extract::RawPathParams;
+use axum::extract::rejection::RawPathParamsRejection;
 use hexwake_decode::{Fields, Value};
 use hexwake_model::quoted;
+use hexwake_reports::{Measure, Report, Setting, Source};
+use serde_json::json;
 
 use crate::problem::{Problem, Result};
 
@@ -16,12 +20,8 @@ pub enum Route {
     Cells,
     Object,
     Track,
-    Objects,
-    Visits,
-    Stops,
-    Trips,
-    Activity,
-    Contacts,
+    /// By its place in [`hexwake_reports::ALL`].
+    Report(usize),
     Stream,
     Alerts,
     /// Its parameters are the settings of one fence.
@@ -40,8 +40,9 @@ pub enum Route {
 }
 
 impl Route {
-    pub const READS: [Self; 11] =
-        [Events, Latest, Cells, Object, Track, Objects, Visits, Stops, Trips, Activity, Contacts];
+    pub fn reads() -> impl Iterator<Item = Self> {
+        [Events, Latest, Cells, Object, Track].into_iter().chain((0..hexwake_reports::ALL.len()).map(Self::Report))
+    }
 
     pub fn path(self) -> &'static str {
         match self {
@@ -51,12 +52,7 @@ impl Route {
             Cells => "/v1/cells",
             Object => "/v1/objects/{kind}/{id}",
             Track => "/v1/objects/{kind}/{id}/track",
-            Objects => "/v1/objects",
-            Visits => "/v1/visits",
-            Stops => "/v1/stops",
-            Trips => "/v1/trips",
-            Activity => "/v1/activity",
-            Contacts => "/v1/objects/{kind}/{id}/contacts",
+            Self::Report(place) => hexwake_reports::ALL[place].path,
             Stream => "/v1/stream",
             Alerts => "/v1/alerts",
             Fence => "/v1/fences/{name}",
@@ -69,9 +65,8 @@ impl Route {
         }
     }
 
-    /// Whether it is a report on movement.
-    pub fn is_report(self) -> bool {
-        REPORTS.contains(&self)
+    pub fn report(self) -> Option<&'static Report> {
+        if let Self::Report(place) = self { Some(&hexwake_reports::ALL[place]) } else { None }
     }
 
     /// Here a filter that is left out reaches more objects, and a null or an empty one is too easily a variable that was not set.
@@ -79,8 +74,25 @@ impl Route {
         matches!(self, Erase | Fence)
     }
 
-    pub fn parameters(self) -> impl Iterator<Item = &'static Parameter> {
-        PARAMETERS.iter().filter(move |parameter| parameter.routes.iter().any(|routes| routes.contains(&self)))
+    pub fn parameters(self) -> impl Iterator<Item = Parameter> {
+        let listed_as = match self.report().map(|report| report.source) {
+            None => [self; 2],
+            // A fence's own JSON can be sent as it is, to ask for its visits.
+            Some(Source::Visits) => [ANY_REPORT, VISITS],
+            Some(_) => [ANY_REPORT; 2],
+        };
+        let is_own =
+            move |parameter: &Parameter| parameter.routes.iter().copied().flatten().any(|it| listed_as.contains(it));
+        let of_setting = |setting: &Setting| {
+            let value = match setting.measure {
+                Measure::Flag => Boolean,
+                Measure::Metres { .. } => Number,
+                Measure::Duration { .. } | Measure::Step => Text,
+            };
+            Parameter { is_required: setting.default.is_none(), ..parameter(setting.name, value, &[], setting.meaning) }
+        };
+        let settings = self.report().into_iter().flat_map(|report| report.settings).map(of_setting);
+        PARAMETERS.iter().filter(move |parameter| is_own(parameter)).copied().chain(settings)
     }
 }
 
@@ -98,29 +110,74 @@ pub enum Type {
     OneOf(&'static [&'static str]),
 }
 
+#[derive(Clone, Copy)]
 pub struct Parameter {
     pub name: &'static str,
     pub value: Type,
     routes: Routes,
+    pub is_required: bool,
     pub meaning: &'static str,
 }
 
 impl Parameter {
-    pub fn is_required(&self) -> bool {
-        matches!(self.name, "res" | "within")
+    /// Its JSON Schema.
+    pub fn schema(self, in_body: bool) -> serde_json::Value {
+        match self.value {
+            Type::Numbers if in_body => {
+                json!({ "type": "array", "items": { "type": "number" }, "minItems": 4, "maxItems": 4 })
+            }
+            Type::Json if in_body => json!({ "type": "object" }),
+            Type::Text | Type::Numbers | Type::Json => json!({ "type": "string" }),
+            Type::Number => json!({ "type": "number" }),
+            Type::Integer => json!({ "type": "integer" }),
+            Type::Boolean => json!({ "type": "boolean" }),
+            Type::List => json!({ "type": "array", "items": { "type": "string" } }),
+            Type::OneOf(choices) => json!({ "type": "string", "enum": choices }),
+        }
+    }
+
+    /// As OpenAPI describes it in a URL.
+    pub fn in_query(self) -> serde_json::Value {
+        let schema = self.schema(false);
+        let (name, description) = (self.name, self.meaning);
+        json!({ "name": name, "in": "query", "description": description, "required": self.is_required, "schema": schema })
     }
 }
 
+/// The OpenAPI parameters for the parts of a path that are left open.
+pub fn in_path(path: &str) -> Vec<serde_json::Value> {
+    let names = path.split('{').filter_map(|rest| Some(rest.split_once('}')?.0));
+    names.map(|name| json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string" } })).collect()
+}
+
+pub type PathParams = std::result::Result<RawPathParams, RawPathParamsRejection>;
+
+/// The parts of the path that the route leaves open, decoded.
+pub fn segments_in(path: PathParams) -> Result<Vec<String>> {
+    let path = path.map_err(|rejection| Problem::bad(format!("the path is not valid: {}", rejection.body_text())))?;
+    Ok(path.iter().map(|(_, value)| value.to_owned()).collect())
+}
+
+/// The kind and the id in the path, if the route has them.
+pub fn object_in(path: PathParams) -> Result<Option<(String, String)>> {
+    let mut segments = segments_in(path)?.into_iter();
+    Ok(segments.next().zip(segments.next()))
+}
+
 use Route::{
-    Activity, Alerts, Cells, Contacts, Erase, Events, Export, Fence, Fences, Items, Latest, Object, Objects, Ogc,
-    Stops, Stream, Tile, TileJson, Track, Trips, Visits, Write,
+    Alerts, Cells, Erase, Events, Export, Fence, Fences, Items, Latest, Object, Ogc, Stream, Tile, TileJson, Track,
+    Write,
 };
 use Type::{Boolean, Integer, Json, List, Number, Numbers, OneOf, Text};
 
 /// All the routes of some lists.
 type Routes = &'static [&'static [Route]];
 
-const REPORTS: &[Route] = &[Objects, Visits, Stops, Trips, Activity, Contacts];
+/// In the table below, these stand for every report and for that of visits.
+const ANY_REPORT: Route = Route::Report(usize::MAX);
+const VISITS: Route = Route::Report(usize::MAX - 1);
+const REPORTS: &[Route] = &[ANY_REPORT];
+const PLAIN_READS: &[Route] = &[Events, Latest, Cells, Object, Track, ANY_REPORT];
 /// Answers without pages, for other tools.
 const FILES: &[Route] = &[Export, Tile, TileJson];
 const FLEET: Routes = &[&[Events, Latest, Cells, Stream, Alerts, Fence, Erase], REPORTS, FILES];
@@ -128,16 +185,15 @@ const SHAPED: Routes = &[&[Events, Latest, Cells, Track, Stream, Fence], REPORTS
 const TIMED: Routes = &[&[Events, Latest, Cells, Track, Stream, Erase], REPORTS, FILES];
 const PAGED: Routes = &[&[Events, Latest, Cells, Track, Fences], REPORTS];
 const OF_EVENTS: Routes = &[&[Events, Latest, Object, Track, Stream]];
-const OF_STOPS: Routes = &[&[Stops, Trips, Activity]];
-const OF_FENCES: Routes = &[&[Fence, Visits]];
+const OF_FENCES: Routes = &[&[Fence, VISITS]];
 /// GDAL sends the parameters of the URL that it was given to every route. They choose only features.
 const OGC: Routes = &[&[Items, Ogc]];
 const ITEMS: Routes = &[&[Items]];
-const READS: Routes = &[&Route::READS, FILES];
-const READS_AND_STREAM: Routes = &[&Route::READS, &[Stream], FILES];
+const READS: Routes = &[PLAIN_READS, FILES];
+const READS_AND_STREAM: Routes = &[PLAIN_READS, &[Stream], FILES];
 
 const fn parameter(name: &'static str, value: Type, routes: Routes, meaning: &'static str) -> Parameter {
-    Parameter { name, value, routes, meaning }
+    Parameter { name, value, routes, is_required: false, meaning }
 }
 
 #[rustfmt::skip]
@@ -155,34 +211,30 @@ const PARAMETERS: &[Parameter] = &[
     parameter("from", Text, TIMED, "From this time on: RFC 3339, Unix time, a date, or relative, as in -15m."),
     parameter("to", Text, TIMED, "Before this time."),
     parameter("timezone", Text, TIMED, "Where dates and steps start at midnight, as in Europe/Berlin. UTC by default."),
-    parameter("where", Text, &[&Route::READS, &[Stream, Fence, Erase], FILES], "A condition on attributes, in CQL2 text: status = 'free' AND seats >= 4."),
+    parameter("where", Text, &[PLAIN_READS, &[Stream, Fence, Erase], FILES], "A condition on attributes, in CQL2 text: status = 'free' AND seats >= 4."),
     parameter("fence", Text, READS_AND_STREAM, "The name of a fence, for its shape and its filters."),
     parameter("attrs", List, &[&[Events, Latest, Object, Track, Stream], FILES], "Only these attributes, comma-separated. Empty gives none."),
     parameter("nearest", Integer, &[&[Latest]], "This many objects nearest to `lat` and `lon`, nearest first."),
     parameter("at", Text, &[&[Latest, Cells], FILES], "As of this time, inclusive. It needs `max_age`."),
     parameter("max_age", Text, &[&[Latest, Cells, Stream], FILES], "Only objects heard from within this long of `at`, or of now."),
-    parameter("res", Integer, &[&[Cells]], "The H3 resolution, 0 to 15. Required."),
+    Parameter { is_required: true, ..parameter("res", Integer, &[&[Cells]], "The H3 resolution, 0 to 15. Required.") },
     parameter("count", OneOf(&["events", "objects", "latest"]), &[&[Cells]], "Events, distinct objects, or objects there now."),
     parameter("step", Text, &[&[Cells]], "Splits the counts by time, as in 5m."),
-    parameter("step", Text, &[&[Activity]], "The time that a row covers: 1d by default."),
-    parameter("path", Boolean, &[&[Objects]], "Also the objects whose path meets the shape between two events."),
-    parameter("within", Number, &[&[Contacts]], "How many metres apart two paths may be. Required."),
-    parameter("stop_radius", Number, OF_STOPS, "A stop stays within this many metres of its first event: 100 by default."),
-    parameter("stop_after", Text, OF_STOPS, "A stop lasts at least this long: 5m by default."),
     parameter("max_gap", Text, &[REPORTS], "No leg joins events that are further apart than this: 10m by default."),
     parameter("max_speed", Number, &[REPORTS], "Leaves out events that could only be reached at more metres a second."),
     parameter("simplify", Number, &[&[Track]], "Drops points that lie within this many metres of the line."),
     parameter("limit", Integer, PAGED, "Rows in a page, 100,000 at most. Without it, JSON has pages of 1,000, and CSV and GeoJSON the whole answer."),
     parameter("cursor", Text, PAGED, "`next` of the page before."),
-    parameter("order", OneOf(&["asc", "desc"]), &[&[Events, Latest, Cells, Track, Export]], "The direction of the order."),
+    parameter("order", OneOf(&["asc", "desc"]), &[&[Events, Latest, Cells, Track]], "The direction of the order."),
+    parameter("order", OneOf(&["asc", "desc", "object"]), &[&[Export]], "By time, or each object's events together, which needs no sort."),
     parameter("fields", OneOf(&["all", "keys"]), OF_EVENTS, "`keys` gives only kind, id and ts."),
-    parameter("format", OneOf(&["json", "geojson", "csv"]), &[&Route::READS], "The spelling of the answer."),
+    parameter("format", OneOf(&["json", "geojson", "csv"]), &[PLAIN_READS], "The format of the answer."),
     parameter("consistency", OneOf(&["eventual", "strong"]), READS_AND_STREAM, "`strong` sees all that Kafka had acknowledged."),
     parameter("after", Text, READS_AND_STREAM, "The token of a write that the read must see."),
     parameter("timeout", Text, READS_AND_STREAM, "10s by default, 10m at most."),
     parameter("max_lag", Text, READS, "A 503 rather than an answer that may be staler than this."),
     parameter("allow_partial", Boolean, READS, "Accept an answer that lacks tablets."),
-    parameter("format", OneOf(&["csv", "jsonl", "geojson", "parquet"]), &[&[Export]], "The file's format: csv by default."),
+    parameter("format", OneOf(&["csv", "jsonl", "geojson", "parquet", "arrow"]), &[&[Export]], "The file's format: csv by default."),
     parameter("flatten", Boolean, &[&[Export]], "Each attribute by itself. The default for csv and parquet."),
     parameter("latest", Boolean, &[&[Export]], "Each object's last event, in place of its history."),
     parameter("limit", Integer, &[&[Export]], "At most this many events. By default, all."),
@@ -206,8 +258,8 @@ const PARAMETERS: &[Parameter] = &[
     parameter("cursor", Text, &[&[Alerts]], "The id of the last event that was received. `Last-Event-ID` overrides it."),
     parameter("prefix", Text, &[&[Fences]], "Only names that start with this."),
     parameter("name", Text, OF_FENCES, "A fence's own name. When it is stored, the same as in the URL."),
-    parameter("margin", Number, OF_FENCES, "A visiting object is out only when it is more than this many metres away."),
-    parameter("confirm", Text, OF_FENCES, "A change counts once an event this much later agrees, as in 30s."),
+    parameter("margin", Number, &[&[Fence]], "A visiting object is out only when it is more than this many metres away."),
+    parameter("confirm", Text, &[&[Fence]], "A change counts once an event this much later agrees, as in 30s."),
     parameter("dwell", Text, OF_FENCES, "Raises one alert when a visit has lasted this long, as in 10m."),
     parameter("detect", List, OF_FENCES, "Any of enter, exit, dwell and cross. By default, the first three."),
 ];
@@ -215,7 +267,7 @@ const PARAMETERS: &[Parameter] = &[
 /// A request's parameters, each known to its route, as text.
 pub struct Params {
     route: Route,
-    values: Vec<(&'static Parameter, String)>,
+    values: Vec<(Parameter, String)>,
 }
 
 /// The error for one parameter's value.
@@ -252,14 +304,14 @@ impl Params {
         fields.0.into_iter().try_for_each(|(name, value)| self.add_json(self.find(&name)?, value))
     }
 
-    fn find(&self, name: &str) -> Result<&'static Parameter> {
+    fn find(&self, name: &str) -> Result<Parameter> {
         self.route.parameters().find(|parameter| parameter.name == name).ok_or_else(|| {
             let known: Vec<_> = self.route.parameters().map(|parameter| parameter.name).collect();
             Problem::bad(format!("{} has no parameter {}: use {}", self.route.path(), quoted(name), known.join(", ")))
         })
     }
 
-    fn add_json(&mut self, parameter: &'static Parameter, mut value: Value<'_>) -> Result<()> {
+    fn add_json(&mut self, parameter: Parameter, mut value: Value<'_>) -> Result<()> {
         let misfit = || Problem::bad(format!("{} has the wrong JSON type. {}", parameter.name, parameter.meaning));
         match (parameter.value, &value) {
             _ if value.is_null() && self.route.refuses_blanks() => Err(blank(parameter.name, "null")),
@@ -278,7 +330,7 @@ impl Params {
         }
     }
 
-    fn add(&mut self, parameter: &'static Parameter, value: String) -> Result<()> {
+    fn add(&mut self, parameter: Parameter, value: String) -> Result<()> {
         let name = parameter.name;
         if self.values.len() >= MAX_VALUES {
             return Err(Problem::bad(format!("{name} is given too often: ask for at most 10,000 at once")));

@@ -9,8 +9,8 @@ use hexwake_model::stored::{Cursor, Fence, Token};
 use hexwake_model::time::{ALL_TIME, now_ms, parse_duration};
 use hexwake_model::wire::read_request::Question;
 use hexwake_model::wire::{
-    CellsQuestion, Count, EventsQuestion, Filter, Lane, LatestQuestion, MovementQuestion, Names, NearestQuestion,
-    ReadRequest,
+    Answer, CellsQuestion, Count, EventsQuestion, Filter, Lane, LatestQuestion, MovementQuestion, Names,
+    NearestQuestion, ReadRequest,
 };
 use prost::Message;
 use xxhash_rust::xxh3::xxh3_64;
@@ -66,6 +66,9 @@ pub struct Plan {
     pub is_heavy: bool,
     /// Whether the reader may not see the whole fleet, and so must not learn how much of it was looked at.
     pub is_limited: bool,
+    /// If there are any, only the last is asked, and the store must have this layout.
+    pub shards_left: Vec<u32>,
+    pub layout: Option<Layout>,
 }
 
 impl Plan {
@@ -77,14 +80,14 @@ impl Plan {
         fence: Option<&Fence>,
         grant: &Grant,
     ) -> Result<Self> {
-        object.iter().try_for_each(|(kind, id)| grant.limits.check_object(kind, id))?;
+        object.iter().try_for_each(|(kind, id)| grant.check_object(kind, id))?;
         let resumed: Option<Cursor> =
             params.parsed("cursor", |text| cursor::decode(text).ok_or("pass `next` of the page before, whole"))?;
         let now_ms = resumed.as_ref().map_or_else(now_ms, |cursor| cursor.now_ms.clamp(0, ALL_TIME.end));
         let origin = shapes::origin(params)?;
         let at_ms = instant(params, "at", now_ms)?;
         // The filter of contacts chooses the others, and not the object in the URL.
-        let (subject, object) = if route == Route::Contacts { (object, None) } else { (None, object) };
+        let (subject, object) = if route.report().is_some() { (object, None) } else { (None, object) };
         let filter = Filter { shape: shapes::shape(params, origin)?, ..filter(params, object, at_ms, now_ms)? };
         let filter = grant.limits.narrow(fence.into_iter().try_fold(filter, within_fence)?)?;
 
@@ -103,10 +106,16 @@ impl Plan {
                 return Err(Problem::bad("at and max_age go with latest=true: add it, or use from and to"));
             }
             (Route::Events | Route::Track | Route::Export, _) if !params.flag("latest") => {
-                Question::Events(EventsQuestion { after: None, descending })
+                Question::Events(EventsQuestion {
+                    after: None,
+                    descending,
+                    by_object: params.text("order") == Some("object"),
+                })
             }
             (Route::Cells, _) => Question::Cells(CellsQuestion { descending, at_ms, ..cells(params)? }),
-            _ if route.is_report() => Question::Movement(reports::question(route, params, &filter, subject, fence)?),
+            (Route::Report(place), _) => {
+                Question::Movement(reports::question(&hexwake_reports::ALL[place], params, &filter, subject, fence)?)
+            }
             _ => Question::Latest(LatestQuestion { after: None, descending, at_ms }),
         };
 
@@ -148,12 +157,41 @@ impl Plan {
             simplify_m: params.metres("simplify")?,
             is_heavy: false,
             is_limited: grant.is_limited(),
+            shards_left: Vec::new(),
+            layout: None,
         })
     }
 
     /// Makes it the plan of the page after the one that gave this cursor.
     pub fn resume(&mut self, next: &str) {
         resume(&mut self.question, cursor::decode(next).expect("it was encoded here"));
+    }
+
+    /// For contacts, the read of the subject's path, which must come first.
+    pub fn of_subject(&self) -> Option<Self> {
+        let Question::Movement(MovementQuestion { subject: Some(subject), max_gap_ms, max_speed, .. }) = &self.question
+        else {
+            return None;
+        };
+        let (kinds, ids, Filter { from_ms, to_ms, .. }) =
+            (vec![subject.kind.clone()], vec![subject.id.clone()], &self.filter);
+        let report = hexwake_reports::WHOLE_PATH.name.into();
+        let question =
+            MovementQuestion { report, max_gap_ms: *max_gap_ms, max_speed: *max_speed, ..Default::default() };
+        Some(Self {
+            filter: Filter { kinds, ids, from_ms: *from_ms, to_ms: *to_ms, ..Filter::default() },
+            question: Question::Movement(question),
+            allow_partial: false,
+            ..self.clone()
+        })
+    }
+
+    /// Takes the answers to [`Self::of_subject`].
+    pub fn give_subject(&mut self, answers: Vec<Answer>) {
+        if let Question::Movement(MovementQuestion { subject: Some(subject), .. }) = &mut self.question {
+            let mut findings = answers.into_iter().flat_map(|answer| answer.findings);
+            subject.path = Some(findings.find_map(|finding| finding.path).unwrap_or_default());
+        }
     }
 
     /// How much memory the answer may take, in shares.
@@ -173,7 +211,7 @@ impl Plan {
     }
 
     fn is_report_on_many(&self) -> bool {
-        self.route.is_report() && self.filter.ids.len() != 1
+        self.route.report().is_some() && self.filter.ids.len() != 1
     }
 
     fn lane(&self) -> Lane {
@@ -207,11 +245,12 @@ impl Plan {
     /// The request for a store of this layout: its shape as key ranges, sent only to the tablets that matter.
     pub fn request(&self, layout: Layout, rows: RowsEach) -> ReadRequest {
         let Filter { kinds, ids, id_prefix, shape, .. } = &self.filter;
-        let shards = layout.shards_for(kinds, ids, id_prefix);
+        let shards =
+            self.shards_left.last().map_or_else(|| layout.shards_for(kinds, ids, id_prefix), |last| vec![*last]);
         let shape = shape.as_ref().filter(|_| self.reads_history()).and_then(Shape::new);
         let cover = shape.map(|shape| cover(&shape, layout.cell_resolution())).unwrap_or_default();
         ReadRequest {
-            layout: Some(layout),
+            layout: self.layout.or(Some(layout)),
             attrs_bytes: (self.answer_shares() * ATTRS_BYTES_PER_SHARE / shards.len() as u32).min(MAX_ATTRS_BYTES),
             limit: if rows == RowsEach::Share && self.can_share() && shards.len() > 1 {
                 share_of(self.limit, layout.shards)

@@ -3,42 +3,25 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use axum::extract::rejection::RawPathParamsRejection;
-use axum::extract::{RawPathParams, Request, State};
+use axum::extract::{Request, State};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
-use hexwake_model::wire::tablet_reply::Outcome;
-use hexwake_model::wire::{Answer, TabletReply};
 use prost::Message;
 use tokio::sync::SemaphorePermit;
 use tokio::time::Instant;
 
 use crate::access::{Grant, note_parameters};
+use crate::app::App;
+use crate::compute::{HEAVY_BYTES, compute};
 use crate::download::{Out, lacks_no_more, patiently};
-use crate::merge::{Page, merge};
+use crate::merge::Page;
 use crate::notes::notes;
-use crate::params::{Params, Route};
+use crate::params::{Params, PathParams, Route, object_in};
 use crate::plan::{Format, MAX_LIMIT, Plan, RowsEach};
-use crate::problem::{Problem, Result};
+use crate::problem::Result;
 use crate::respond::{Meta, body_in_parts, headers, respond};
-use crate::{App, HEAVY_BYTES, compute, fences, metrics, reports};
-
-/// This many take long enough to merge or to spell that other requests would notice.
-pub const MANY_ROWS: usize = 2000;
-
-pub type PathParams = std::result::Result<RawPathParams, RawPathParamsRejection>;
-
-/// The parts of the path that the route leaves open, decoded.
-pub fn segments_in(path: PathParams) -> Result<Vec<String>> {
-    let path = path.map_err(|rejection| Problem::bad(format!("the path is not valid: {}", rejection.body_text())))?;
-    Ok(path.iter().map(|(_, value)| value.to_owned()).collect())
-}
-
-/// The kind and the id in the path, if the route has them.
-pub fn object_in(path: PathParams) -> Result<Option<(String, String)>> {
-    let mut segments = segments_in(path)?.into_iter();
-    Ok(segments.next().zip(segments.next()))
-}
+use crate::scatter::{MANY_ROWS, answers, full_page};
+use crate::{fences, metrics};
 
 /// A request for a read, understood.
 pub struct Asked<'a> {
@@ -135,10 +118,10 @@ async fn measured_page(app: &App, plan: &Plan, started: Instant) -> Result<(Page
     let mut plan = Cow::Borrowed(plan);
     let deadline = started + plan.timeout;
     let mut scanned = 0;
-    if let Some(of_subject) = reports::plan_for_subject(&plan) {
+    if let Some(of_subject) = plan.of_subject() {
         let (answers, meta) = answers(app, &of_subject, RowsEach::Share, deadline).await?;
         scanned += meta.scanned;
-        reports::give_subject(plan.to_mut(), answers);
+        plan.to_mut().give_subject(answers);
     }
     let (page, mut meta) = full_page(app, &plan, deadline).await?;
     meta.scanned += scanned;
@@ -148,70 +131,4 @@ async fn measured_page(app: &App, plan: &Plan, started: Instant) -> Result<(Page
         meta.scanned = 0;
     }
     Ok((page, meta))
-}
-
-/// One page, for a route that spells it in its own way.
-pub async fn page(app: &App, plan: &Plan) -> Result<(Page, Meta)> {
-    let deadline = Instant::now() + plan.timeout;
-    let (page, meta) = app.admission.run(plan.need(), deadline, full_page(app, plan, deadline)).await?;
-    metrics::count_rows(plan.route, meta.scanned, page.rows.len());
-    Ok((page, meta))
-}
-
-/// Asks each tablet for its share, and for more if the page then comes out short.
-async fn full_page(app: &App, plan: &Plan, deadline: Instant) -> Result<(Page, Meta)> {
-    let (page, first) = scatter(app, plan, RowsEach::Share, deadline).await?;
-    if page.next.is_none() || page.rows.len() >= plan.limit as usize || !plan.can_share() {
-        return Ok((page, first));
-    }
-    let (page, meta) = scatter(app, plan, RowsEach::WholePage, deadline).await?;
-    Ok((page, Meta { scanned: first.scanned + meta.scanned, ..meta }))
-}
-
-pub async fn scatter(app: &App, plan: &Plan, rows_each: RowsEach, deadline: Instant) -> Result<(Page, Meta)> {
-    let (answers, meta) = answers(app, plan, rows_each, deadline).await?;
-    let is_large =
-        answers.iter().any(|answer| answer.events.len() + answer.cells.len() + answer.findings.len() > MANY_ROWS);
-    Ok((compute(is_large, || merge(plan, answers))?, meta))
-}
-
-pub async fn answers(app: &App, plan: &Plan, rows_each: RowsEach, deadline: Instant) -> Result<(Vec<Answer>, Meta)> {
-    gather(plan, app.tablets.read(deadline, |layout| compute(plan.is_heavy, || plan.request(layout, rows_each))).await?)
-}
-
-/// Refuses an answer that is less complete or less fresh than was asked for.
-fn gather(plan: &Plan, replies: Vec<TabletReply>) -> Result<(Vec<Answer>, Meta)> {
-    let (mut answers, mut meta, mut cause) = (Vec::new(), Meta::default(), String::new());
-    for reply in replies {
-        match reply.outcome {
-            Some(Outcome::Answer(answer)) => {
-                meta.lag_ms = meta.lag_ms.max(Some(reply.lag_ms));
-                meta.scanned += answer.scanned;
-                answers.push(answer);
-            }
-            failed => {
-                meta.missing_tablets.push(reply.shard);
-                if let Some(Outcome::Failure(why)) = failed {
-                    cause = why;
-                }
-            }
-        }
-    }
-    meta.partial = !meta.missing_tablets.is_empty();
-    // Without its one tablet, nothing at all can be said of an object.
-    if meta.partial && (!plan.allow_partial || plan.route == Route::Object) {
-        return Err(Problem::unavailable(format!(
-            "tablets {:?} are missing from the answer: {cause}",
-            meta.missing_tablets
-        )));
-    }
-    if let Some((lag_ms, max_lag)) =
-        meta.lag_ms.zip(plan.max_lag).filter(|(lag_ms, max_lag)| u128::from(*lag_ms) > max_lag.as_millis())
-    {
-        return Err(Problem::unavailable(format!(
-            "the answer may be {lag_ms} ms stale, and max_lag is {} ms: see /v1/status",
-            max_lag.as_millis()
-        )));
-    }
-    Ok((answers, meta))
 }

@@ -1,12 +1,14 @@
 //! Writes a page as JSON, GeoJSON or CSV.
 
 use std::collections::BTreeMap;
+use std::hash::Hash;
 
 use axum::body::Bytes;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use h3o::CellIndex;
+use hexwake_batch::{Events, Layout};
 use hexwake_model::render::{EventJson, Feature, Geometry, Style};
 use hexwake_model::stored::CellCount;
 use hexwake_model::time::rfc3339;
@@ -14,7 +16,6 @@ use hexwake_model::wire::read_request::Question;
 use hexwake_model::wire::{Filter, Finding};
 use hexwake_model::{Event, quoted};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use prost::Message;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
@@ -26,7 +27,7 @@ use crate::merge::{Page, Rows};
 use crate::params::Route;
 use crate::plan::{Format, Plan};
 use crate::problem::{Problem, Result};
-use crate::reports::{Row, Table};
+use crate::report_rows::{Row, Table};
 
 #[derive(Debug, Default, Serialize, ToSchema)]
 pub struct Meta {
@@ -150,7 +151,7 @@ pub fn respond(plan: &Plan, page: Page, meta: &Meta, request: &Parts, admission:
 
 fn body(plan: &Plan, mut page: Page, meta: &Meta) -> Vec<u8> {
     if let (Rows::Events(events), Some(tolerance_m)) = (&mut page.rows, plan.simplify_m) {
-        line::simplify(events, tolerance_m);
+        line::simplify(&mut events.block.rows, tolerance_m);
     }
     let next = page.next.as_deref();
     match &page.rows {
@@ -178,10 +179,12 @@ pub fn body_in_parts(plan: &Plan, page: Page, meta: &Meta) -> [Bytes; 3] {
     [body.slice(..rows.start), body.slice(rows.clone()), body.slice(rows.end..)]
 }
 
-fn etag(plan: &Plan, events: &[Event], more: bool, meta: &Meta) -> String {
+fn etag(plan: &Plan, events: &Events, more: bool, meta: &Meta) -> String {
     let mut hash = Xxh3Default::new();
     hash.update(&[plan.format as u8, plan.style.keys_only.into(), more.into(), meta.partial.into()]);
-    events.iter().for_each(|event| hash.update(&event.encode_length_delimited_to_vec()));
+    for (event, attrs) in events.iter() {
+        (event, attrs.layout.map(|layout| Layout::hash(layout)), attrs.packed).hash(&mut hash);
+    }
     format!("\"{:016x}\"", hash.digest())
 }
 
@@ -206,15 +209,19 @@ fn csv(header: &[&str], rows: impl Iterator<Item = impl IntoIterator<Item = Stri
     writer.into_inner().expect("memory takes any write")
 }
 
-fn events_body(plan: &Plan, events: &[Event], next: Option<&str>, meta: &Meta) -> Vec<u8> {
-    let (style, views) = (plan.style, events.iter().map(Event::view));
+fn events_body(plan: &Plan, typed: &Events, next: Option<&str>, meta: &Meta) -> Vec<u8> {
+    let style = plan.style;
+    if plan.format == Format::Json && plan.route != Route::Object {
+        return event_page(style, typed, next, meta);
+    }
+    let events = typed.to_events();
+    let views = events.iter().map(Event::view);
     match (plan.format, plan.route) {
         (Format::Csv, _) => csv(style.csv_header(), views.map(|event| style.csv_row(event))),
-        (Format::Json, Route::Object) => json(&style.json(events[0].view())),
-        (Format::Json, _) => event_page(style, events, next, meta),
+        (Format::Json, _) => json(&style.json(events[0].view())),
         (Format::GeoJson, Route::Object) => json(&style.feature(events[0].view())),
         (Format::GeoJson, Route::Track) => {
-            json(&FeatureCollection { features: line::feature(events).into_iter().collect(), next, meta })
+            json(&FeatureCollection { features: line::feature(&events).into_iter().collect(), next, meta })
         }
         (Format::GeoJson, _) => {
             json(&FeatureCollection { features: views.map(|event| style.feature(event)).collect(), next, meta })
@@ -223,16 +230,10 @@ fn events_body(plan: &Plan, events: &[Event], next: Option<&str>, meta: &Meta) -
 }
 
 /// An [`EventPage`], with its events written straight into the body.
-fn event_page(style: Style, events: &[Event], next: Option<&str>, meta: &Meta) -> Vec<u8> {
+fn event_page(style: Style, events: &Events, next: Option<&str>, meta: &Meta) -> Vec<u8> {
     const START: &[u8] = br#"{"events":["#;
-    let without_events = json(&EventPage { events: Vec::new(), next, meta });
-    let texts: usize = events.iter().map(|event| event.kind.len() + event.id.len() + event.attrs.len()).sum();
-    let mut body = Vec::with_capacity(without_events.len() + texts + 120 * events.len());
-    body.extend_from_slice(START);
-    for event in events {
-        style.write_json(event.view(), &mut body);
-        body.push(b',');
-    }
+    let (without_events, mut body) = (json(&EventPage { events: Vec::new(), next, meta }), START.to_vec());
+    events.write_json(style, b',', &mut body);
     body.pop_if(|last| *last == b',');
     body.extend_from_slice(&without_events[START.len()..]);
     body
@@ -240,21 +241,21 @@ fn event_page(style: Style, events: &[Event], next: Option<&str>, meta: &Meta) -
 
 fn cells_body(plan: &Plan, counts: &[CellCount], next: Option<&str>, meta: &Meta) -> Vec<u8> {
     let stepped = matches!(&plan.question, Question::Cells(question) if question.step_ms.is_some());
-    let spell = |count: &CellCount| Cell {
+    let render = |count: &CellCount| Cell {
         cell: format!("{:x}", count.cell),
         ts: stepped.then(|| rfc3339(count.ts_ms).to_string()),
         count: count.count,
     };
     match plan.format {
-        Format::Json => json(&CellPage { cells: counts.iter().map(spell).collect(), next, meta }),
+        Format::Json => json(&CellPage { cells: counts.iter().map(render).collect(), next, meta }),
         Format::Csv => {
             let row = |cell: Cell| [Some(cell.cell), cell.ts, Some(cell.count.to_string())].into_iter().flatten();
-            csv(if stepped { &["cell", "ts", "count"] } else { &["cell", "count"] }, counts.iter().map(spell).map(row))
+            csv(if stepped { &["cell", "ts", "count"] } else { &["cell", "count"] }, counts.iter().map(render).map(row))
         }
         Format::GeoJson => {
             let feature = |count: &CellCount| Feature {
                 geometry: CellIndex::try_from(count.cell).ok().map(|cell| Geometry::Polygon(vec![outline(cell)])),
-                properties: spell(count),
+                properties: render(count),
             };
             json(&FeatureCollection { features: counts.iter().map(feature).collect(), next, meta })
         }
@@ -276,12 +277,13 @@ fn findings_body(plan: &Plan, findings: &[Finding], total: u64, next: Option<&st
         next: Option<&'a str>,
         meta: &'a Meta,
     }
-    let (table, total) = (Table::of(plan.route), (plan.route == Route::Objects).then_some(total));
+    let table = Table(plan.route.report().expect("only a report has findings"));
+    let total = table.has_total().then_some(total);
     let rows = findings.iter().map(|finding| table.row(finding));
     match plan.format {
-        Format::Csv => csv(&table.header(), rows.map(Row::into_texts)),
+        Format::Csv => csv(&Vec::from_iter(table.header()), rows.map(Row::into_texts)),
         Format::Json => {
-            json(&WithTotal { page: ReportPage { rows: [(table.name, rows.collect())].into(), next, meta }, total })
+            json(&WithTotal { page: ReportPage { rows: [(table.0.name, rows.collect())].into(), next, meta }, total })
         }
         Format::GeoJson => {
             let features = rows.map(|row| Feature { geometry: row.geometry(), properties: row }).collect();

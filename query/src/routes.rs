@@ -3,25 +3,11 @@
 use std::sync::Arc;
 
 use axum::Router;
-use axum::http::Method;
 use axum::routing::{delete, get, post};
 
+use crate::app::App;
 use crate::params::Route;
-use crate::{App, admin, export, fences, keys, ogc, openapi, reads, server, status, streams, tiles, write};
-
-/// Whether anyone may ask for this path. Such an answer holds nothing of the fleet.
-pub fn is_open(path: &str) -> bool {
-    matches!(path, "/" | "/healthz" | "/readyz" | "/metrics" | "/openapi.json") || path.starts_with("/assets/")
-}
-
-/// Whether the route's handler applies a token's limits. Any other refuses a token that has some.
-pub fn applies_limits(method: &Method, route: &str) -> bool {
-    let others =
-        [Route::Stream, Route::Alerts, Route::Export, Route::Tile, Route::TileJson, Route::Fence, Route::Write];
-    Route::READS.into_iter().chain(others).any(|known| known.path().trim_end_matches(".mvt") == route)
-        || route.starts_with("/ogc")
-        || route == Route::Fences.path() && method.is_safe()
-}
+use crate::{admin, export, fences, keys, ogc, openapi, reads, server, sse, status, streams, tiles, write};
 
 pub fn routes() -> Router<Arc<App>> {
     let for_browsers = || axum::middleware::from_fn(streams::keep_browsers_trying);
@@ -33,8 +19,8 @@ pub fn routes() -> Router<Arc<App>> {
         .route(Route::Erase.path(), delete(admin::erase_events))
         .route(Route::Fence.path(), get(fences::get).put(fences::put).delete(fences::delete))
         .route(Route::Fences.path(), get(fences::list).post(fences::put_many).delete(fences::delete_many))
-        .route(Route::Stream.path(), get(streams::positions).layer(for_browsers()).post(streams::positions))
-        .route(Route::Alerts.path(), get(streams::alerts).layer(for_browsers()).post(streams::alerts))
+        .route(Route::Stream.path(), get(sse::positions).layer(for_browsers()).post(sse::positions))
+        .route(Route::Alerts.path(), get(sse::alerts).layer(for_browsers()).post(sse::alerts))
         .route(Route::Export.path(), get(export::export).post(export::export))
         // The router cannot match a part of a segment.
         .route(Route::Tile.path().trim_end_matches(".mvt"), get(tiles::tile))
@@ -45,7 +31,7 @@ pub fn routes() -> Router<Arc<App>> {
         .route("/healthz", get(server::alive))
         .route("/readyz", get(status::ready))
         .route("/openapi.json", get(openapi::document));
-    for route in Route::READS {
+    for route in Route::reads() {
         let read = move |app, path, request| reads::read(route, app, path, request);
         router = router.route(route.path(), get(read).post(read));
     }
@@ -57,6 +43,7 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
+    use crate::access::is_open;
 
     /// The system tests walk the document, so this is what makes them cover a new route.
     #[tokio::test]

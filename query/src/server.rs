@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use crate::oversized::{Intercepting, MAX_HEAD_BYTES};
 use crate::problem::Problem;
 
+pub const LAST_EVENT_ID: axum::http::HeaderName = axum::http::HeaderName::from_static("last-event-id");
 /// How long requests in flight may take to finish once a stop is asked for.
 const DRAIN: Duration = Duration::from_secs(3);
 /// Beyond the limit, this many connections get this long to hear why they are refused.

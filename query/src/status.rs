@@ -10,7 +10,7 @@ use serde::Serialize;
 use tokio::time::Instant;
 use utoipa::ToSchema;
 
-use crate::App;
+use crate::app::App;
 use crate::problem::{Problem, Result};
 use crate::tablets::{Heard, STATUS_TIMEOUT, Survey};
 
@@ -141,7 +141,7 @@ pub async fn status(State(app): State<Arc<App>>) -> Result<Json<Status>> {
     let survey = ask(&app).await?;
     let (any, tablets) = (survey.answers().next().expect("a survey has an answer"), survey.tablets());
     let total = |figure: fn(&TabletStatus) -> u64| tablets.iter().map(|tablet| figure(tablet)).sum();
-    let spell = |ts_ms| rfc3339(ts_ms).to_string();
+    let render = |ts_ms| rfc3339(ts_ms).to_string();
     let tablet = |&&TabletStatus { shard, ref node, events, objects, disk_bytes, lag_ms, .. }: &&TabletStatus| {
         let replicas = survey.holders(shard).into_iter().skip(1).map(|(_, tablet)| tablet.node.clone()).collect();
         Tablet { shard, node: node.clone(), replicas, events, objects, disk_bytes, lag_ms }
@@ -167,8 +167,8 @@ pub async fn status(State(app): State<Arc<App>>) -> Result<Json<Status>> {
         lag_ms: tablets.iter().map(|tablet| tablet.lag_ms).max().unwrap_or(0),
         problem: survey.problem().or_else(|| alerts.problem.clone()),
         lost_records: survey.lost_records(),
-        first_ts: tablets.iter().filter_map(|tablet| tablet.first_ms).min().map(spell),
-        last_ts: tablets.iter().filter_map(|tablet| tablet.last_ms).max().map(spell),
+        first_ts: tablets.iter().filter_map(|tablet| tablet.first_ms).min().map(render),
+        last_ts: tablets.iter().filter_map(|tablet| tablet.last_ms).max().map(render),
         brokers: app.config.kafka.brokers.clone(),
         topic: app.config.topic.clone(),
         topics: any.topics.clone(),
@@ -185,13 +185,15 @@ pub async fn status(State(app): State<Arc<App>>) -> Result<Json<Status>> {
 }
 
 pub async fn rejections(State(app): State<Arc<App>>) -> Result<Json<Rejections>> {
-    let spell = |hexwake_model::wire::Rejection { seen_ms, topic, partition, offset, cause, detail, excerpt }| {
+    let render = |hexwake_model::wire::Rejection { seen_ms, topic, partition, offset, cause, detail, excerpt }| {
         Rejection { ts: rfc3339(seen_ms).to_string(), topic, partition, offset, cause, detail, excerpt }
     };
     let mut all: Vec<_> = ask(&app).await?.answers().flat_map(|status| status.rejections.clone()).collect();
     all.extend(app.publisher.refused.recent());
     all.sort_by_key(|rejection| std::cmp::Reverse(rejection.seen_ms));
-    Ok(Json(Rejections { rejections: all.into_iter().take(hexwake_model::wire::REJECTIONS_KEPT).map(spell).collect() }))
+    Ok(Json(Rejections {
+        rejections: all.into_iter().take(hexwake_model::wire::REJECTIONS_KEPT).map(render).collect(),
+    }))
 }
 
 pub async fn ready(State(app): State<Arc<App>>) -> Result<&'static str> {

@@ -1,17 +1,17 @@
 //! Reads that say something of a whole answer: its attributes' keys, and its counts by place.
 
 use h3o::{CellIndex, Resolution};
-use hexwake_model::columns::KeySurvey;
+use hexwake_batch::Survey;
 use hexwake_model::wire::read_request::Question;
 use hexwake_model::wire::{CellsQuestion, Count, KeysQuestion};
 use tokio::time::Instant;
 
-use crate::App;
+use crate::app::App;
 use crate::merge::Rows;
 use crate::plan::{MAX_LIMIT, Plan, RowsEach};
 use crate::problem::Result;
-use crate::reads::{answers, page};
 use crate::respond::Meta;
+use crate::scatter::{answers, page};
 
 /// If the plan is of the latest positions, the moment that it asks about.
 fn moment(plan: &Plan) -> Option<Option<i64>> {
@@ -19,12 +19,12 @@ fn moment(plan: &Plan) -> Option<Option<i64>> {
 }
 
 /// Adds the keys of all the events on the plan's pages.
-pub async fn add_keys(app: &App, plan: &Plan, survey: &mut KeySurvey) -> Result<Meta> {
+pub async fn add_keys(app: &App, plan: &Plan, survey: &mut Survey) -> Result<Meta> {
     let question = Question::Keys(KeysQuestion { latest: moment(plan).is_some(), at_ms: moment(plan).flatten() });
     let (plan, deadline) = (Plan { question, limit: 1, ..plan.clone() }, Instant::now() + plan.timeout);
     let (answers, meta) =
         app.admission.run(plan.need(), deadline, answers(app, &plan, RowsEach::WholePage, deadline)).await?;
-    answers.iter().for_each(|answer| survey.add_keys(&answer.keys));
+    answers.iter().flat_map(|answer| &answer.keys).for_each(|key| survey.add_key(&key.key, key.types));
     Ok(meta)
 }
 

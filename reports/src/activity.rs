@@ -2,15 +2,52 @@
 
 use std::ops::Range;
 
-use super::{Findings, Fold, Part};
 use hexwake_geo::Shape;
 use hexwake_model::Point;
-use hexwake_model::calendar::Steps;
-use hexwake_model::wire::Activity;
-use hexwake_model::wire::finding::Detail;
+use hexwake_model::calendar::{DAY_MS, Steps};
+
+use crate::parts::{Part, Parts, STOP_AFTER, STOP_RADIUS, StopRule};
+use crate::report::Unit::{Count, Metres, Milliseconds, Time};
+use crate::report::{Asked, Measure, PathFold, Report, Setting, Source};
+use crate::{Findings, Fold};
+
+const STEP: Setting = Setting {
+    name: "step",
+    measure: Measure::Step,
+    default: Some(DAY_MS as f64),
+    meaning: "The time that a row covers: 1d by default.",
+};
+
+#[rustfmt::skip]
+pub const REPORT: Report = Report {
+    name: "activity",
+    path: "/v1/activity",
+    page: "ActivityPage",
+    summary: "Distance and time for each object and step.",
+    settings: &[STEP, STOP_RADIUS, STOP_AFTER],
+    columns: &[
+        ("ts", Time), ("distance_m", Metres), ("moving_s", Milliseconds), ("stopped_s", Milliseconds),
+        ("trips", Count), ("stops", Count),
+    ],
+    source: Source::Paths { fold, reach: Some(&STOP_RADIUS) },
+};
+
+fn fold<'a>(asked: &'a Asked, shape: Option<&'a Shape>) -> PathFold<'a> {
+    let steps = asked.steps.as_ref().expect("it has a step");
+    Box::new(Parts::new(StopRule::of(asked), Activities { steps, shape, step: 0..0, sums: Activity::default() }))
+}
+
+#[derive(Default)]
+struct Activity {
+    distance_m: f64,
+    moving_ms: i64,
+    stopped_ms: i64,
+    trips: u32,
+    stops: u32,
+}
 
 /// With a shape, it sums only the legs that start in it and the stops that lie in it.
-pub struct Activities<'a> {
+struct Activities<'a> {
     steps: &'a Steps,
     shape: Option<&'a Shape>,
     /// Empty until the first part.
@@ -18,11 +55,7 @@ pub struct Activities<'a> {
     sums: Activity,
 }
 
-impl<'a> Activities<'a> {
-    pub fn new(steps: &'a Steps, shape: Option<&'a Shape>) -> Self {
-        Self { steps, shape, step: 0..0, sums: Activity::default() }
-    }
-
+impl Activities<'_> {
     fn counts(&self, point: Point) -> bool {
         self.shape.is_none_or(|shape| shape.contains(point))
     }
@@ -71,11 +104,21 @@ impl Fold<Part> for Activities<'_> {
             }
             _ => {}
         }
+        // The first leg after such a start counts as a trip, so it must fall into a step that has been sent.
+        if let Part::Start(fix) | Part::Leg { to: fix, .. } = part
+            && fix.ts_ms < self.step.end
+            && !self.step.is_empty()
+        {
+            findings.may_resume_at(fix.ts_ms);
+        }
     }
 
     fn finish(&mut self, findings: &mut Findings) {
         if !self.step.is_empty() {
-            findings.add(self.step.start, self.step.end, Detail::Activity(std::mem::take(&mut self.sums)));
+            let Activity { distance_m, moving_ms, stopped_ms, trips, stops } = std::mem::take(&mut self.sums);
+            let values =
+                [self.step.start as f64, distance_m, moving_ms as f64, stopped_ms as f64, trips.into(), stops.into()];
+            findings.add(self.step.start, &values, None);
         }
     }
 }

@@ -2,12 +2,31 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Findings, Fold, PathPoint};
 use hexwake_geo::vector::{self, Vector, dot, length, minus, plus};
 use hexwake_geo::{EARTH_RADIUS_M, GreatArc, Rect, Shape};
-use hexwake_model::stored::Fix;
-use hexwake_model::wire::finding::Detail;
-use hexwake_model::wire::{Contact, Path};
+use hexwake_model::stored::{Fix, Line};
+use hexwake_model::wire::Path;
+
+use crate::report::Unit::{DegreesE7, Metres, Time};
+use crate::report::{Measure, Report, Setting, Source};
+use crate::{Findings, Fold, PathPoint};
+
+pub const WITHIN: Setting = Setting {
+    name: "within",
+    measure: Measure::Metres { max: 1_000_000.0 },
+    default: None,
+    meaning: "How many metres apart two paths may be.",
+};
+
+pub const REPORT: Report = Report {
+    name: "contacts",
+    path: "/v1/objects/{kind}/{id}/contacts",
+    page: "ContactPage",
+    summary: "When other objects were near this one.",
+    settings: &[WITHIN],
+    columns: &[("start", Time), ("end", Time), ("min_distance_m", Metres), ("lat", DegreesE7), ("lon", DegreesE7)],
+    source: Source::Contacts,
+};
 
 /// A way of this length is within 5 mm of a straight line through the ground.
 const STRAIGHT_M: f64 = 500.0;
@@ -197,7 +216,8 @@ impl Fold<PathPoint> for Contacts<'_> {
         let place = vector::to_point(place);
         if self.shape.is_none_or(|shape| shape.contains(place)) {
             let min_distance_m = 2.0 * EARTH_RADIUS_M * (chord / 2.0).asin();
-            findings.add(start_ms, end_ms, Detail::Contact(Contact { min_distance_m, place: Some(place.into()) }));
+            let values = [start_ms as f64, end_ms as f64, min_distance_m, place.lat_e7.into(), place.lon_e7.into()];
+            findings.add(start_ms, &values, Some(Line::from_iter([place])));
         }
     }
 }

@@ -1,8 +1,7 @@
 //! The rows of one page of a report.
 
-use hexwake_model::stored::FindingKey;
-use hexwake_model::wire::Finding;
-use hexwake_model::wire::finding::Detail;
+use hexwake_model::stored::{FindingKey, Line};
+use hexwake_model::wire::{Finding, Path};
 use hexwake_model::{Point, quoted};
 
 /// Without its names and its line.
@@ -31,16 +30,31 @@ impl Findings {
     pub fn start_object(&mut self, kind: &str, id: &str) {
         kind.clone_into(&mut self.key.kind);
         id.clone_into(&mut self.key.id);
-        self.key.start_ms = i64::MIN;
+        (self.key.start_ms, self.key.resume_ms) = (i64::MIN, None);
+    }
+
+    /// The last row of the page before, if that is of this object.
+    fn own_after(&self) -> Option<&FindingKey> {
+        self.after.as_ref().filter(|after| after.kind == self.key.kind && after.id == self.key.id)
     }
 
     /// The object's findings that start before this were on earlier pages.
     pub fn wanted_from_ms(&self) -> i64 {
-        let after = self.after.as_ref().filter(|after| after.kind == self.key.kind && after.id == self.key.id);
-        after.map_or(i64::MIN, |after| after.start_ms)
+        self.own_after().map_or(i64::MIN, |after| after.start_ms)
     }
 
-    pub fn add(&mut self, start_ms: i64, end_ms: i64, detail: Detail) {
+    /// This page needs the object's track only from this time on.
+    pub fn resume_ms(&self) -> i64 {
+        self.own_after().and_then(|after| after.resume_ms).unwrap_or(i64::MIN)
+    }
+
+    /// Says that a track which starts at this time gives the same findings after the next one that is added.
+    pub fn may_resume_at(&mut self, ts_ms: i64) {
+        self.key.resume_ms = Some(ts_ms);
+    }
+
+    /// `values` are those of the report's columns.
+    pub fn add(&mut self, start_ms: i64, values: &[f64], line: Option<Line>) {
         self.key.ordinal = if start_ms == self.key.start_ms { self.key.ordinal + 1 } else { 0 };
         self.key.start_ms = start_ms;
         if self.after.as_ref().is_some_and(|after| self.key.sort_key() <= after.sort_key()) {
@@ -50,11 +64,14 @@ impl Findings {
         if self.has_more {
             return;
         }
-        let line = if let Detail::Trip(trip) = &detail { trip.line.as_ref() } else { None };
-        let line_bytes = line.map_or(0, |line| size_of::<Point>() * line.lat_e7.len());
+        let line_bytes = line.as_ref().map_or(0, |line| size_of::<Point>() * line.lat_e7.len());
         let bytes = ROW_BYTES + self.key.kind.len() + self.key.id.len() + line_bytes;
         self.bytes_left = self.bytes_left.saturating_sub(bytes);
-        self.rows.push(Finding { key: Some(self.key.clone()), end_ms, detail: Some(detail) });
+        self.rows.push(Finding { key: Some(self.key.clone()), values: values.into(), line, path: None });
+    }
+
+    pub(crate) fn add_path(&mut self, path: Path) {
+        self.rows.push(Finding { key: Some(self.key.clone()), path: Some(path), ..Finding::default() });
     }
 
     /// Fails the read, because the object is past a limit. `why` follows its name.

@@ -7,28 +7,38 @@
 //! ```
 //!
 //! Each stage takes one item at a time and keeps little, so a track of any length can pass through.
+//!
+//! A new report is a module that declares a [`Report`] beside its fold, and an entry in [`ALL`].
 
 mod activity;
-mod contacts;
+pub mod contacts;
 mod findings;
+pub mod objects;
 mod parts;
 mod path;
+mod report;
 mod speed;
+mod stops;
 #[cfg(test)]
 mod tests;
 mod trips;
 mod undecided;
-mod visits;
+pub mod visits;
 
-pub use self::activity::Activities;
-pub use self::contacts::{Contacts, Subject};
-pub use self::findings::Findings;
-pub use self::parts::{Part, Parts, Stops};
-pub use self::path::{Joined, Passage, PathPoint, WholePath};
-pub use self::speed::SpeedLimit;
-pub use self::trips::Trips;
-pub use self::visits::Visits;
 use hexwake_model::stored::Fix;
+
+pub use self::findings::Findings;
+pub use self::parts::StopRule;
+pub use self::path::{Joined, Passage, PathPoint, WHOLE_PATH};
+pub use self::report::{Asked, Measure, NO_TIME, PathFold, Report, Setting, Source, Unit};
+pub use self::speed::SpeedLimit;
+
+pub const ALL: &[Report] =
+    &[objects::REPORT, visits::REPORT, stops::REPORT, trips::REPORT, activity::REPORT, contacts::REPORT];
+
+pub fn named(name: &str) -> Option<&'static Report> {
+    ALL.iter().chain([&WHOLE_PATH]).find(|report| report.name == name)
+}
 
 /// What matters of an event.
 #[derive(Debug, Clone, Copy)]
@@ -46,4 +56,15 @@ pub trait Fold<T> {
 
     /// The track has no more.
     fn finish(&mut self, findings: &mut Findings);
+}
+
+impl Fold<PathPoint> for PathFold<'_> {
+    #[inline]
+    fn push(&mut self, point: PathPoint, findings: &mut Findings) {
+        (**self).push(point, findings);
+    }
+
+    fn finish(&mut self, findings: &mut Findings) {
+        (**self).finish(findings);
+    }
 }

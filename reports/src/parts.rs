@@ -1,18 +1,43 @@
 //! Splits a path into stops and the legs between them.
 //!
 //! A stop is the points that stay within a radius of the first of them for long enough. Gaps do not end it.
+//!
+//! What follows a start, or the end of a leg, does not depend on what came before. So a later page may begin there.
 
+use super::report::{Asked, Measure, Setting};
 use super::undecided::Undecided;
 use super::{Findings, Fold, PathPoint};
-use hexwake_geo::Shape;
 use hexwake_geo::vector::{self, Vector};
 use hexwake_model::Point;
 use hexwake_model::stored::Fix;
-use hexwake_model::wire::StopRule;
-use hexwake_model::wire::finding::Detail;
 
 /// A day of one event a second fits.
 const MAX_UNDECIDED: usize = 100_000;
+
+pub const STOP_RADIUS: Setting = Setting {
+    name: "stop_radius",
+    measure: Measure::Metres { max: 100_000.0 },
+    default: Some(100.0),
+    meaning: "A stop stays within this many metres of its first event: 100 by default.",
+};
+pub const STOP_AFTER: Setting = Setting {
+    name: "stop_after",
+    measure: Measure::Duration { may_be_zero: false },
+    default: Some(300_000.0),
+    meaning: "A stop lasts at least this long: 5m by default.",
+};
+
+#[derive(Debug, Clone, Copy)]
+pub struct StopRule {
+    pub radius_m: f64,
+    pub after_ms: i64,
+}
+
+impl StopRule {
+    pub fn of(asked: &Asked) -> Self {
+        Self { radius_m: asked.get(&STOP_RADIUS), after_ms: asked.get(&STOP_AFTER) as i64 }
+    }
+}
 
 #[derive(Debug, Clone, Copy)]
 pub enum Part {
@@ -156,20 +181,4 @@ impl<F: Fold<Part>> Fold<PathPoint> for Parts<F> {
         }
         self.next.finish(findings);
     }
-}
-
-/// Finds the stops, or those whose place is in a shape.
-pub struct Stops<'a>(pub Option<&'a Shape>);
-
-impl Fold<Part> for Stops<'_> {
-    #[inline]
-    fn push(&mut self, part: Part, findings: &mut Findings) {
-        if let Part::Stop { start_ms, end_ms, place } = part
-            && self.0.is_none_or(|shape| shape.contains(place))
-        {
-            findings.add(start_ms, end_ms, Detail::Stop(place.into()));
-        }
-    }
-
-    fn finish(&mut self, _: &mut Findings) {}
 }

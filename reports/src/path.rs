@@ -4,7 +4,19 @@ use super::{Findings, Fold, Sample};
 use hexwake_geo::Shape;
 use hexwake_model::stored::Fix;
 use hexwake_model::wire::Path;
-use hexwake_model::wire::finding::Detail;
+
+use crate::report::{Report, Source};
+
+/// Each object's whole path, as one finding. A read of contacts starts with it, and no user can ask for it.
+pub const WHOLE_PATH: Report = Report {
+    name: "path",
+    path: "",
+    page: "",
+    summary: "",
+    settings: &[],
+    columns: &[],
+    source: Source::Paths { fold: |_, _| Box::new(WholePath::default()), reach: None },
+};
 
 /// A path that goes to other tablets has at most this many points.
 const MAX_POINTS: usize = 500_000;
@@ -47,9 +59,8 @@ impl<F: Fold<PathPoint>> Fold<Sample> for Joined<F> {
     }
 }
 
-/// Gives the path itself, as one finding.
 #[derive(Default)]
-pub struct WholePath(Path);
+struct WholePath(Path);
 
 impl Fold<PathPoint> for WholePath {
     fn push(&mut self, PathPoint { fix, is_joined }: PathPoint, findings: &mut Findings) {
@@ -62,7 +73,7 @@ impl Fold<PathPoint> for WholePath {
     }
 
     fn finish(&mut self, findings: &mut Findings) {
-        findings.add(0, 0, Detail::Path(std::mem::take(&mut self.0)));
+        findings.add_path(std::mem::take(&mut self.0));
     }
 }
 

@@ -1,10 +1,12 @@
 //! The defined results for dirty tracks. The store's tests hold every report against a model.
 
+use super::parts::Parts;
+use super::stops::Stops;
+use super::trips::Trips;
 use super::*;
 use hexwake_model::Point;
 use hexwake_model::stored::FindingKey;
-use hexwake_model::wire::finding::Detail;
-use hexwake_model::wire::{Finding, StopRule};
+use hexwake_model::wire::Finding;
 
 const RULE: StopRule = StopRule { radius_m: 100.0, after_ms: 300_000 };
 
@@ -24,8 +26,8 @@ fn fold(track: impl IntoIterator<Item = (i64, i32)>, mut fold: impl Fold<Sample>
 fn trips(track: impl IntoIterator<Item = (i64, i32)>, max_speed: f64) -> Vec<(i64, i64, i64)> {
     let stages = SpeedLimit::new(max_speed, Joined::new(600_000, Parts::new(RULE, Trips::new(None, false))));
     let trip = |finding: Finding| {
-        let Some(Detail::Trip(trip)) = &finding.detail else { panic!("{finding:?}") };
-        (finding.sort_key().2 / 1000, finding.end_ms / 1000, trip.distance_m.round() as i64)
+        let [start_ms, end_ms, distance_m, ..] = finding.values[..] else { panic!("{finding:?}") };
+        (start_ms as i64 / 1000, end_ms as i64 / 1000, distance_m.round() as i64)
     };
     fold(track, stages).unwrap().into_iter().map(trip).collect()
 }
@@ -57,9 +59,8 @@ fn a_gap_ends_a_trip_but_not_a_stop_and_drift_is_no_distance() {
     let track = || drive(0..5).chain([(700, 1000), (900, 1500)]).chain(parked.clone());
     assert_eq!(trips(track(), 50.0), [(0, 80, 800), (700, 1000, 1000)]);
     let stops = fold(track(), Joined::new(600_000, Parts::new(RULE, Stops(None)))).unwrap();
-    let [Finding { end_ms, detail: Some(Detail::Stop(place)), .. }] = &stops[..] else { panic!("{stops:?}") };
-    assert_eq!((stops[0].sort_key().2, *end_ms), (1_000_000, 69_400_000));
-    assert_eq!((Point::from(*place).lat() * 111_195.08).round(), 2015.0);
+    let ([start_ms, end_ms, lat_e7, ..], 1) = (&stops[0].values[..], stops.len()) else { panic!("{stops:?}") };
+    assert_eq!((*start_ms, *end_ms, (lat_e7 / 1e7 * 111_195.08).round()), (1e6, 69_400_000.0, 2015.0));
 }
 
 #[test]

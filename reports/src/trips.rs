@@ -1,10 +1,29 @@
 //! Trips: the legs between one stop or gap and the next.
 
-use super::{Findings, Fold, Part};
 use hexwake_geo::Shape;
 use hexwake_model::stored::{Fix, Line};
-use hexwake_model::wire::Trip;
-use hexwake_model::wire::finding::Detail;
+
+use crate::parts::{Part, Parts, STOP_AFTER, STOP_RADIUS, StopRule};
+use crate::report::Unit::{DegreesE7, Metres, Milliseconds, Time};
+use crate::report::{Report, Source};
+use crate::{Findings, Fold};
+
+#[rustfmt::skip]
+pub const REPORT: Report = Report {
+    name: "trips",
+    path: "/v1/trips",
+    page: "TripPage",
+    summary: "The paths between stops and gaps.",
+    settings: &[STOP_RADIUS, STOP_AFTER],
+    columns: &[
+        ("start", Time), ("end", Time), ("distance_m", Metres), ("duration_s", Milliseconds),
+        ("start_lat", DegreesE7), ("start_lon", DegreesE7), ("end_lat", DegreesE7), ("end_lon", DegreesE7),
+    ],
+    source: Source::Paths {
+        fold: |asked, shape| Box::new(Parts::new(StopRule::of(asked), Trips::new(shape, asked.with_lines))),
+        reach: None,
+    },
+};
 
 const MAX_LINE_POINTS: usize = 200_000;
 
@@ -52,7 +71,10 @@ impl Fold<Part> for Trips<'_> {
                     .refuse("has a trip of over 200,000 events: bring from and to closer together, or ask for JSON");
             }
             line.push(end.point());
-            findings.add(start_ms, end.ts_ms, Detail::Trip(Trip { distance_m, line: Some(line) }));
+            findings.may_resume_at(end.ts_ms);
+            let places = [line.lat_e7[0], line.lon_e7[0], end.lat_e7, end.lon_e7].map(f64::from);
+            let values = [[start_ms as f64, end.ts_ms as f64, distance_m, (end.ts_ms - start_ms) as f64], places];
+            findings.add(start_ms, values.as_flattened(), Some(line));
         }
     }
 }

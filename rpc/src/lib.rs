@@ -41,7 +41,7 @@ pub const SECRET_KEY: &str = "hexwake-secret";
 
 /// Of all that processes say to each other. It rises with each release that changes that. There is no 3, which the release
 /// with 2 would have let in.
-pub const PROTOCOL: u32 = 5;
+pub const PROTOCOL: u32 = 6;
 /// The metadata key by which a query process states its own.
 pub const PROTOCOL_KEY: &str = "hexwake-protocol";
 

@@ -1,4 +1,4 @@
-//! How the types that JSON lacks are spelled, and the bound on what a record may unpack to.
+//! How the types that JSON lacks are written, and the bound on what a record may unpack to.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;

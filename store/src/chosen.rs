@@ -4,12 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
-use hexwake_batch::Block;
+use hexwake_batch::{Block, Row};
 use hexwake_model::time::ALL_TIME;
-use hexwake_model::{Choice, Event, EventRef};
+use hexwake_model::{Event, EventFilter, EventRef};
 
 use crate::format::segment::RunInfo;
-use crate::masks::{Mask, UNSEALED};
+use crate::masks::{MAX_STRETCHES, Mask, Stretch, UNSEALED};
 use crate::read::{Area, MAX_TRACKS, OBJECTS_PER_LOCK, Scanner, Source, Visitor, last_event};
 use crate::tablet::View;
 use crate::{Cancel, Result, Tablet};
@@ -24,7 +24,7 @@ pub struct Chosen {
 
 impl Chosen {
     /// What an erasure would take now.
-    pub fn new(tablet: &Arc<Tablet>, choice: &Choice) -> Self {
+    pub fn new(tablet: &Arc<Tablet>, choice: &EventFilter) -> Self {
         let view = tablet.view();
         let mut chosen = FixedBitSet::new();
         let mut numbers = tablet.objects.read().numbers();
@@ -39,7 +39,7 @@ impl Chosen {
             chosen.extend(numbers.by_ref().take(OBJECTS_PER_LOCK).filter(is_chosen).map(|number| number as usize));
         }
         let times = choice.times.start.max(ALL_TIME.start)..choice.times.end.min(ALL_TIME.end);
-        let mask = Mask { seal: UNSEALED, objects: chosen, times, condition: choice.condition.clone() };
+        let mask = Mask::new(UNSEALED, chosen, times, choice.condition.clone());
         Self { tablet: tablet.clone(), view, mask: mask.into() }
     }
 
@@ -47,15 +47,9 @@ impl Chosen {
     pub fn count(&self, now_ms: i64, cancel: &Cancel) -> Result<u64> {
         let (Self { tablet, view, mask }, names) = (self, self.tablet.kinds_by_number());
         let mut scanner = Scanner::new(tablet, view.clone(), cancel);
-        scanner.fills_cache = false;
-        scanner.condition = mask.condition.as_ref().map(|(condition, _)| condition);
         scanner.hide_before(names.iter().map(|kind| tablet.retention.rule(kind).floor_ms(now_ms)).collect());
-        let objects = Vec::from_iter(mask.objects.ones().take(MAX_TRACKS + 1).map(|number| number as u32));
-        let kinds = (0..names.len()).collect();
-        let source =
-            if objects.len() > MAX_TRACKS { Source::Area(Area::everywhere(&kinds)) } else { Source::Tracks(&objects) };
-        let mut tally = Tally { mask, events: 0 };
-        scanner.all(source, None, &mut tally).map(|()| tally.events)
+        let mut tally = Tally { mask, events: 0, stretches: None };
+        tally.scan(scanner).map(|()| tally.events)
     }
 
     /// For each object whose newest event is among them, the newest that is not, if it has one.
@@ -66,8 +60,8 @@ impl Chosen {
         let mut found = Vec::new();
         for (object, newest) in self.newest_events() {
             let end_ms = if self.mask.condition.is_some() { newest.ts_ms + 1 } else { self.mask.times.start };
-            if let Some((row, attrs)) = last_event(&mut scanner, object, ALL_TIME.start..end_ms)? {
-                found.push(EventRef { ts_ms: row.ts_ms, point: row.point, attrs: &attrs, ..newest.view() }.to_event());
+            for (Row { ts_ms, point, .. }, attrs) in last_event(&mut scanner, object, ALL_TIME.start..end_ms)?.iter() {
+                found.push(EventRef { ts_ms, point, attrs: &attrs.to_json(), ..newest.view() }.to_event());
             }
         }
         Ok(found)
@@ -83,9 +77,42 @@ impl Chosen {
     }
 }
 
+impl Tablet {
+    /// Finds out where its new masks hide anything, so that reads need test them only there.
+    pub fn narrow_masks(&self) -> Result<()> {
+        let masks = self.view().masks;
+        for mask in masks.all().iter().filter(|mask| mask.stretches.get().is_none()) {
+            // What an earlier mask hides is removed no later than this mask is.
+            let view = self.view();
+            let mut scanner = Scanner::new(self, View { masks: view.masks.within(..mask.seal), ..view }, &self.closing);
+            scanner.takes_repeats = true;
+            let mut tally = Tally { mask, events: 0, stretches: Some(Vec::new()) };
+            tally.scan(scanner)?;
+            mask.stretches.get_or_init(|| tally.stretches);
+            let mut view = self.view.lock();
+            view.masks = view.masks.within(..);
+        }
+        Ok(())
+    }
+}
+
+/// Finds the events that a mask would hide.
 struct Tally<'a> {
     mask: &'a Mask,
     events: u64,
+    /// `None` if they are not wanted, or too many.
+    stretches: Option<Vec<Stretch>>,
+}
+
+impl<'a> Tally<'a> {
+    fn scan(&mut self, mut scanner: Scanner<'a>) -> Result<()> {
+        (scanner.fills_cache, scanner.condition) = (false, self.mask.condition.as_ref());
+        let objects = Vec::from_iter(self.mask.objects.ones().take(MAX_TRACKS + 1).map(|number| number as u32));
+        let kinds = (0..scanner.tablet.kinds_by_number().len()).collect();
+        let source =
+            if objects.len() > MAX_TRACKS { Source::Area(Area::everywhere(&kinds)) } else { Source::Tracks(&objects) };
+        scanner.all(source, None, self)
+    }
 }
 
 impl Visitor for Tally<'_> {
@@ -96,10 +123,15 @@ impl Visitor for Tally<'_> {
     }
 
     fn visit(&mut self, block: &Block) -> Result<()> {
-        let Mask { times, objects, .. } = self.mask;
-        let chosen =
-            block.rows.iter().filter(|row| times.contains(&row.ts_ms) && objects.contains(row.object as usize));
-        self.events += chosen.count() as u64;
+        for rows in block.rows.chunk_by(|a, b| a.object == b.object) {
+            if self.mask.objects.contains(rows[0].object as usize) {
+                self.events += rows.len() as u64;
+                let around = |times: Range<i64>, row: &Row| times.start.min(row.ts_ms)..times.end.max(row.ts_ms + 1);
+                let stretch = || (rows[0].object, rows.iter().fold(rows[0].ts_ms..rows[0].ts_ms, around));
+                self.stretches.iter_mut().for_each(|stretches| stretches.push(stretch()));
+                self.stretches.take_if(|stretches| stretches.len() > MAX_STRETCHES);
+            }
+        }
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use hexwake_model::stored::{EventChoice, Judgement};
-use hexwake_model::{Choice, Erasure, Offsets, object_hash};
+use hexwake_model::{Erasure, EventFilter, Offsets, object_hash};
 use smallvec::SmallVec;
 
 use crate::batch::Incoming;
@@ -14,7 +14,7 @@ pub struct Tombstones {
     /// By the object's hash.
     by_object: HashMap<u64, SmallVec<[Erasure; 1]>>,
     /// Those of chosen events.
-    choices: Vec<(Erasure, Choice)>,
+    choices: Vec<(Erasure, EventFilter)>,
     /// The furthest that any of those reaches, in offsets and in time. Nearly every record is past both.
     choices_end: (Offsets, Option<i64>),
     /// Those that the next seal must write.
@@ -98,7 +98,7 @@ impl Tombstones {
 
     fn has_chosen(&self, &Incoming { bare, attrs, origin, .. }: &Incoming<'_>) -> bool {
         let (offsets, at_ms) = &self.choices_end;
-        let covers = |(erasure, choice): &(Erasure, Choice)| {
+        let covers = |(erasure, choice): &(Erasure, EventFilter)| {
             was_written_before(origin, erasure) && choice.includes_if(bare, |condition| attrs.pass(condition))
         };
         (origin.is_before(offsets) || Some(origin.ts_ms) <= *at_ms) && self.choices.iter().any(covers)
@@ -106,13 +106,13 @@ impl Tombstones {
 }
 
 /// `None` if it is of an object.
-pub fn choice_of(erasure: &Erasure) -> Result<Option<Choice>> {
+pub fn choice_of(erasure: &Erasure) -> Result<Option<EventFilter>> {
     erasure.events.as_ref().map(parse_choice).transpose()
 }
 
-pub fn parse_choice(events: &EventChoice) -> Result<Choice> {
+pub fn parse_choice(events: &EventChoice) -> Result<EventFilter> {
     let refused = |why| Error::Refused(format!("an erasure cannot be applied, so it may be a newer Hexwake's: {why}"));
-    Choice::new(events).map_err(refused)
+    EventFilter::of_erasure(events).map_err(refused)
 }
 
 /// Offsets decide in the logs that the erasure's store had read. In any other, only the record's timestamp can.

@@ -5,8 +5,10 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 use h3o::{CellIndex, LatLng};
 use hexwake_model::time::now_ms;
-use hexwake_model::wire::{Answer, HEAT_STEP_MS, HEAT_STEPS, HotObject, Load, LoadStep, RECENT_HEAT_STEPS, TabletHeat};
-use hexwake_model::{Layout, object_hash};
+use hexwake_model::wire::{
+    self, Answer, HEAT_STEP_MS, HEAT_STEPS, HotObject, Load, LoadStep, RECENT_HEAT_STEPS, TabletHeat,
+};
+use hexwake_model::{Layout, Point, object_hash};
 
 use crate::Tablet;
 
@@ -92,9 +94,16 @@ impl Heat {
 
     pub fn note_answer(&mut self, answer: &Answer, layout: Layout, now_ms: i64) {
         let (tally, resolution) = (self.at(now_ms), layout.cell_resolution());
-        for events in answer.events.chunks(answer.events.len().div_ceil(SAMPLES).max(1)) {
-            let (hash, cell) = (object_hash(&events[0].kind, &events[0].id), events[0].point().cell(resolution));
-            tally.add(Some(hash), cell.into(), events.len() as u64);
+        if let Some(sent @ wire::Events { names, name_ends, objects, .. }) = answer.events.as_deref() {
+            let step = objects.len().div_ceil(SAMPLES).max(1);
+            let text =
+                |at: usize| &names[at.checked_sub(1).map_or(0, |at| name_ends[at] as usize)..name_ends[at] as usize];
+            for place in (0..objects.len()).step_by(step) {
+                let (at, point) =
+                    (2 * objects[place] as usize, Point { lat_e7: sent.lats_e7[place], lon_e7: sent.lons_e7[place] });
+                let events = step.min(objects.len() - place) as u64;
+                tally.add(Some(object_hash(text(at), text(at + 1))), point.cell(resolution).into(), events);
+            }
         }
         for counts in answer.cells.chunks(answer.cells.len().div_ceil(SAMPLES).max(1)) {
             let centre = CellIndex::try_from(counts[0].cell).map(LatLng::from).expect("counted by its index");

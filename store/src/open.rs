@@ -317,7 +317,7 @@ impl Store {
             watchers: Arc::default(),
             write_heat: Mutex::default(),
             read_heat: Mutex::default(),
-            spare_locator: Mutex::default(),
+            spare_cell_cache: Mutex::default(),
             _lock: self.lock.clone(),
             _copy: copy,
         };

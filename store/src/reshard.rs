@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
+use hexwake_batch::Events;
 use hexwake_model::stored::EventKey;
 use hexwake_model::wire::read_request::Question;
 use hexwake_model::wire::{EventsQuestion, Filter};
-use hexwake_model::{Event, object_hash, random_id};
+use hexwake_model::{object_hash, random_id};
 
 use crate::open::{Store, open_read_only};
 use crate::{Batch, Cancel, Limit, Options, Origin, Positions, Read, Result, Tablet, Writer, backup};
@@ -14,10 +15,11 @@ const PAGE: Limit = Limit { rows: 20_000, attrs_bytes: 16 << 20 };
 /// For all new tablets together.
 const HEAD_BYTES: usize = 256 << 20;
 
-fn page(tablet: &Tablet, after: Option<EventKey>) -> Result<Vec<Event>> {
+fn page(tablet: &Tablet, after: Option<EventKey>) -> Result<Events> {
     let filter = Filter { from_ms: i64::MIN, to_ms: i64::MAX, ..Filter::default() };
-    let read = Read::new(filter, Question::Events(EventsQuestion { after, descending: false }), PAGE, 0)?;
-    Ok(tablet.read(&read, &Cancel::default())?.events)
+    let read =
+        Read::new(filter, Question::Events(EventsQuestion { after, descending: false, by_object: false }), PAGE, 0)?;
+    tablet.read(&read, &Cancel::default()).map(|mut answer| Events::take_from(&mut answer))
 }
 
 /// What `options` leave open stays as it is. Returns the number of events, and tells `progress` of each page.
@@ -39,11 +41,16 @@ pub fn reshard(from: &Path, to: &Path, options: &Options, mut progress: impl FnM
         {
             let (source, after) = cursors.swap_remove(oldest);
             let events = page(source.tablet(), after)?;
-            cursors.extend(events.last().map(|last| (source, Some(last.key()))));
+            cursors.extend(events.len().checked_sub(1).map(|last| (source, Some(events.key(last)))));
             let mut batches: Vec<_> = writers.iter().map(|_| Batch::default()).collect();
-            for event in &events {
-                let hash = object_hash(&event.kind, &event.id);
-                batches[layout.shard_with_hash(hash, &event.id) as usize].push(event.view(), hash, Origin::NOWHERE);
+            for (event, attrs) in events.iter() {
+                let hash = object_hash(event.kind, event.id);
+                batches[layout.shard_with_hash(hash, event.id) as usize].push_typed(
+                    event,
+                    attrs,
+                    hash,
+                    Origin::NOWHERE,
+                );
             }
             for (writer, batch) in writers.iter_mut().zip(&batches) {
                 copied += writer.apply(batch)?.events;

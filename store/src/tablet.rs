@@ -7,7 +7,6 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use fixedbitset::FixedBitSet;
-use hexwake_geo::Locator;
 use hexwake_model::Layout;
 use hexwake_model::stored::{State, StreamPosition};
 use parking_lot::{Mutex, ReentrantMutex, RwLock};
@@ -25,6 +24,7 @@ use crate::head::Head;
 use crate::heat::Heat;
 use crate::masks::Masks;
 use crate::objects::Objects;
+use crate::read::CellCache;
 use crate::rows::{RowGroup, RowGroups};
 use crate::segment::{IndexCache, Segment, Sizes};
 use crate::{Cancel, Error, Fences, Outbox, Result, Retention, Watching};
@@ -103,7 +103,7 @@ pub struct Tablet {
     pub(crate) write_heat: Mutex<Heat>,
     pub(crate) read_heat: Mutex<Heat>,
     /// From the last count. The next one is likely to be of the same cells.
-    pub(crate) spare_locator: Mutex<Option<Locator>>,
+    pub(crate) spare_cell_cache: Mutex<Option<CellCache>>,
     /// The store stays locked while any of its tablets is open.
     pub(crate) _lock: Arc<Option<File>>,
     /// Set if this is a copy of a tablet, which is removed once it is closed.

@@ -63,7 +63,7 @@ export async function openOnFleet(map: MapLibre, signal: AbortSignal): Promise<b
 }
 
 export function startCamera(map: MapLibre): void {
-  const spell = (): string => {
+  const serialise = (): string => {
     const { lat, lng } = map.getCenter().wrap();
     return `${map.getZoom().toFixed(2)}/${lat.toFixed(6)}/${lng.toFixed(6)}`;
   };
@@ -77,11 +77,11 @@ export function startCamera(map: MapLibre): void {
     state.set({ area: box.join() });
   };
   // A change of size ends a move too, and must not count as having chosen a place.
-  let last = spell();
+  let last = serialise();
   map.on("moveend", () => {
     keepArea();
-    if (spell() === last) return;
-    last = spell();
+    if (serialise() === last) return;
+    last = serialise();
     state.set({ map: last });
   });
   state.watch(["map"], () => {

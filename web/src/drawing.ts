@@ -2,7 +2,7 @@
 import type { LngLat, Map as MapLibre, MapMouseEvent } from "maplibre-gl";
 import { draw, NOTHING } from "./basemap";
 import { byId, setPressed } from "./dom";
-import { NO_SHAPE, outline, spell, TOOLS, type Tool } from "./shapes";
+import { NO_SHAPE, outline, serialise, TOOLS, type Tool } from "./shapes";
 import * as state from "./state";
 
 const HINTS: Record<Tool, string> = {
@@ -48,7 +48,7 @@ export class Drawing {
     if (!closes) clicks.push(lngLat);
     this.sketch(lngLat);
     if (closes || (tool !== "polygon" && clicks.length === 2)) {
-      state.set({ ...NO_SHAPE, [tool]: spell(tool, clicks) });
+      state.set({ ...NO_SHAPE, [tool]: serialise(tool, clicks) });
       this.choose(undefined);
       this.ended = performance.now();
     }
@@ -74,7 +74,7 @@ export class Drawing {
     const { tool, clicks } = this;
     if (!tool || !clicks[0]) return;
     const geometries: GeoJSON.Geometry[] = [
-      { type: "LineString", coordinates: outline(tool, spell(tool, [...clicks, pointer])) },
+      { type: "LineString", coordinates: outline(tool, serialise(tool, [...clicks, pointer])) },
       { type: "Point", coordinates: clicks[0].toArray() },
     ];
     draw(this.map, "sketch", { type: "GeometryCollection", geometries });

@@ -1,4 +1,4 @@
-// A search's shape: its spelling in the URL, its parameters and its outline.
+// A search's shape: its form in the URL, its parameters and its outline.
 import { LngLat } from "maplibre-gl";
 import type { Query } from "./http";
 import * as state from "./state";
@@ -20,7 +20,7 @@ export function drawn(): [Tool, string] | undefined {
 export const NO_SHAPE = { circle: null, box: null, polygon: null };
 
 /** Longitudes run on past 180, so that a shape across the antimeridian stays in one piece. */
-export function spell(tool: Tool, clicks: LngLat[]): string {
+export function serialise(tool: Tool, clicks: LngLat[]): string {
   const [first, second] = clicks;
   const numbers = clicks.flatMap((click) => click.toArray());
   if (tool === "circle" && first && second) numbers.splice(2, 2, Math.round(first.distanceTo(second)));

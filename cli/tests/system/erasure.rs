@@ -20,8 +20,8 @@ pub fn shifts() -> Vec<Value> {
 /// Each event's id and second, as in `2:7`.
 pub fn left(api: &Api, route: &str) -> String {
     let events = api.get(&format!("/v1/{route}?kind=car&consistency=strong&timeout=1m")).events();
-    let spell = |event: &Value| format!("{}:{}", event["id"].as_str().unwrap(), event["lat"].as_f64().unwrap());
-    Vec::from_iter(events.iter().map(spell)).join(" ")
+    let render = |event: &Value| format!("{}:{}", event["id"].as_str().unwrap(), event["lat"].as_f64().unwrap());
+    Vec::from_iter(events.iter().map(render)).join(" ")
 }
 
 #[test]

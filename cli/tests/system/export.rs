@@ -3,6 +3,9 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Float64Type, TimestampMillisecondType};
+use arrow_ipc::reader::StreamReader;
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -153,6 +156,33 @@ fn pages_join_without_a_gap_however_the_pace_of_events_changes() {
     let collection = dev.api.get("/v1/events?format=geojson&timeout=1m&fields=keys").json();
     let ids = collection["features"].as_array().unwrap().iter().map(|feature| &feature["properties"]["id"]);
     assert!(ids.map(|id| id.as_str().unwrap().parse::<i64>().unwrap()).eq(0..260_000) && collection["next"].is_null());
+}
+
+#[test]
+fn an_arrow_stream_by_object_has_each_track_whole_and_in_order() {
+    let dev = Dev::start("");
+    let event = |n: i64| with_attrs(&(n % 37).to_string(), n * 7919 % 150_000, json!({ "n": n as f64 / 2.0 }));
+    for part in Vec::from_iter(0..150_000).chunks(50_000) {
+        dev.api.write(&Vec::from_iter(part.iter().copied().map(event)));
+    }
+    let file = dev.dir.path().join("tracks.arrow");
+    run(dev.command("export --order object --consistency strong --output").arg(&file)).ok();
+    let mut rows = Vec::new();
+    for batch in StreamReader::try_new(std::fs::File::open(file).unwrap(), None).unwrap().map(Result::unwrap) {
+        let (ids, times) = (batch["id"].as_string::<i32>(), batch["ts"].as_primitive::<TimestampMillisecondType>());
+        let (numbers, points) = (batch["n"].as_primitive::<Float64Type>(), batch["geometry"].as_binary::<i32>());
+        assert_eq!(points.value(0), [&[1, 1, 0, 0, 0][..], &(-2_f64).to_le_bytes(), &1.5_f64.to_le_bytes()].concat());
+        rows.extend((0..batch.num_rows()).map(|at| (ids.value(at).to_owned(), times.value(at), numbers.value(at))));
+    }
+    let tracks = Vec::from_iter(rows.chunk_by(|a, b| a.0 == b.0));
+    assert!(tracks.len() == 37 && tracks.iter().all(|track| track.is_sorted_by_key(|row| row.1)));
+    rows.sort_by(|a, b| a.2.total_cmp(&b.2));
+    let expected = |n: i64| {
+        let event = event(n);
+        (event["id"].as_str().unwrap().to_owned(), n * 7919 % 150_000 * 1000, n as f64 / 2.0)
+    };
+    assert!(rows.into_iter().eq((0..150_000).map(expected)));
+    dev.api.get("/v1/export?order=object&allow_partial=true").problem(400, "allow_partial");
 }
 
 #[test]

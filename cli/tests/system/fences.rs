@@ -66,11 +66,11 @@ impl Watched {
     /// Each as its object, type, fence and second.
     fn after(&mut self, events: &[Value]) -> Vec<String> {
         self.dev.api.write(events);
-        let spell = |alert: Value| {
+        let render = |alert: Value| {
             let [id, what, fence, ts] = ["id", "type", "fence", "ts"].map(|name| alert[name].as_str().unwrap());
             format!("{id} {what} {fence} {}", TimeFormat::default().parse(ts).unwrap() / 1000 - START_S)
         };
-        self.raised().into_iter().map(spell).collect()
+        self.raised().into_iter().map(render).collect()
     }
 
     fn restart(self) -> Self {

@@ -149,7 +149,7 @@ fn reports_page_and_come_in_every_format() {
     for (words, header, count) in [
         ("objects --path", "kind id count first last", 2),
         ("visits --lat 0 --lon 180 --radius 600", "kind id enter exit duration_s", 1),
-        ("stops --stop-after 11m --stop-radius 1500", "kind id start end duration_s lat lon", 2),
+        ("stops --stop-after 11m --stop-radius 1500", "kind id start end lat lon duration_s", 2),
         ("activity --timezone Europe/Berlin", "kind id ts distance_m moving_s stopped_s trips stops", 4),
         ("contacts --kind bus --id 9 --within 50 --other-kind van", "kind id start end min_distance_m lat lon", 1),
     ] {

@@ -16,7 +16,7 @@ use crate::sse::Sse;
 /// Sorts as `/v1/events` does.
 type Plain = (i64, String, String, Point);
 
-fn spelled((ts_ms, kind, id, point): &Plain) -> Value {
+fn as_json((ts_ms, kind, id, point): &Plain) -> Value {
     event(kind, id, (point.lat(), point.lon()), rfc3339(*ts_ms).to_string())
 }
 
@@ -52,7 +52,7 @@ fn merged_pages_agree_with_brute_force_while_the_store_seals_and_restarts() {
     for round in 0..24 {
         let fresh: Vec<_> =
             (0..60).map(|_| random_event(&mut random)).chain(stored.iter().step_by(40).cloned()).collect();
-        dev.api.write(&fresh.iter().map(spelled).collect::<Vec<_>>());
+        dev.api.write(&fresh.iter().map(as_json).collect::<Vec<_>>());
         stored.extend(fresh);
         if round % 8 == 7 {
             dev = dev.crash_and_restart("--seal-every 150ms");
@@ -75,9 +75,9 @@ fn merged_pages_agree_with_brute_force_while_the_store_seals_and_restarts() {
             }
             assert_eq!(all_pages(&dev.api, route, query.clone(), || {}), expected, "{route} {query}");
         };
-        check("events", json!({}), stored.iter().filter(passes).map(spelled).collect());
-        check("latest", json!({}), last_until(i64::MAX).into_iter().map(spelled).collect());
-        check("latest", json!({ "at": at_ms, "max_age": "1h" }), last_until(at_ms).into_iter().map(spelled).collect());
+        check("events", json!({}), stored.iter().filter(passes).map(as_json).collect());
+        check("latest", json!({}), last_until(i64::MAX).into_iter().map(as_json).collect());
+        check("latest", json!({ "at": at_ms, "max_age": "1h" }), last_until(at_ms).into_iter().map(as_json).collect());
         for count in ["events", "objects", "latest"] {
             let mut groups = BTreeMap::<_, Vec<_>>::new();
             for event in if count == "latest" { last_until(i64::MAX) } else { stored.iter().filter(passes).collect() } {
@@ -102,11 +102,11 @@ fn merged_pages_agree_with_brute_force_while_the_store_seals_and_restarts() {
 fn a_cursor_neither_skips_nor_repeats_while_writes_go_on() {
     let (dev, mut random) = (Dev::start("--seal-every 50ms"), Pcg64::seed_from_u64(8));
     let before: BTreeSet<Plain> = (0..400).map(|_| random_event(&mut random)).collect();
-    dev.api.write(&before.iter().map(spelled).collect::<Vec<_>>());
-    let write_more = || drop(dev.api.write(&(0..5).map(|_| spelled(&random_event(&mut random))).collect::<Vec<_>>()));
+    dev.api.write(&before.iter().map(as_json).collect::<Vec<_>>());
+    let write_more = || drop(dev.api.write(&(0..5).map(|_| as_json(&random_event(&mut random))).collect::<Vec<_>>()));
     let seen = all_pages(&dev.api, "events", json!({ "limit": 20 }), write_more);
     assert_eq!(BTreeSet::from_iter(seen.iter().map(Value::to_string)).len(), seen.len());
-    assert!(seen.len() > before.len() && before.iter().all(|event| seen.contains(&spelled(event))));
+    assert!(seen.len() > before.len() && before.iter().all(|event| seen.contains(&as_json(event))));
 
     // A relative `to` stays where the first page put it.
     dev.api.write(&[1, 2].map(|ago| event("live", "1", (0.0, 0.0), now_ms() - ago * 1000)));
@@ -260,7 +260,7 @@ fn every_route_and_parameter_in_the_openapi_document_exists() {
 #[test]
 fn a_read_stops_in_the_tablets_at_its_deadline_or_when_its_client_leaves() {
     let (dev, mut random) = (Dev::start("--shards 1"), Pcg64::seed_from_u64(9));
-    dev.api.write(&(0..150_000).map(|_| spelled(&random_event(&mut random))).collect::<Vec<_>>());
+    dev.api.write(&(0..150_000).map(|_| as_json(&random_event(&mut random))).collect::<Vec<_>>());
     let cancelled = || dev.api.metric("hexwake_tablet_reads_total", "cancelled");
     eventually("a read stopped by its deadline", || {
         let reply = dev.api.get("/v1/cells?res=15&timeout=10ms");

@@ -35,7 +35,7 @@ fn refusal(record: impl AsRef<[u8]>) -> Invalid {
 }
 
 #[test]
-fn the_usual_spellings_give_the_same_event() {
+fn the_usual_forms_give_the_same_event() {
     for record in [
         PLAIN,
         "\u{feff}{\n \"kind\": \"t\\u0061xi\",\n \"id\": 7, \"lat\": 35.50000004, \"lon\": 139.25, \"ts\": \"2020-03-28T13:23:32Z\", \"attrs\": {}\n}\n",
@@ -252,7 +252,7 @@ fn batches_follow_the_published_schema_and_survive_a_bad_event() {
     );
 }
 
-/// A feed of two entities, spelled field by field: a vehicle with a position, and one without.
+/// A feed of two entities, written field by field: a vehicle with a position, and one without.
 fn feed() -> Vec<u8> {
     let nested = |tag: u8, parts: &[&[u8]]| [&[tag << 3 | 2, parts.concat().len() as u8], &parts.concat()[..]].concat();
     let position = nested(
@@ -285,7 +285,7 @@ fn a_record_over_the_limit_is_refused_unread() {
     assert_eq!(refusal(vec![b' '; MAX_RECORD_BYTES + 1]).cause, Cause::TooLarge);
 }
 
-/// Whatever a damaged record still yields must be an event that comes back the same from both plain spellings.
+/// Whatever a damaged record still yields must be an event that comes back the same from both plain forms.
 #[test]
 fn damaged_records_give_valid_events_or_refusals() {
     let mut random = Pcg64::seed_from_u64(6);

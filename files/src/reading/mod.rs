@@ -15,7 +15,7 @@ use hexwake_model::columns::renamed_key;
 use hexwake_model::{Invalid, check_kind, quoted};
 use serde_json::value::RawValue;
 
-use self::place::Place;
+use self::place::PositionColumns;
 use self::sample::Sample;
 pub use self::sample::find_each;
 use self::time::Time;
@@ -28,7 +28,7 @@ pub struct Reading {
     pub summary: Vec<(&'static str, String)>,
     /// By column, how many cells look like numbers with separators of thousands, and the first of them.
     pub grouped_numbers: BTreeMap<String, (u64, String)>,
-    place: Place,
+    place: PositionColumns,
     time: Time,
     /// Whether the values are the untyped text of a table.
     untyped: bool,
@@ -37,7 +37,7 @@ pub struct Reading {
     decimal_comma: bool,
     /// The columns that the mapping uses, which stay text.
     used: Vec<String>,
-    /// How a column of whole points spells 0, 0.
+    /// How a column of whole points writes 0, 0.
     zero_as_text: Option<String>,
 }
 
@@ -76,7 +76,7 @@ impl Reading {
                 list(&sample.columns)
             ));
         }
-        let place = Place::new(&sample, own, options)?;
+        let place = PositionColumns::new(&sample, own, options)?;
         let time = Time::new(&sample, own, options)?;
         let given_id = options.id.clone().or(own.then(|| "id".into()));
         let (id, id_columns, id_summary) = id::source(&sample, given_id.clone(), own, options)?;
@@ -96,8 +96,8 @@ impl Reading {
         };
         let mut decimal_comma = false;
         match &place {
-            Place::Point(column) => (mapping.position, mapping.scale) = (Some(column.clone()), options.scale),
-            Place::Degrees { lat, lon, scale, .. } => {
+            PositionColumns::Point(column) => (mapping.position, mapping.scale) = (Some(column.clone()), options.scale),
+            PositionColumns::Degrees { lat, lon, scale, .. } => {
                 (mapping.lat, mapping.lon, mapping.scale) =
                     (Some(lat.column.clone()), Some(lon.column.clone()), *scale);
                 let mut texts = [lat, lon].into_iter().flat_map(|axis| sample.values(&axis.column));
@@ -166,7 +166,7 @@ impl Reading {
             row.own.0.retain(|(_, value)| !matches!(value, Value::Text(text) if text.is_empty()));
         }
         self.place.prepare(&mut row.own)?;
-        if let (Place::Point(column), None) = (&self.place, &self.zero_as_text) {
+        if let (PositionColumns::Point(column), None) = (&self.place, &self.zero_as_text) {
             let value =
                 row.own.get(column).filter(|value| position::read(column, Some((*value).clone())) == Ok((0.0, 0.0)));
             self.zero_as_text = value.and_then(Value::scalar).map(String::from);

@@ -20,7 +20,7 @@ pub struct Axis {
     is_reversed: bool,
 }
 
-pub enum Place {
+pub enum PositionColumns {
     Point(String),
     Degrees {
         lat: Axis,
@@ -136,7 +136,7 @@ fn scale_in_name(column: &str) -> Option<f64> {
     [("e5", 1e-5), ("e6", 1e-6), ("e7", 1e-7)].into_iter().find(|(end, _)| is_end(end)).map(|(_, scale)| scale)
 }
 
-impl Place {
+impl PositionColumns {
     /// `own` says that the file is in Hexwake's plain form.
     pub fn new(sample: &Sample<'_>, own: bool, options: &Options) -> Result<Self> {
         if let Some(given) = &options.position {
@@ -240,10 +240,10 @@ impl Place {
         lat.prepare(row, false).and_then(|()| lon.prepare(row, *wraps))
     }
 
-    /// A condition that leaves out the events at 0, 0. `spelled` is such a point, if the file has it as a text.
-    pub fn not_at_zero(&self, spelled: Option<&str>) -> Option<String> {
+    /// A condition that leaves out the events at 0, 0. `as_text` is such a point, if the file has it as a text.
+    pub fn not_at_zero(&self, as_text: Option<&str>) -> Option<String> {
         Some(match self {
-            Self::Point(column) => format!("{} <> '{}'", name_in_condition(column), spelled?),
+            Self::Point(column) => format!("{} <> '{}'", name_in_condition(column), as_text?),
             Self::Degrees { lat, lon, .. } => {
                 format!("{} <> 0 OR {} <> 0", name_in_condition(&lat.column), name_in_condition(&lon.column))
             }

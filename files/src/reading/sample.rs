@@ -90,7 +90,7 @@ impl<'a> Sample<'a> {
         values.iter().filter(|text| test(text)).count() * 2 > values.len()
     }
 
-    /// Whether Hexwake seems to have written it, given that it has Hexwake's columns. Parquet keeps no spelling of times.
+    /// Whether Hexwake seems to have written it, given that it has Hexwake's columns. Parquet keeps no form of times.
     pub fn is_export(&self) -> bool {
         let is_in_order = self.columns.iter().zip(FIXED).all(|(column, fixed)| column == fixed);
         self.all("ts", |text| is_exported_time(text) || is_in_order && text.ends_with('Z'))

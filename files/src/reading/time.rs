@@ -1,4 +1,4 @@
-//! Which columns hold the time, how it is spelled, and in which zone.
+//! Which columns hold the time, how it is written, and in which zone.
 
 use std::collections::HashMap;
 
@@ -248,14 +248,14 @@ impl Time {
     }
 
     fn texts(&self, sample: &Sample<'_>) -> Vec<String> {
-        let spell = |row| {
+        let render = |row| {
             let date = self.date.as_ref().and_then(|date| Sample::text(row, date));
-            Some(self.spell(date.as_deref(), &Sample::text(row, &self.column)?))
+            Some(self.render(date.as_deref(), &Sample::text(row, &self.column)?))
         };
-        sample.rows.iter().filter_map(spell).collect()
+        sample.rows.iter().filter_map(render).collect()
     }
 
-    fn spell(&self, date: Option<&str>, text: &str) -> String {
+    fn render(&self, date: Option<&str>, text: &str) -> String {
         let mut text = if cells::has_decimal_comma(text) { text.replace(',', ".") } else { text.into() };
         if self.is_compact {
             text.insert_str(0, &"0".repeat(6_usize.saturating_sub(text.find('.').unwrap_or(text.len()))));
@@ -274,7 +274,7 @@ impl Time {
     pub fn prepare(&mut self, Item { own: row, outer, .. }: &mut Item<'_>) -> std::result::Result<(), Invalid> {
         let date = self.date.as_ref().and_then(|date| row.take(date)?.scalar());
         let Some(text) = row.get(&self.column).and_then(Value::scalar) else { return Ok(()) };
-        let mut text = self.spell(date.as_deref(), &text);
+        let mut text = self.render(date.as_deref(), &text);
         if let Some(column) = &self.zone {
             let name = row.at(column).or_else(|| outer.at(column)).and_then(|name| name.scalar()).unwrap_or_default();
             if self.by_zone.len() > MAX_ZONES {

@@ -229,8 +229,10 @@ fn json_in_its_many_shapes_and_gpx_give_the_same_events() {
 #[test]
 fn damaged_files_never_panic() {
     let parquet = tempfile::NamedTempFile::new().unwrap();
-    let mut writer = Writer::new(OutputFormat::Parquet, parquet.reopen().unwrap()).unwrap();
-    writer.write(&[Event { kind: "bus".into(), id: "1".into(), ..Event::default() }]).unwrap();
+    let mut writer = Writer::new(OutputFormat::Parquet, None, parquet.reopen().unwrap()).unwrap();
+    writer
+        .write(&[Event { kind: "bus".into(), id: "1".into(), ..Event::default() }.view()].into_iter().collect())
+        .unwrap();
     writer.finish().unwrap();
     let seeds = [
         CLEAN.into(),

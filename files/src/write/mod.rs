@@ -1,22 +1,31 @@
-//! Writes events in the forms that `import` reads back.
+//! Writes events as files. `import` reads all but Arrow back.
 
+mod arrow;
 mod parquet;
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 
+use ::parquet::arrow::ArrowWriter;
+use ::parquet::file::metadata::ParquetMetaDataReader;
+use arrow_ipc::reader::StreamReader;
+use arrow_ipc::writer::StreamWriter;
+use arrow_schema::SchemaRef;
+use hexwake_batch::{Events, Table};
+use hexwake_model::EventRef;
 use hexwake_model::attrs::unquote;
-use hexwake_model::columns::{FIXED, Table};
+use hexwake_model::columns::FIXED;
 use hexwake_model::render::{Style, escape_cell, write_flat_feature, write_flat_json};
-use hexwake_model::{Event, EventRef};
 
-use self::parquet::ParquetWriter;
 use crate::{Result, unclear};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum OutputFormat {
     Parquet,
+    /// An IPC stream.
+    Arrow,
     Csv,
     JsonLines,
     GeoJson,
@@ -25,14 +34,19 @@ pub enum OutputFormat {
 impl OutputFormat {
     pub fn of(path: &Path) -> Result<Self> {
         let extension = path.extension().and_then(|extension| extension.to_str()).unwrap_or_default();
-        let why =
-            || format!("cannot tell a format from {}: end it with .parquet, .csv, .jsonl or .geojson", path.display());
+        let why = || {
+            format!(
+                "cannot tell a format from {}: end it with .parquet, .csv, .jsonl, .geojson or .arrow",
+                path.display()
+            )
+        };
         Self::from_extension(&extension.to_lowercase()).map_or_else(|| unclear(why()), Ok)
     }
 
     pub fn from_extension(extension: &str) -> Option<Self> {
         match extension {
             "parquet" | "geoparquet" => Some(Self::Parquet),
+            "arrow" | "arrows" => Some(Self::Arrow),
             "csv" => Some(Self::Csv),
             "jsonl" | "ndjson" => Some(Self::JsonLines),
             "geojson" => Some(Self::GeoJson),
@@ -43,6 +57,7 @@ impl OutputFormat {
     pub fn extension(self) -> &'static str {
         match self {
             Self::Parquet => "parquet",
+            Self::Arrow => "arrow",
             Self::Csv => "csv",
             Self::JsonLines => "jsonl",
             Self::GeoJson => "geojson",
@@ -51,12 +66,13 @@ impl OutputFormat {
 
     /// Whether it names its columns before its first row.
     pub fn is_table(self) -> bool {
-        matches!(self, Self::Parquet | Self::Csv)
+        matches!(self, Self::Parquet | Self::Arrow | Self::Csv)
     }
 }
 
 enum Output<W: Write + Send> {
-    Parquet(Box<ParquetWriter<W>>),
+    Parquet(Box<ArrowWriter<W>>, SchemaRef),
+    Arrow(Box<StreamWriter<W>>, SchemaRef),
     Csv(Box<csv::Writer<W>>),
     JsonLines(W),
     GeoJson { out: W, separator: &'static str },
@@ -69,19 +85,13 @@ pub struct Writer<W: Write + Send = File> {
 }
 
 impl<W: Write + Send> Writer<W> {
-    /// With all attributes together, as JSON.
-    pub fn new(format: OutputFormat, out: W) -> Result<Self> {
-        Self::start(format, None, out)
-    }
-
-    /// With each attribute by itself. Only a format that [is a table](OutputFormat::is_table) looks at `table`.
-    pub fn flat(format: OutputFormat, table: Table, out: W) -> Result<Self> {
-        Self::start(format, Some(table), out)
-    }
-
-    fn start(format: OutputFormat, flat: Option<Table>, mut out: W) -> Result<Self> {
+    /// With `flat`, each attribute stands by itself, and otherwise all are together as JSON. Only a format that
+    /// [is a table](OutputFormat::is_table) looks at its columns.
+    pub fn new(format: OutputFormat, flat: Option<Table>, mut out: W) -> Result<Self> {
+        let schema = arrow::schema(flat.as_ref());
         let output = match format {
-            OutputFormat::Parquet => Output::Parquet(ParquetWriter::new(out, flat.as_ref())?.into()),
+            OutputFormat::Parquet => Output::Parquet(parquet::writer(out, &schema)?.into(), schema),
+            OutputFormat::Arrow => Output::Arrow(StreamWriter::try_new(out, &schema)?.into(), schema),
             OutputFormat::Csv => {
                 let mut csv = csv::Writer::from_writer(out);
                 let names: Vec<&str> = match &flat {
@@ -102,34 +112,40 @@ impl<W: Write + Send> Writer<W> {
         Ok(Self { output, flat })
     }
 
-    pub fn write(&mut self, events: &[Event]) -> Result<()> {
-        match self.write_fitting(events)? {
-            0 => Ok(()),
-            misfits => unclear(format!("{misfits} events have attributes that do not fit the columns")),
-        }
-    }
-
     /// Leaves out the events with an attribute that does not fit the table, and returns how many those were.
-    pub fn write_fitting(&mut self, events: &[Event]) -> Result<usize> {
-        let (style, mut views, mut text) = (Style::default(), events.iter().map(Event::view), Vec::new());
-        match (&mut self.output, &self.flat) {
-            (Output::Parquet(parquet), None) => parquet.write(events)?,
-            (Output::Parquet(parquet), Some(table)) => return Ok(parquet.write_flat(events, table)?),
-            (Output::Csv(csv), None) => views.try_for_each(|event| csv.write_record(style.csv_row(event)))?,
-            (Output::Csv(csv), Some(table)) => return write_flat_csv(events, table, csv),
-            (Output::JsonLines(out), flat) => {
-                for event in views {
-                    if flat.is_some() {
-                        write_flat_json(style, event, &mut text)
-                    } else {
-                        style.write_json(event, &mut text)
-                    }
+    pub fn write(&mut self, all: &Events) -> Result<usize> {
+        let is_table = matches!(self.output, Output::Parquet(..) | Output::Arrow(..) | Output::Csv(_));
+        let events = &*self.flat.as_ref().filter(|_| is_table).map_or(Cow::Borrowed(all), |table| fitting(all, table));
+        let (style, mut json, mut text) = (Style::default(), String::new(), Vec::new());
+        match (&mut self.output, self.flat.as_mut()) {
+            (Output::Parquet(parquet, schema), flat) => {
+                arrow::batches(schema, events, flat).try_for_each(|batch| parquet.write(&batch?))?;
+                // Each call is one row group, which bounds the memory.
+                parquet.flush()?;
+            }
+            (Output::Arrow(stream, schema), flat) => {
+                arrow::batches(schema, events, flat).try_for_each(|batch| stream.write(&batch?))?;
+            }
+            (Output::Csv(csv), None) => {
+                for (event, attrs) in events.iter() {
+                    csv.write_record(style.csv_row(EventRef { attrs: attrs.json_in(&mut json), ..event }))?;
+                }
+            }
+            (Output::Csv(csv), Some(table)) => write_flat_csv(events, table, csv)?,
+            (Output::JsonLines(out), None) => {
+                events.write_json(style, b'\n', &mut text);
+                out.write_all(&text)?;
+            }
+            (Output::JsonLines(out), Some(_)) => {
+                for (event, attrs) in events.iter() {
+                    write_flat_json(style, EventRef { attrs: attrs.json_in(&mut json), ..event }, &mut text);
                     text.push(b'\n');
                 }
                 out.write_all(&text)?;
             }
             (Output::GeoJson { out, separator }, flat) => {
-                for event in views {
+                for (event, attrs) in events.iter() {
+                    let event = EventRef { attrs: attrs.json_in(&mut json), ..event };
                     text.extend_from_slice(std::mem::replace(separator, ",\n").as_bytes());
                     match flat {
                         Some(_) => write_flat_feature(event, None, &mut text),
@@ -141,48 +157,55 @@ impl<W: Write + Send> Writer<W> {
                 out.write_all(&text)?;
             }
         }
-        Ok(0)
+        Ok(all.len() - events.len())
     }
 
     pub fn finish(self) -> Result<()> {
         match self.output {
-            Output::Parquet(parquet) => parquet.finish()?,
+            Output::Parquet(parquet, _) => drop(parquet.close()?),
+            Output::Arrow(mut stream, _) => stream.finish()?,
             Output::Csv(mut csv) => csv.flush()?,
-            Output::JsonLines(_) => {}
-            Output::GeoJson { mut out, .. } => out.write_all(b"\n]}\n")?,
+            Output::JsonLines(mut out) => out.flush()?,
+            Output::GeoJson { mut out, .. } => out.write_all(b"\n]}\n").and_then(|()| out.flush())?,
         }
         Ok(())
     }
 }
 
-fn write_flat_csv(events: &[Event], table: &Table, csv: &mut csv::Writer<impl Write>) -> Result<usize> {
-    let (mut cells, mut misfits, mut row) = (Vec::new(), 0, vec![""; table.columns().len()]);
-    for event in events {
-        if !table.split(&event.attrs, &mut cells) {
-            misfits += 1;
-            continue;
-        }
-        let fixed = Style::default().csv_row(EventRef { attrs: "", ..event.view() });
-        fixed.take(FIXED.len()).try_for_each(|cell| csv.write_field(cell))?;
-        cells.iter().for_each(|(place, value)| row[*place] = value);
-        for value in row.iter_mut().map(std::mem::take) {
-            // A negative number starts like a formula, but is none.
-            if value.starts_with('"') {
-                csv.write_field(escape_cell(&unquote(value)).as_bytes())?
-            } else {
-                csv.write_field(value)?
-            }
-        }
-        csv.write_record(None::<&[u8]>)?;
+fn fitting<'a>(events: &'a Events, table: &Table) -> Cow<'a, Events> {
+    if table.fits(events.block.iter().map(|(_, attrs)| attrs)) {
+        return Cow::Borrowed(events);
     }
-    Ok(misfits)
+    let places = Vec::from_iter((0..events.len()).filter(|place| table.fits([events.get(*place).1])));
+    Cow::Owned(events.pick(places.into_iter()))
+}
+
+fn write_flat_csv(events: &Events, table: &mut Table, csv: &mut csv::Writer<impl Write>) -> Result<()> {
+    let (mut cells, mut json) = (vec![String::new(); table.columns().len()], Vec::new());
+    for (event, attrs) in events.iter() {
+        Style::default().csv_row(event).take(FIXED.len()).try_for_each(|cell| csv.write_field(cell))?;
+        table.split(attrs, |column, value| match value.json_in(&mut json) {
+            text if text.starts_with('"') => cells[column].push_str(&escape_cell(&unquote(text))),
+            // A negative number starts like a formula, but is none.
+            json => cells[column].push_str(json),
+        });
+        csv.write_record(&cells)?;
+        cells.iter_mut().for_each(String::clear);
+    }
+    Ok(())
 }
 
 /// How many events there are in a file that a [`Writer`] has written.
 pub fn count_events(format: OutputFormat, file: File) -> Result<u64> {
     let lines = |file| BufReader::new(file).split(b'\n').try_fold(0_u64, |count, line| line.map(|_| count + 1));
     Ok(match format {
-        OutputFormat::Parquet => parquet::count_rows(&file)?,
+        OutputFormat::Parquet => {
+            ParquetMetaDataReader::new().parse_and_finish(&file)?.file_metadata().num_rows() as u64
+        }
+        OutputFormat::Arrow => {
+            let batches = StreamReader::try_new_buffered(file, Some(Vec::new()))?;
+            batches.map(|batch| Ok(batch?.num_rows() as u64)).sum::<Result<_>>()?
+        }
         OutputFormat::Csv => {
             csv::Reader::from_reader(file).byte_records().try_fold(0, |count, row| row.map(|_| count + 1))?
         }

@@ -1,16 +1,5 @@
-//! Gets each tablet's alerts into Kafka exactly once.
-//!
-//! ```text
-//! worker ─► outbox ─► publisher ── one transaction ─┬─► the alerts' topic: what users read
-//!    ▲                                              └─► the state topic: what each command did to the visits
-//!    └─────────────── recovery, at a start on one machine ──────┘
-//! ```
-//!
-//! A publisher first shuts out every earlier one of its tablet, and then reads from the state topic how far they came.
+//! How the alerts of a process stand, and the topic of their state.
 
-mod compaction;
-mod publisher;
-mod recovery;
 mod state_topic;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,11 +7,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
-pub use self::compaction::Compactor;
-pub use self::publisher::spawn_publisher;
-pub use self::recovery::recover;
-pub use self::state_topic::StateTopic;
-use crate::Config;
+pub use self::state_topic::{StateTopic, split};
+use crate::config::Config;
 
 /// A change of Kafka's leaders holds alerts up for a moment, which is no problem yet.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -34,9 +20,9 @@ pub struct Alerts {
     /// The tablets whose alerts this process should publish. A wrong idea of that costs time, and never an alert.
     pub leading: Mutex<BTreeSet<u32>>,
     /// By shard: since when a publisher has been trying, and why it has not succeeded.
-    attempts: Mutex<BTreeMap<u32, (Instant, String)>>,
+    pub attempts: Mutex<BTreeMap<u32, (Instant, String)>>,
     /// Each transaction holds it for reading.
-    transactions: RwLock<()>,
+    pub transactions: RwLock<()>,
 }
 
 impl Alerts {

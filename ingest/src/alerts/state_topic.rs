@@ -12,7 +12,7 @@ use hexwake_model::stored::{Offset, OriginalRecord, OutboxEntry, StateRecord, St
 use parking_lot::Mutex;
 use prost::Message;
 
-use crate::Config;
+use crate::config::Config;
 
 const FETCH_WAIT: Duration = Duration::from_millis(20);
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -128,7 +128,7 @@ impl StateTopic {
 
     /// Shows `take` a partition's judgements from the offset `next` on, joined from their parts, and in the order in which they
     /// were first written. Returns the offset before which no judgement is cut off by the end of `bounds`.
-    pub(super) fn scan(
+    pub fn scan(
         &self,
         (partition, mut next): (i32, i64),
         bounds: Range<i64>,

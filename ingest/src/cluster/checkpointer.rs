@@ -17,10 +17,11 @@ use hexwake_store::Tablet;
 use hexwake_store::archive::{Due, Uploads};
 use hexwake_store::backup::Staged;
 
-use super::checkpoints::{Archived, Hashes, KEPT};
 use super::{Cluster, Node};
+use crate::checkpoints::{Archived, Hashes, KEPT};
+use crate::config::Config;
 use crate::fault::Fault;
-use crate::{Config, metrics};
+use crate::metrics;
 
 /// Inside the store, so that the files can be hard links.
 const STAGE: &str = "checkpoint.tmp";

@@ -9,7 +9,7 @@ use hexwake_model::stored::{ClusterConfig, ControlRecord};
 use hexwake_rpc::PROTOCOL;
 use prost::Message;
 
-use crate::Config;
+use crate::config::Config;
 use crate::fault::Failure;
 
 /// Of the parcels, the checkpoints and this topic.

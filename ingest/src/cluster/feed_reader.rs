@@ -8,10 +8,11 @@ use std::time::Duration;
 use crossbeam_channel::Receiver;
 use tokio_util::sync::CancellationToken;
 
-use super::{Node, parcel};
+use super::Node;
 use crate::command::Queue;
 use crate::fault::{Cause, Fault};
 use crate::health::Task;
+use crate::parcel;
 use crate::rules::Cursor;
 use crate::source::{Next, Source};
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 use hexwake_kafka::cluster::ClusterName;
 use hexwake_kafka::{Connection, Delivery, MAX_FEED_RECORD_BYTES, Outgoing, Producer, SendError};
 
-use super::parcel;
 use crate::command::{Command, Transport};
+use crate::parcel;
 
 /// For the feed and the control topic.
 pub fn producer(kafka: &Connection) -> hexwake_kafka::Result<Producer> {

@@ -16,7 +16,7 @@ use crate::fault::{Failure, Fault};
 use crate::health::Task;
 use crate::rules::{self, Cursor, Sequencer};
 use crate::shared::Shared;
-use crate::{alerts, erasures, metrics};
+use crate::{erasures, metrics, publishing};
 
 /// How long a stop or a move can go unnoticed.
 const TICK: Duration = Duration::from_millis(100);
@@ -32,7 +32,7 @@ pub fn run(node: &Node, shard: u32, release: &CancellationToken) -> Result<(), F
 
     let mut tablet = writer.tablet().clone();
     let (worker, thread) = registry.add(writer, Sequencer::new(config.policy(), node.begin.clone()), config.seal);
-    alerts::spawn_publisher(&node.shared, &tablet);
+    publishing::spawn_publisher(&node.shared, &tablet);
     let fell_behind = CancellationToken::new();
     // An error means that the node is stopping.
     let _ = node.subscribe.send(Subscription {

@@ -11,12 +11,13 @@ use futures_util::future::{TryJoinAll, try_join_all};
 use hexwake_kafka::{Commit, Delivery, MAX_FEED_RECORD_BYTES, Membership, SendError, Share};
 use hexwake_model::{LastRecord, Offsets, Position};
 
+use super::Node;
 use super::feed_writer::FeedWriter;
-use super::{Node, parcel};
 use crate::command::Command;
 use crate::fault::{Cause, Failure, Fault};
 use crate::health::Task;
 use crate::intake::Intake;
+use crate::parcel;
 use crate::router::Router;
 use crate::rules::{self, Pacer, Rounds};
 

@@ -10,8 +10,9 @@ use hexwake_store::{Options, Positions, Store};
 use super::control::{Control, VERSION};
 use super::{Cluster, checkpointer, directory};
 use crate::fault::{Cause, Failure};
+use crate::rules::Start;
 use crate::shared::Shared;
-use crate::{Start, alerts, erasures};
+use crate::{erasures, publishing};
 
 /// More than on one machine, so that they can spread evenly over a few nodes.
 const DEFAULT_SHARDS: u32 = 16;
@@ -121,7 +122,7 @@ fn seed(shared: &Shared, cluster: &Cluster, store: &mut Store, inspector: &Inspe
     writers.iter_mut().try_for_each(|writer| writer.recall(&erasures))?;
     let tablets = Vec::from_iter(writers.iter().map(|writer| writer.tablet().clone()));
     let tell = |shard: u32, step| Ok(writers[shard as usize].recover(&step)?);
-    alerts::recover(config, &shared.alerts.state_topic, inspector, &tablets, tell)?;
+    publishing::recover(config, &shared.alerts.state_topic, inspector, &tablets, tell)?;
     for writer in &mut writers {
         writer.freeze(writer.sealed_complete_at_ms())?.write()?;
         checkpointer::take(config, cluster, (writer.tablet(), None), &mut Default::default(), |_| Default::default())

@@ -10,7 +10,6 @@
 //! costs time, and never an event. Only alerts must come from one holder, which Kafka's transactions see to.
 
 mod checkpointer;
-mod checkpoints;
 mod control;
 mod directory;
 mod feed_reader;
@@ -18,7 +17,6 @@ mod feed_writer;
 mod follower;
 mod forwarder;
 mod founding;
-pub(crate) mod parcel;
 mod supervisor;
 
 use std::collections::{HashMap, HashSet};
@@ -26,39 +24,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
-use hexwake_kafka::cluster::ClusterName;
 use hexwake_kafka::{Inspector, LogId};
 use hexwake_model::{Layout, Offsets, Partition};
 use hexwake_store::Store;
 use parking_lot::Mutex;
 
 pub use self::checkpointer::Keeper;
-pub use self::checkpoints::Checkpoints;
-use self::checkpoints::Hashes;
 pub use self::directory::refuse_part_of_cluster;
 use self::feed_reader::Subscription;
 use self::feed_writer::FeedWriter;
 use self::founding::Joined;
-use crate::fault::Fault;
+use crate::checkpoints::Hashes;
+use crate::command::Feeding;
+use crate::config::Cluster;
+use crate::fault::{Error, Fault};
 use crate::health::Task;
 use crate::rules::Pacer;
 use crate::shared::Shared;
 use crate::watcher::{Feed, Role, Watcher};
-use crate::{Error, Feeding};
 
 /// A parcel costs much more than an event, and so the cluster as a whole sends no more of them when it grows.
 const PAUSE_PER_NODE: Duration = Pacer::GATHER;
 const MAX_PAUSE: Duration = Duration::from_millis(240);
-
-#[derive(Debug, Clone)]
-pub struct Cluster {
-    pub name: ClusterName,
-    /// Where query processes reach this node. It is also what the node is known by.
-    pub address: String,
-    pub replicas: usize,
-    pub checkpoints: Checkpoints,
-    pub checkpoint_every: Duration,
-}
 
 /// What the threads of a node share.
 struct Node {
@@ -106,16 +93,27 @@ impl Node {
 }
 
 /// Starts a node. Its thread ends once its tablets are sealed.
-pub fn start(shared: &Arc<Shared>, cluster: &Cluster, probe_wanted: Receiver<()>) -> Result<Feeding, Error> {
+pub fn start(
+    shared: &Arc<Shared>,
+    cluster: &Cluster,
+    keeper: Keeper,
+    probe_wanted: Receiver<()>,
+) -> Result<Feeding, Error> {
     let config = &shared.config;
     let store = Store::lock(&config.data, &config.store)?;
     directory::refuse_other_cluster(&config.data, &cluster.name)?;
     let transport = Arc::new(FeedWriter::new(&config.kafka, &cluster.name)?);
     let (running, cluster) = (shared.clone(), cluster.clone());
-    Ok((transport, vec![shared.health.spawn("node", move || run(running, cluster, store, probe_wanted))]))
+    Ok((transport, vec![shared.health.spawn("node", move || run(running, cluster, store, &keeper, probe_wanted))]))
 }
 
-fn run(shared: Arc<Shared>, cluster: Cluster, mut store: Store, probe_wanted: Receiver<()>) -> Result<(), Fault> {
+fn run(
+    shared: Arc<Shared>,
+    cluster: Cluster,
+    mut store: Store,
+    keeper: &Keeper,
+    probe_wanted: Receiver<()>,
+) -> Result<(), Fault> {
     let inspector = Inspector::new(&shared.config.kafka)?;
     let join = || founding::join(&shared, &cluster, &mut store, &inspector);
     let Some(Joined { control, config, feed }) = shared.health.retry(Task::Start, || shared.is_running(), join)? else {
@@ -140,7 +138,7 @@ fn run(shared: Arc<Shared>, cluster: Cluster, mut store: Store, probe_wanted: Re
         hashes: Mutex::default(),
         outdated: Mutex::default(),
     });
-    let _ = node.shared.keeper.0.set(Arc::downgrade(&node));
+    let _ = keeper.0.set(Arc::downgrade(&node));
     node.spawn("watcher", move |node| watcher.run(&probe_wanted, || node.pause()));
     node.spawn("feed", move |node| feed_reader::run(node, &subscriptions));
     node.spawn("checkpointer", checkpointer::run);

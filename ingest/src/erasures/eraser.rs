@@ -7,7 +7,7 @@ use ::metrics::counter;
 use hexwake_kafka::{Inspector, MAX_FEED_RECORD_BYTES, Producer};
 use hexwake_model::stored::{EventChoice, Preparation};
 use hexwake_model::time::now_ms;
-use hexwake_model::{Choice, Erasure};
+use hexwake_model::{Erasure, EventFilter};
 use hexwake_store::Chosen;
 use prost::Message;
 use tokio::sync::{Mutex, OnceCell, Semaphore, oneshot};
@@ -89,7 +89,8 @@ impl Eraser {
     async fn prepare(&self, shard: u32, erasure: u64, events: &EventChoice, timeout: Duration) -> Result<(), String> {
         let begin = Preparation { erasure, begins: Some(events.clone()), fallbacks: Vec::new() };
         self.apply(shard, erasure, Command::Prepare(begin), timeout).await?;
-        let (tablet, choice) = (self.shared.registry.get(shard).ok_or_else(|| moved(shard))?, Choice::new(events)?);
+        let (tablet, choice) =
+            (self.shared.registry.get(shard).ok_or_else(|| moved(shard))?, EventFilter::of_erasure(events)?);
         let found =
             self.shared.pool.read_history(move |cancel| Chosen::new(&tablet, &choice).fallbacks(cancel)).await?;
         let mut found = found.into_iter().peekable();

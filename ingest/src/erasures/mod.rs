@@ -10,7 +10,7 @@ use hexwake_store::backup::FROM_BACKUP;
 
 pub use self::eraser::Eraser;
 pub use self::topic::{bounds, conceal_old_records, read};
-use crate::Config;
+use crate::config::Config;
 use crate::fault::Failure;
 use crate::shared::Shared;
 use crate::worker::Request;

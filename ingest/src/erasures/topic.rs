@@ -12,7 +12,7 @@ use hexwake_model::Erasure;
 use prost::Message;
 
 use super::is_from_backup;
-use crate::Config;
+use crate::config::Config;
 use crate::shared::Shared;
 
 const TIMEOUT: Duration = Duration::from_secs(10);

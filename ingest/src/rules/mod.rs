@@ -15,4 +15,4 @@ pub use cursor::{Cursor, Truncated};
 pub use policy::{OnMissing, Policy, replaced};
 pub use rounds::{Pacer, Rounds};
 pub use sequencer::Sequencer;
-pub use start::{Resumed, TopicInfo, resume_forwarding, resume_store};
+pub use start::{Resumed, Start, TopicInfo, resume_forwarding, resume_store};

@@ -10,10 +10,9 @@ use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 
 use super::*;
-use crate::Start;
-use crate::cluster::parcel;
 use crate::command::{Command, OffsetRange, Records};
 use crate::fault::{Cause, Fault};
+use crate::parcel;
 
 const TABLETS: usize = 3;
 const SEEDS: u64 = 300;

@@ -7,8 +7,14 @@ use hexwake_model::{Offsets, Partition, Position};
 use hexwake_store::Positions;
 
 use super::{Cursor, OnMissing, Policy};
-use crate::Start;
 use crate::fault::{Cause, Fault};
+
+/// Where to begin in a topic that the store has never read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    Earliest,
+    Latest,
+}
 
 /// What Kafka says of a topic.
 #[derive(Debug, Clone)]

@@ -11,6 +11,7 @@ mod uses;
 mod value;
 
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 
 pub(crate) use self::conceal::Salt;
 use self::like::Pattern;
@@ -25,7 +26,12 @@ pub struct Condition {
     root: Node,
     /// The paths of the attributes that it names.
     fields: Vec<Vec<String>>,
+    text: Box<str>,
 }
+
+/// A part of a condition that an event must pass by itself.
+#[derive(Clone, Copy)]
+pub struct Clause<'a>(&'a Node);
 
 #[derive(Debug, Clone)]
 enum Operand {
@@ -178,6 +184,29 @@ impl Node {
     }
 }
 
+impl Clause<'_> {
+    /// The places of the fields that it names, in order.
+    pub fn fields(self) -> Vec<usize> {
+        let operands: Vec<&Operand> = match self.0 {
+            Node::Constant(_) => Vec::new(),
+            Node::Not(inner) => return Clause(inner).fields(),
+            Node::All(parts) | Node::Any(parts) => {
+                return Vec::from_iter(BTreeSet::from_iter(parts.iter().flat_map(|part| Clause(part).fields())));
+            }
+            Node::Compare(left, _, right) => vec![left, right],
+            Node::In(left, list) => list.iter().chain([left]).collect(),
+            Node::InHashed(left, _) | Node::Like(left, _) | Node::IsNull(left) => vec![left],
+        };
+        let place = |operand: &Operand| if let Operand::Field(place) = operand { Some(*place) } else { None };
+        Vec::from_iter(BTreeSet::from_iter(operands.into_iter().filter_map(place)))
+    }
+
+    #[inline]
+    pub fn passes<'a>(self, field: impl Fn(usize) -> Value<'a>) -> bool {
+        self.0.evaluate(&field) == Some(true)
+    }
+}
+
 impl Condition {
     /// The error points at the place.
     pub fn parse(text: &str) -> Result<Self, String> {
@@ -189,6 +218,20 @@ impl Condition {
         parse::condition(text, true)
     }
 
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// An event passes just when it passes all of these.
+    pub fn clauses(&self) -> impl Iterator<Item = Clause<'_>> {
+        match &self.root {
+            Node::All(parts) if self.fields.len() > 1 => &parts[..],
+            whole => std::slice::from_ref(whole),
+        }
+        .iter()
+        .map(Clause)
+    }
+
     /// The paths of the attributes that it names. The calls below know each by its place here.
     pub fn fields(&self) -> &[Vec<String>] {
         &self.fields
@@ -196,7 +239,7 @@ impl Condition {
 
     #[inline]
     pub fn passes<'a>(&self, field: impl Fn(usize) -> Value<'a>) -> bool {
-        self.root.evaluate(&field) == Some(true)
+        Clause(&self.root).passes(field)
     }
 
     /// `json` is attributes in canonical form.

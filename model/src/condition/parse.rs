@@ -39,7 +39,7 @@ pub fn condition(text: &str, is_stored: bool) -> Parsed<Condition> {
     if !parser.rest.is_empty() {
         return parser.expected("AND, OR or the end");
     }
-    Ok(Condition { root, fields: parser.fields })
+    Ok(Condition { root, fields: parser.fields, text: text.into() })
 }
 
 fn is_in_word(character: char) -> bool {

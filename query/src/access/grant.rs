@@ -10,7 +10,7 @@ use hexwake_model::condition::Condition;
 use hexwake_model::stored::Fence;
 use hexwake_model::time::now_ms;
 use hexwake_model::wire::{Filter, Names};
-use hexwake_model::{EventRef, quoted};
+use hexwake_model::{EventFilter, EventRef, quoted};
 use hexwake_net::Secret;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -42,7 +42,7 @@ impl FromStr for Scope {
     }
 }
 
-/// The claim `hexwake` of a token. A limit that is misspelt must not be taken for none, so unknown fields are refused.
+/// The claim `hexwake` of a token. A limit that is mistyped must not be taken for none, so unknown fields are refused.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Limits {
@@ -67,6 +67,8 @@ pub struct Grant {
     pub scopes: Vec<Scope>,
     pub expires_ms: Option<i64>,
     pub limits: Limits,
+    /// The names and times of those limits.
+    pub(super) filter: EventFilter,
     /// The token, if it came in the URL. The answer's links then need it too.
     pub in_url: Option<Secret>,
 }
@@ -78,7 +80,12 @@ pub fn forbidden(detail: impl Into<String>) -> Problem {
 impl Grant {
     /// Without limits or an end.
     pub fn lasting(name: &str, scopes: &[Scope]) -> Self {
-        Self { name: name.into(), scopes: scopes.into(), expires_ms: None, limits: Limits::default(), in_url: None }
+        Self::new(name.into(), scopes.into(), None, Limits::default())
+    }
+
+    pub fn new(name: String, scopes: Vec<Scope>, expires_ms: Option<i64>, limits: Limits) -> Self {
+        let filter = EventFilter::new(&limits.filter()).expect("it has no condition");
+        Self { name, scopes, expires_ms, limits, filter, in_url: None }
     }
 
     pub fn of(request: &Extensions) -> &Arc<Self> {
@@ -93,6 +100,31 @@ impl Grant {
         self.limits != Limits::default()
     }
 
+    /// For a route that has an object in its path. The answer is the same whether or not the object exists.
+    pub fn check_object(&self, kind: &str, id: &str) -> Result<()> {
+        let why = || forbidden(format!("the token is not for the {} {}", quoted(kind), quoted(id)));
+        self.filter.names(kind, id).then_some(()).ok_or_else(why)
+    }
+
+    pub fn check_write(&self, event: EventRef<'_>) -> Result<()> {
+        self.check_object(event.kind, event.id)?;
+        if !self.filter.times.contains(&event.ts_ms) {
+            return Err(forbidden("the token is not for an event of that time"));
+        }
+        let is_whole = self.limits.attr_names().is_none_or(|names| select(event.attrs, &names) == event.attrs);
+        is_whole.then_some(()).ok_or_else(|| forbidden("the token is not for all of an event's attributes"))
+    }
+
+    /// Whether the fence may be shown and changed: it applies to no other objects. A fence for all may be someone's address.
+    pub fn owns(&self, fence: &Fence) -> bool {
+        let has_kinds = !fence.kinds.is_empty() && fence.kinds.iter().all(|kind| self.filter.has_kind(kind));
+        let has_ids = match (&fence.ids[..], &self.limits.id) {
+            ([], None) => self.filter.has_id(&fence.id_prefix),
+            (ids, _) => !ids.is_empty() && ids.iter().all(|id| self.filter.has_id(id)),
+        };
+        (self.limits.kind.is_none() || has_kinds) && has_ids && self.limits.hidden_in(&fence.condition).is_none()
+    }
+
     /// Completes when the token has expired.
     pub async fn expiry(&self) -> Problem {
         let Some(expires_ms) = self.expires_ms else { return std::future::pending().await };
@@ -102,10 +134,6 @@ impl Grant {
         }
         Problem::new(StatusCode::UNAUTHORIZED, "the token has expired")
     }
-}
-
-fn allows(list: Option<&[String]>, name: &str) -> bool {
-    list.is_none_or(|list| list.iter().any(|listed| listed == name))
 }
 
 impl Limits {
@@ -122,16 +150,15 @@ impl Limits {
         Self::deserialize(claim).map_err(|error| error.to_string())
     }
 
-    fn names(&self, kind: &str, id: &str) -> bool {
-        allows(self.kind.as_deref(), kind) && self.has_id(id)
-    }
-
-    fn has_id(&self, id: &str) -> bool {
-        allows(self.id.as_deref(), id) && id.starts_with(self.id_prefix.as_deref().unwrap_or_default())
-    }
-
-    fn times(&self) -> std::ops::Range<i64> {
-        self.from_ms.unwrap_or(i64::MIN)..self.to_ms.unwrap_or(i64::MAX)
+    fn filter(&self) -> Filter {
+        Filter {
+            kinds: self.kind.clone().unwrap_or_default(),
+            ids: self.id.clone().unwrap_or_default(),
+            id_prefix: self.id_prefix.clone().unwrap_or_default(),
+            from_ms: self.from_ms.unwrap_or(i64::MIN),
+            to_ms: self.to_ms.unwrap_or(i64::MAX),
+            ..Filter::default()
+        }
     }
 
     fn attr_names(&self) -> Option<Vec<&str>> {
@@ -154,37 +181,16 @@ impl Limits {
         if let Some(name) = self.hidden_in(&filter.condition) {
             return Err(forbidden(format!("the token may not see the attribute {}", quoted(&name))));
         }
-        let times = self.times();
-        let own = Filter {
-            kinds: self.kind.clone().unwrap_or_default(),
-            ids: self.id.clone().unwrap_or_default(),
-            id_prefix: self.id_prefix.clone().unwrap_or_default(),
-            from_ms: times.start,
-            to_ms: times.end,
-            ..Filter::default()
-        };
-        Ok(Filter { visible_attrs: self.attrs.clone().map(|names| Names { names }), ..intersect(filter, own) })
-    }
-
-    /// For a route that has an object in its path. The answer is the same whether or not the object exists.
-    pub fn check_object(&self, kind: &str, id: &str) -> Result<()> {
-        let why = || forbidden(format!("the token is not for the {} {}", quoted(kind), quoted(id)));
-        self.names(kind, id).then_some(()).ok_or_else(why)
+        Ok(Filter {
+            visible_attrs: self.attrs.clone().map(|names| Names { names }),
+            ..intersect(filter, self.filter())
+        })
     }
 
     /// For what concerns an object's whole history.
     pub fn check_all_times(&self) -> Result<()> {
         let why = || forbidden("the token is limited in time, and this would concern all times");
         (self.from_ms.is_none() && self.to_ms.is_none()).then_some(()).ok_or_else(why)
-    }
-
-    pub fn check_write(&self, event: EventRef<'_>) -> Result<()> {
-        self.check_object(event.kind, event.id)?;
-        if !self.times().contains(&event.ts_ms) {
-            return Err(forbidden("the token is not for an event of that time"));
-        }
-        let is_whole = self.attr_names().is_none_or(|names| select(event.attrs, &names) == event.attrs);
-        is_whole.then_some(()).ok_or_else(|| forbidden("the token is not for all of an event's attributes"))
     }
 
     /// The attributes as far as they are visible.
@@ -197,21 +203,10 @@ impl Limits {
     pub fn may_use(&self, fence: &Fence) -> bool {
         self.narrow(fence.filter()).is_ok_and(|both| both.from_ms < both.to_ms)
     }
-
-    /// Whether the fence may be shown and changed: it applies to no other objects. A fence for all may be someone's address.
-    pub fn owns(&self, fence: &Fence) -> bool {
-        let has_kinds = !fence.kinds.is_empty() && fence.kinds.iter().all(|kind| allows(self.kind.as_deref(), kind));
-        let has_ids = match (&fence.ids[..], &self.id) {
-            ([], None) => self.has_id(&fence.id_prefix),
-            (ids, _) => !ids.is_empty() && ids.iter().all(|id| self.has_id(id)),
-        };
-        (self.kind.is_none() || has_kinds) && has_ids && self.hidden_in(&fence.condition).is_none()
-    }
 }
 
 #[cfg(test)]
 mod tests {
-    use hexwake_fence::selector::Selector;
     use hexwake_model::Point;
 
     use super::*;
@@ -231,7 +226,7 @@ mod tests {
         let objects = ["car", "bus", "ship"].map(|kind| ["a", "a/1", "a/12", "a/2", "b"].map(|id| (kind, id))).concat();
         let passes = |filter: &Filter, (kind, id), ts_ms| {
             let event = EventRef { kind, id, ts_ms, point: Point::default(), attrs: "" };
-            (filter.from_ms..filter.to_ms).contains(&ts_ms) && Selector::new(filter).unwrap().passes(event)
+            EventFilter::new(filter).unwrap().includes(event)
         };
         for [kinds, ids, prefix] in combinations() {
             let list = |words| Some(texts(words)).filter(|list| !list.is_empty());
@@ -242,19 +237,24 @@ mod tests {
                 from_ms: Some(0),
                 ..Limits::default()
             };
+            let grant = Grant::new(String::new(), Vec::new(), None, limits.clone());
+            let is_named = |(kind, id): (&str, &str)| {
+                let allows = |list: &str, name| list.is_empty() || list.split(' ').any(|listed| listed == name);
+                allows(kinds, kind.to_owned()) && allows(ids, id.to_owned()) && id.starts_with(prefix)
+            };
             for [kinds, ids, prefix] in combinations() {
                 let fence =
                     Fence { kinds: texts(kinds), ids: texts(ids), id_prefix: prefix.into(), ..Fence::default() };
                 let asked = Filter { to_ms: 1, ..fence.filter() };
                 let narrowed = limits.narrow(asked.clone()).unwrap();
                 for (object, ts_ms) in objects.iter().flat_map(|object| [-1, 0, 1].map(|ts_ms| (*object, ts_ms))) {
-                    let (is_asked, is_named) = (passes(&asked, object, ts_ms), limits.names(object.0, object.1));
+                    let (is_asked, is_named) = (passes(&asked, object, ts_ms), is_named(object));
                     assert_eq!(
                         passes(&narrowed, object, ts_ms),
                         is_asked && is_named && ts_ms >= 0,
                         "{limits:?} {asked:?}"
                     );
-                    assert!(!limits.owns(&fence) || !is_asked || is_named, "{limits:?} {fence:?}");
+                    assert!(!grant.owns(&fence) || !is_asked || is_named, "{limits:?} {fence:?}");
                 }
             }
         }

@@ -24,9 +24,9 @@ pub use self::provider::OpenId;
 use self::provider::Provider;
 pub use self::signed::sign;
 use crate::body;
+use crate::params::Route;
 use crate::problem::{Problem, Result};
-use crate::routes::{applies_limits, is_open};
-use crate::streams::LAST_EVENT_ID;
+use crate::server::LAST_EVENT_ID;
 
 pub const TOKEN_IN_URL: &str = "access_token";
 
@@ -83,6 +83,20 @@ fn take_token_in_url(request: &mut Request) -> Option<String> {
     let url = if rest.is_empty() { path.into() } else { format!("{path}?{rest}") };
     *request.uri_mut() = url.parse().expect("it is a part of a valid one");
     Some(token)
+}
+
+/// Whether anyone may ask for this path. Such an answer holds nothing of the fleet.
+pub fn is_open(path: &str) -> bool {
+    matches!(path, "/" | "/healthz" | "/readyz" | "/metrics" | "/openapi.json") || path.starts_with("/assets/")
+}
+
+/// Whether the route's handler applies a token's limits. Any other refuses a token that has some.
+fn applies_limits(method: &Method, route: &str) -> bool {
+    let others =
+        [Route::Stream, Route::Alerts, Route::Export, Route::Tile, Route::TileJson, Route::Fence, Route::Write];
+    Route::reads().chain(others).any(|known| known.path().trim_end_matches(".mvt") == route)
+        || route.starts_with("/ogc")
+        || route == Route::Fences.path() && method.is_safe()
 }
 
 impl Access {

@@ -39,7 +39,7 @@ impl Claims {
         };
         let limits = limits.map_err(|why| format!("the token's claim hexwake cannot be read: {why}"))?;
         let name = self.0["sub"].as_str().ok_or("the token lacks the claim sub")?.into();
-        Ok(Grant { name, scopes, expires_ms: Some(self.expires_ms()), limits, in_url: None })
+        Ok(Grant::new(name, scopes, Some(self.expires_ms()), limits))
     }
 }
 

@@ -1,7 +1,7 @@
 //! The routes that store, list and delete fences.
 
+mod json;
 mod parse;
-mod spell;
 
 use std::sync::Arc;
 
@@ -15,15 +15,15 @@ use hexwake_model::wire::{FenceNames, ListFencesReply, ListFencesRequest};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-pub use self::parse::{alert_types, many as parse_many};
-use self::spell::FenceJson;
+use self::json::FenceJson;
+pub use self::parse::many as parse_many;
 use crate::access::{Grant, forbidden, note};
-use crate::admin::refuse_parameters;
-use crate::params::{Params, Route};
+use crate::app::App;
+use crate::compute::{HEAVY_BYTES, compute};
+use crate::cursor;
+use crate::params::{Params, PathParams, Route, segments_in};
 use crate::plan::{DEFAULT_LIMIT, MAX_LIMIT};
 use crate::problem::{Problem, Result};
-use crate::reads::{PathParams, segments_in};
-use crate::{App, HEAVY_BYTES, compute, cursor};
 
 #[derive(Serialize, ToSchema)]
 pub struct FencePage<'a> {
@@ -73,7 +73,7 @@ pub async fn named_in(params: &Params, app: &App, grant: &Grant) -> Result<Optio
 
 /// Whether there is a fence of this name that a token with limits may neither see nor change.
 async fn is_anothers(app: &App, name: &str, grant: &Grant) -> Result<bool> {
-    Ok(grant.is_limited() && find(app, name).await?.is_some_and(|fence| !grant.limits.owns(&fence)))
+    Ok(grant.is_limited() && find(app, name).await?.is_some_and(|fence| !grant.owns(&fence)))
 }
 
 /// The first of the `wanted` fences that the token may see, and whether there may be more.
@@ -85,7 +85,7 @@ async fn list_own(app: &App, mut wanted: ListFencesRequest, grant: &Grant) -> Re
     loop {
         let ListFencesReply { fences, more } = app.tablets.list_fences(wanted.clone()).await?;
         wanted.after = fences.last().map(|last| last.name.clone()).unwrap_or_default();
-        own.extend(fences.into_iter().filter(|fence| grant.limits.owns(fence)));
+        own.extend(fences.into_iter().filter(|fence| grant.owns(fence)));
         // A page ends only at a fence of the token's own, since its cursor has that fence's name.
         if !more || !own.is_empty() {
             let more = more || own.len() > limit;
@@ -97,11 +97,11 @@ async fn list_own(app: &App, mut wanted: ListFencesRequest, grant: &Grant) -> Re
 
 pub async fn get(State(app): State<Arc<App>>, path: PathParams, request: Request) -> Result<Response> {
     let grant = Grant::of(request.extensions()).clone();
-    refuse_parameters(&app, request, "returns the fence").await?;
+    app.bodies.refuse_parameters(request, "returns the fence").await?;
     let name = name_in(path)?;
     let fence = find(&app, &name)
         .await?
-        .filter(|fence| grant.limits.owns(fence))
+        .filter(|fence| grant.owns(fence))
         .ok_or_else(|| missing(StatusCode::NOT_FOUND, &name))?;
     Ok(Json(FenceJson::of(&fence)).into_response())
 }
@@ -112,7 +112,7 @@ pub async fn put(State(app): State<Arc<App>>, path: PathParams, request: Request
     let name = name_in(path)?;
     let fence = compute(body.len() > HEAVY_BYTES, || parse::one(&name, head.uri.query().unwrap_or_default(), &body))?;
     let grant = Grant::of(&head.extensions);
-    if !grant.limits.owns(&fence) {
+    if !grant.owns(&fence) {
         return Err(forbidden("the fence must keep within the token's limits: give it their kind, id or id_prefix"));
     }
     if is_anothers(&app, &name, grant).await? {
@@ -124,7 +124,7 @@ pub async fn put(State(app): State<Arc<App>>, path: PathParams, request: Request
 
 pub async fn delete(State(app): State<Arc<App>>, path: PathParams, request: Request) -> Result<StatusCode> {
     let grant = Grant::of(request.extensions()).clone();
-    refuse_parameters(&app, request, "deletes the fence").await?;
+    app.bodies.refuse_parameters(request, "deletes the fence").await?;
     let name = name_in(path)?;
     if is_anothers(&app, &name, &grant).await? {
         return Err(missing(StatusCode::NOT_FOUND, &name));
@@ -148,8 +148,8 @@ pub async fn list(State(app): State<Arc<App>>, request: Request) -> Result<Respo
     let listed = list_own(&app, wanted, &grant).await?;
     let last = listed.fences.last().filter(|_| listed.more);
     let next = last.map(|last| cursor::encode(&FenceCursor { after: last.name.clone() }));
-    let spell = || serde_json::to_vec(&FencePage { fences: listed.fences.iter().map(FenceJson::of).collect(), next });
-    let body = compute(true, spell).expect("plain data serialises");
+    let render = || serde_json::to_vec(&FencePage { fences: listed.fences.iter().map(FenceJson::of).collect(), next });
+    let body = compute(true, render).expect("plain data serialises");
     let body = app.admission.send(body, request.extensions().get().expect("the server adds the client"))?;
     Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
 }

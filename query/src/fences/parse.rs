@@ -11,7 +11,7 @@ use prost::Message;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::filter::{duration_text, filter};
+use crate::filter::{alert_types, duration_text, filter};
 use crate::params::{Params, Route, invalid, without_bom};
 use crate::problem::{Problem, Result};
 use crate::shapes;
@@ -128,16 +128,4 @@ fn fence_of(name: &str, params: &Params) -> Result<Fence> {
     }
     hexwake_fence::Fence::new(&stored).map_err(Problem::bad)?;
     Ok(stored)
-}
-
-/// Each once, in the order given. `None` if the parameter is absent.
-pub fn alert_types(params: &Params, name: &'static str) -> Result<Option<Vec<AlertType>>> {
-    let mut types = Vec::new();
-    for text in params.items(name) {
-        let named = AlertType::named(text).ok_or_else(|| invalid(name, text, "use enter, exit, dwell or cross"))?;
-        if !types.contains(&named) {
-            types.push(named);
-        }
-    }
-    Ok(params.has(name).then_some(types))
 }

@@ -6,10 +6,9 @@ use axum::extract::{Request, State};
 use axum::response::Response;
 use serde_json::{Map, Value, json};
 
-use super::{GEOJSON, JSON, OPENAPI, SCHEMA, Visit};
-use crate::App;
-use crate::openapi::{in_path, in_query};
-use crate::params::Route;
+use super::{Call, GEOJSON, JSON, OPENAPI, SCHEMA};
+use crate::app::App;
+use crate::params::{Parameter, Route, in_path};
 use crate::plan::{DEFAULT_LIMIT, MAX_LIMIT};
 use crate::problem::Result;
 
@@ -49,7 +48,8 @@ pub fn paths(root: &str) -> Map<String, Value> {
     ];
     let describe = |(path, id, summary, media_type): (String, &str, &str, &str)| {
         let route = if id == "features" { Route::Items } else { Route::Ogc };
-        let parameters = in_path(&path).into_iter().chain(route.parameters().map(in_query).map(as_in_standard));
+        let parameters =
+            in_path(&path).into_iter().chain(route.parameters().map(Parameter::in_query).map(as_in_standard));
         let answer = |description: &str, media_type: &str| json!({ "description": description, "content": { media_type: { "schema": { "type": "object" } } } });
         let get = json!({
             "operationId": format!("ogc_{id}"),
@@ -66,11 +66,11 @@ pub fn paths(root: &str) -> Map<String, Value> {
 }
 
 pub async fn document(State(app): State<Arc<App>>, request: Request) -> Result<Response> {
-    let visit = Visit::new(Route::Ogc, app, request)?;
+    let call = Call::new(Route::Ogc, app, request)?;
     let document = json!({
         "openapi": "3.0.3",
         "info": { "title": "Hexwake: OGC API Features", "version": env!("CARGO_PKG_VERSION") },
-        "servers": [{ "url": visit.root }],
+        "servers": [{ "url": call.root }],
         "paths": paths(""),
         "components": {
             "parameters": { "limit": limit() },

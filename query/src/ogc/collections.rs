@@ -7,17 +7,18 @@ use axum::extract::{Request, State};
 use axum::response::Response;
 use futures_util::{StreamExt, stream};
 use h3o::Resolution;
-use hexwake_model::columns::{Column, ColumnType, FIXED, KeySurvey, renamed_key};
+use hexwake_batch::Survey;
+use hexwake_model::columns::{Column, ColumnType, FIXED, renamed_key};
 use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
-use super::{CRS84, Collection, GEOJSON, JSON, SCHEMA, Visit, document};
-use crate::params::Route;
+use super::{CRS84, Call, Collection, GEOJSON, JSON, SCHEMA, document};
+use crate::app::App;
+use crate::params::{PathParams, Route, segments_in};
 use crate::plan::{MAX_LIMIT, Plan};
 use crate::problem::Result;
-use crate::reads::{PathParams, segments_in};
 use crate::respond::outline;
-use crate::{App, summaries};
+use crate::summaries;
 
 /// For what a description may go without, if the history is too long to sum up.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -26,10 +27,10 @@ const CONCURRENT_EXTENTS: usize = 4;
 const FEW_CELLS: usize = 16;
 
 /// West, south, east and north of the cells that hold the features. Segments have counts at both resolutions.
-async fn extent(visit: &Visit, collection: &Collection, deadline: Instant) -> Option<[f64; 4]> {
+async fn extent(call: &Call, collection: &Collection, deadline: Instant) -> Option<[f64; 4]> {
     let timeout = deadline.checked_duration_since(Instant::now())?;
-    let plan = Plan { timeout, ..visit.plan(collection, Vec::new()).await.ok()? };
-    let count = |resolution| summaries::counts(&visit.app, &plan, resolution, MAX_LIMIT);
+    let plan = Plan { timeout, ..call.plan(collection, Vec::new()).await.ok()? };
+    let count = |resolution| summaries::counts(&call.app, &plan, resolution, MAX_LIMIT);
     let mut cells = count(Resolution::Three).await.ok()??;
     if cells.len() <= FEW_CELLS {
         cells = count(Resolution::Seven).await.ok()??;
@@ -43,7 +44,7 @@ async fn extent(visit: &Visit, collection: &Collection, deadline: Instant) -> Op
     Some([west, (south - margin).max(-90.0), east, (north + margin).min(90.0)])
 }
 
-async fn describe(visit: &Visit, collection: Collection, deadline: Instant) -> Value {
+async fn describe(call: &Call, collection: Collection, deadline: Instant) -> Value {
     let (kind, path) = (&collection.kind, collection.path());
     let mut description = json!({
         "id": collection.id(),
@@ -56,44 +57,43 @@ async fn describe(visit: &Visit, collection: Collection, deadline: Instant) -> V
         "itemType": "feature",
         "crs": [CRS84],
         "links": [
-            visit.link("self", JSON, &path),
-            visit.link("items", GEOJSON, &format!("{path}/items")),
-            visit.link("describedby", SCHEMA, &format!("{path}/schema")),
-            visit.link("http://www.opengis.net/def/rel/ogc/1.0/queryables", SCHEMA, &format!("{path}/queryables")),
+            call.link("self", JSON, &path),
+            call.link("items", GEOJSON, &format!("{path}/items")),
+            call.link("describedby", SCHEMA, &format!("{path}/schema")),
+            call.link("http://www.opengis.net/def/rel/ogc/1.0/queryables", SCHEMA, &format!("{path}/queryables")),
         ],
     });
-    if let Some(bbox) = extent(visit, &collection, deadline).await {
+    if let Some(bbox) = extent(call, &collection, deadline).await {
         description["extent"] = json!({ "spatial": { "bbox": [bbox], "crs": CRS84 } });
     }
     description
 }
 
 pub async fn list(State(app): State<Arc<App>>, request: Request) -> Result<Response> {
-    let (visit, deadline) = (Visit::new(Route::Ogc, app, request)?, Instant::now() + PATIENCE);
-    let all = visit.kinds(|_| true).await?.into_iter().flat_map(Collection::of_kind);
-    let described = stream::iter(Vec::from_iter(all.map(|collection| describe(&visit, collection, deadline))));
+    let (call, deadline) = (Call::new(Route::Ogc, app, request)?, Instant::now() + PATIENCE);
+    let all = call.kinds(|_| true).await?.into_iter().flat_map(Collection::of_kind);
+    let described = stream::iter(Vec::from_iter(all.map(|collection| describe(&call, collection, deadline))));
     let collections: Vec<_> = described.buffered(CONCURRENT_EXTENTS).collect().await;
-    Ok(document(JSON, json!({ "links": [visit.link("self", JSON, "/collections")], "collections": collections })))
+    Ok(document(JSON, json!({ "links": [call.link("self", JSON, "/collections")], "collections": collections })))
 }
 
-async fn open(app: Arc<App>, path: PathParams, request: Request) -> Result<(Visit, Collection)> {
-    let visit = Visit::new(Route::Ogc, app, request)?;
-    let collection = visit.collection(&segments_in(path)?[0]).await?;
-    Ok((visit, collection))
+async fn open(app: Arc<App>, path: PathParams, request: Request) -> Result<(Call, Collection)> {
+    let call = Call::new(Route::Ogc, app, request)?;
+    let collection = call.collection(&segments_in(path)?[0]).await?;
+    Ok((call, collection))
 }
 
 pub async fn one(State(app): State<Arc<App>>, path: PathParams, request: Request) -> Result<Response> {
-    let (visit, collection) = open(app, path, request).await?;
-    Ok(document(JSON, describe(&visit, collection, Instant::now() + PATIENCE).await))
+    let (call, collection) = open(app, path, request).await?;
+    Ok(document(JSON, describe(&call, collection, Instant::now() + PATIENCE).await))
 }
 
 /// The attributes of all the features or, if that takes too long, of the latest positions.
-async fn columns(visit: &Visit, collection: &Collection) -> Result<Vec<Column>> {
-    let (plan, mut survey) = (visit.plan(collection, Vec::new()).await?, KeySurvey::default());
-    if summaries::add_keys(&visit.app, &Plan { timeout: PATIENCE, ..plan }, &mut survey).await.is_err() {
-        let latest =
-            visit.plan(&Collection { route: Route::Latest, kind: collection.kind.clone() }, Vec::new()).await?;
-        summaries::add_keys(&visit.app, &latest, &mut survey).await?;
+async fn columns(call: &Call, collection: &Collection) -> Result<Vec<Column>> {
+    let (plan, mut survey) = (call.plan(collection, Vec::new()).await?, Survey::default());
+    if summaries::add_keys(&call.app, &Plan { timeout: PATIENCE, ..plan }, &mut survey).await.is_err() {
+        let latest = call.plan(&Collection { route: Route::Latest, kind: collection.kind.clone() }, Vec::new()).await?;
+        summaries::add_keys(&call.app, &latest, &mut survey).await?;
     }
     Ok(survey.into_table().unwrap_or_default().columns().into())
 }
@@ -108,10 +108,10 @@ fn property(column: &Column) -> (String, Value) {
     (column.name.clone(), json!({ "type": name }))
 }
 
-fn object_schema(visit: &Visit, collection: &Collection, name: &str, properties: Value) -> Response {
+fn object_schema(call: &Call, collection: &Collection, name: &str, properties: Value) -> Response {
     let mut schema = json!({
         "$schema": "https://json-schema.org/draft/2020-12/schema",
-        "$id": format!("{}{}/{name}", visit.root, collection.path()),
+        "$id": format!("{}{}/{name}", call.root, collection.path()),
         "title": collection.id(),
         "type": "object",
         "properties": properties,
@@ -125,18 +125,18 @@ fn object_schema(visit: &Visit, collection: &Collection, name: &str, properties:
 
 /// What `filter` can name: the attributes that are plain values under their own names.
 pub async fn queryables(State(app): State<Arc<App>>, path: PathParams, request: Request) -> Result<Response> {
-    let (visit, collection) = open(app, path, request).await?;
-    let mut columns = columns(&visit, &collection).await?;
+    let (call, collection) = open(app, path, request).await?;
+    let mut columns = columns(&call, &collection).await?;
     columns.retain(|column| column.r#type != ColumnType::Json && renamed_key(&column.name).is_none());
-    Ok(object_schema(&visit, &collection, "queryables", columns.iter().map(property).collect()))
+    Ok(object_schema(&call, &collection, "queryables", columns.iter().map(property).collect()))
 }
 
 /// A feature's schema. Without it, GDAL knows only the properties on the first page, and cuts later values to their types.
 pub async fn schema(State(app): State<Arc<App>>, path: PathParams, request: Request) -> Result<Response> {
-    let (visit, collection) = open(app, path, request).await?;
-    let mut properties: Map<_, _> = columns(&visit, &collection).await?.iter().map(property).collect();
+    let (call, collection) = open(app, path, request).await?;
+    let mut properties: Map<_, _> = columns(&call, &collection).await?.iter().map(property).collect();
     properties.extend(["kind", "id"].map(|name| (name.into(), json!({ "type": "string" }))));
     properties.insert("ts".into(), json!({ "type": "string", "format": "date-time" }));
     let feature = json!({ "properties": { "type": "object", "properties": properties } });
-    Ok(object_schema(&visit, &collection, "schema", feature))
+    Ok(object_schema(&call, &collection, "schema", feature))
 }

@@ -15,12 +15,14 @@ use prost::Message;
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Collection, GEOJSON, JSON, Visit};
-use crate::params::{Params, Route};
+use super::{Call, Collection, GEOJSON, JSON};
+use crate::app::App;
+use crate::compute::compute;
+use crate::params::{Params, PathParams, Route, segments_in};
 use crate::plan::{MAX_LIMIT, Plan};
 use crate::problem::{Problem, Result};
-use crate::reads::{MANY_ROWS, PathParams, page, segments_in};
-use crate::{App, compute, links, summaries};
+use crate::scatter::{MANY_ROWS, page};
+use crate::{links, summaries};
 
 /// An event's is `ID@MILLISECONDS.HASH`, since an object can have several at one instant.
 fn feature_id(collection: &Collection, event: &Event) -> String {
@@ -116,42 +118,42 @@ fn with_cursor(query: &str, cursor: &str) -> String {
 }
 
 /// `None` if counting takes too long.
-async fn total(visit: &Visit, plan: &Plan) -> Option<u64> {
-    let cells = summaries::counts(&visit.app, plan, Resolution::Three, MAX_LIMIT).await.ok()??;
+async fn total(call: &Call, plan: &Plan) -> Option<u64> {
+    let cells = summaries::counts(&call.app, plan, Resolution::Three, MAX_LIMIT).await.ok()??;
     Some(cells.iter().map(|(_, count)| count).sum())
 }
 
 /// Adds `members` to the JSON object that `body` ends with, and answers with it.
-fn respond(visit: &Visit, mut body: Vec<u8>, members: Value) -> Result<Response> {
+fn respond(call: &Call, mut body: Vec<u8>, members: Value) -> Result<Response> {
     body.pop();
     body.push(b',');
     body.extend_from_slice(&members.to_string().as_bytes()[1..]);
-    let body = visit.app.admission.send(body, visit.head.extensions.get().expect("the server adds the client"))?;
+    let body = call.app.admission.send(body, call.head.extensions.get().expect("the server adds the client"))?;
     Ok(([(header::CONTENT_TYPE, GEOJSON), (header::CACHE_CONTROL, "no-cache")], body).into_response())
 }
 
 pub async fn list(State(app): State<Arc<App>>, path: PathParams, request: Request) -> Result<Response> {
-    let visit = Visit::new(Route::Items, app, request)?;
-    let collection = visit.collection(&segments_in(path)?[0]).await?;
-    let plan = visit.plan(&collection, translate(&visit.params)?).await?;
-    let (page, _) = page(&visit.app, &plan).await?;
-    let events = page.rows.into_events();
+    let call = Call::new(Route::Items, app, request)?;
+    let collection = call.collection(&segments_in(path)?[0]).await?;
+    let plan = call.plan(&collection, translate(&call.params)?).await?;
+    let (page, _) = page(&call.app, &plan).await?;
+    let events = page.rows.into_events().to_events();
 
-    let (items, query) = (collection.path() + "/items", visit.head.uri.query().unwrap_or_default());
+    let (items, query) = (collection.path() + "/items", call.head.uri.query().unwrap_or_default());
     let mut links = vec![
-        visit.link("self", GEOJSON, &if query.is_empty() { items.clone() } else { format!("{items}?{query}") }),
-        visit.link("collection", JSON, &collection.path()),
+        call.link("self", GEOJSON, &if query.is_empty() { items.clone() } else { format!("{items}?{query}") }),
+        call.link("collection", JSON, &collection.path()),
     ];
     links.extend(
-        page.next.iter().map(|next| visit.link("next", GEOJSON, &format!("{items}?{}", with_cursor(query, next)))),
+        page.next.iter().map(|next| call.link("next", GEOJSON, &format!("{items}?{}", with_cursor(query, next)))),
     );
     let mut members =
         json!({ "links": links, "numberReturned": events.len(), "timeStamp": rfc3339(now_ms()).to_string() });
     // To count again for each page would make a long download many times as slow.
-    let matched = match (visit.params.has("cursor"), page.next) {
+    let matched = match (call.params.has("cursor"), page.next) {
         (true, _) => None,
         (false, None) => Some(events.len() as u64),
-        (false, Some(_)) => total(&visit, &plan).await,
+        (false, Some(_)) => total(&call, &plan).await,
     };
     matched.inspect(|matched| members["numberMatched"] = json!(matched));
 
@@ -164,19 +166,19 @@ pub async fn list(State(app): State<Arc<App>>, path: PathParams, request: Reques
     });
     body.pop_if(|last| *last == b',');
     body.extend_from_slice(b"]}");
-    respond(&visit, body, members)
+    respond(&call, body, members)
 }
 
 /// GDAL asks for a feature when its filter is `id = 'OBJECT'`, and then follows no `next` link.
-async fn redirect_to_track(visit: &Visit, collection: &Collection, id: &str) -> Result<Option<Response>> {
-    if check_id(id).is_err() || visit.params.has("id") {
+async fn redirect_to_track(call: &Call, collection: &Collection, id: &str) -> Result<Option<Response>> {
+    if check_id(id).is_err() || call.params.has("id") {
         return Ok(None);
     }
     let own = [("id", id.into()), ("limit", MAX_LIMIT.to_string())];
-    let plan = visit.plan(collection, translate(&visit.params)?.into_iter().chain(own).collect()).await?;
-    let (page, _) = page(&visit.app, &plan).await?;
-    let others = visit.head.uri.query().map(|query| format!("&{query}")).unwrap_or_default();
-    let items = format!("{}{}/items?id={}{others}", visit.root, collection.path(), links::segment(id));
+    let plan = call.plan(collection, translate(&call.params)?.into_iter().chain(own).collect()).await?;
+    let (page, _) = page(&call.app, &plan).await?;
+    let others = call.head.uri.query().map(|query| format!("&{query}")).unwrap_or_default();
+    let items = format!("{}{}/items?id={}{others}", call.root, collection.path(), links::segment(id));
     if page.next.is_some() {
         return Err(Problem::bad(format!(
             "{} is an object with more events than a page holds: open {items}",
@@ -184,32 +186,32 @@ async fn redirect_to_track(visit: &Visit, collection: &Collection, id: &str) -> 
         )));
     }
     Ok((page.rows.len() > 0)
-        .then(|| Redirect::to(&links::with_token(format!("{items}&limit={MAX_LIMIT}"), &visit.head)).into_response()))
+        .then(|| Redirect::to(&links::with_token(format!("{items}&limit={MAX_LIMIT}"), &call.head)).into_response()))
 }
 
 pub async fn one(State(app): State<Arc<App>>, path: PathParams, request: Request) -> Result<Response> {
-    let (visit, segments) = (Visit::new(Route::Ogc, app, request)?, segments_in(path)?);
-    let (collection, feature) = (visit.collection(&segments[0]).await?, &segments[1]);
+    let (call, segments) = (Call::new(Route::Ogc, app, request)?, segments_in(path)?);
+    let (collection, feature) = (call.collection(&segments[0]).await?, &segments[1]);
     let missing =
         || Problem::new(StatusCode::NOT_FOUND, format!("{} has no feature {}", collection.id(), quoted(feature)));
     let Some(search) = search_for(&collection, feature) else {
-        return redirect_to_track(&visit, &collection, feature).await?.ok_or_else(missing);
+        return redirect_to_track(&call, &collection, feature).await?.ok_or_else(missing);
     };
-    let mut plan = visit.plan(&collection, search).await?;
+    let mut plan = call.plan(&collection, search).await?;
     let event = loop {
-        let (page, _) = page(&visit.app, &plan).await?;
+        let (page, _) = page(&call.app, &plan).await?;
         if let Some(event) =
-            page.rows.into_events().into_iter().find(|event| feature_id(&collection, event) == *feature)
+            page.rows.into_events().to_events().into_iter().find(|event| feature_id(&collection, event) == *feature)
         {
             break event;
         }
         plan.resume(&page.next.ok_or_else(missing)?);
     };
     let links = [
-        visit.link("self", GEOJSON, &format!("{}/items/{}", collection.path(), links::segment(feature))),
-        visit.link("collection", JSON, &collection.path()),
+        call.link("self", GEOJSON, &format!("{}/items/{}", collection.path(), links::segment(feature))),
+        call.link("collection", JSON, &collection.path()),
     ];
     let mut body = Vec::new();
     write_flat_feature(event.view(), Some(feature), &mut body);
-    respond(&visit, body, json!({ "links": links }))
+    respond(&call, body, json!({ "links": links }))
 }

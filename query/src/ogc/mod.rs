@@ -17,10 +17,11 @@ use serde_json::{Value, json};
 
 pub use self::api::paths;
 use crate::access::Grant;
+use crate::app::App;
 use crate::params::{Params, Route};
 use crate::plan::Plan;
 use crate::problem::{Problem, Result};
-use crate::{App, links, reads};
+use crate::{links, reads, scatter};
 
 const JSON: &str = "application/json";
 const GEOJSON: &str = "application/geo+json";
@@ -43,7 +44,7 @@ pub fn routes() -> Router<Arc<App>> {
 }
 
 /// A request, and where its links lead.
-struct Visit {
+struct Call {
     app: Arc<App>,
     head: Parts,
     params: Params,
@@ -51,7 +52,7 @@ struct Visit {
     root: String,
 }
 
-impl Visit {
+impl Call {
     fn new(route: Route, app: Arc<App>, request: Request) -> Result<Self> {
         let head = request.into_parts().0;
         let params = Params::new(route, head.uri.query().unwrap_or_default(), b"")?;
@@ -69,7 +70,7 @@ impl Visit {
         for kind in Vec::from_iter(self.app.tablets.kinds().await?.into_iter().filter(wanted)) {
             let events = Collection { route: Route::Events, kind };
             let plan = self.plan(&events, vec![("limit", "1".into())]).await?;
-            if !plan.is_limited || reads::page(&self.app, &plan).await?.0.rows.len() > 0 {
+            if !plan.is_limited || scatter::page(&self.app, &plan).await?.0.rows.len() > 0 {
                 visible.push(events.kind);
             }
         }
@@ -128,12 +129,12 @@ fn document(media_type: &'static str, body: Value) -> Response {
 }
 
 async fn landing_page(State(app): State<Arc<App>>, request: Request) -> Result<Response> {
-    let visit = Visit::new(Route::Ogc, app, request)?;
+    let call = Call::new(Route::Ogc, app, request)?;
     let links = [
-        visit.link("self", JSON, ""),
-        visit.link("service-desc", OPENAPI, "/api"),
-        visit.link("conformance", JSON, "/conformance"),
-        visit.link("data", JSON, "/collections"),
+        call.link("self", JSON, ""),
+        call.link("service-desc", OPENAPI, "/api"),
+        call.link("conformance", JSON, "/conformance"),
+        call.link("data", JSON, "/collections"),
     ];
     Ok(document(
         JSON,
@@ -142,7 +143,7 @@ async fn landing_page(State(app): State<Arc<App>>, request: Request) -> Result<R
 }
 
 async fn conformance(State(app): State<Arc<App>>, request: Request) -> Result<Response> {
-    Visit::new(Route::Ogc, app, request)?;
+    Call::new(Route::Ogc, app, request)?;
     let classes = [
         "ogcapi-features-1/1.0/conf/core",
         "ogcapi-features-1/1.0/conf/geojson",

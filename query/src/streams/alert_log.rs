@@ -21,7 +21,7 @@ use tokio::sync::{Semaphore, watch};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::erased::Erased;
-use crate::Config;
+use crate::config::Config;
 
 /// Of all partitions together.
 const RECENT_BYTES: usize = 32 << 20;

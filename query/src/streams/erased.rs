@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use hexwake_kafka::{Error, Inspector, Next, Scan, has_reached};
-use hexwake_model::{Choice, Erasure, EventRef, fingerprint};
+use hexwake_model::{Erasure, EventFilter, EventRef, fingerprint};
 use parking_lot::{Mutex, RwLock};
 use prost::Message;
 
@@ -19,7 +19,7 @@ pub struct Erased {
     /// By the object's fingerprint.
     objects: RwLock<HashMap<Box<[u8]>, i64>>,
     /// By the erasure's identity.
-    choices: RwLock<HashMap<u64, (i64, Choice)>>,
+    choices: RwLock<HashMap<u64, (i64, EventFilter)>>,
 }
 
 impl Erased {
@@ -57,7 +57,9 @@ impl Erased {
         let Some(at_ms) = erasure.at_ms else { return };
         match &erasure.events {
             Some(events) => {
-                self.choices.write().extend(Choice::new(events).map(|choice| (erasure.identity(), (at_ms, choice))));
+                self.choices
+                    .write()
+                    .extend(EventFilter::of_erasure(events).map(|choice| (erasure.identity(), (at_ms, choice))));
             }
             None => {
                 let mut objects = self.objects.write();

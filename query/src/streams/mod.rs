@@ -1,11 +1,7 @@
 //! Server-sent events: the room that streams have, and how an event reaches its client.
 
-mod alert_cursor;
-mod alert_log;
-mod alerts;
+pub mod alert_log;
 mod erased;
-mod members;
-mod positions;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -23,18 +19,16 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use self::alert_log::AlertLog;
-pub use self::alerts::alerts;
-pub use self::positions::positions;
 use crate::access::Grant;
+use crate::config::Config;
+use crate::metrics;
 use crate::params::Route;
 use crate::problem::{Problem, Result};
 use crate::server::Client;
-use crate::{Config, metrics};
 
-pub const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
 const EVENT_STREAM: &str = "text/event-stream";
 /// Proxies close a connection that has been quiet for a minute or so.
-const KEEP_ALIVE: Duration = Duration::from_secs(15);
+pub const KEEP_ALIVE: Duration = Duration::from_secs(15);
 const CHUNK_BYTES: usize = 32 << 10;
 /// For all that streams remember of their objects, and all that waits for their clients.
 const ROOM_BYTES: usize = 512 << 20;
@@ -58,8 +52,8 @@ pub struct Streams {
     limit: u32,
     open: Arc<Semaphore>,
     room: Arc<Semaphore>,
-    snapshot_reads: Semaphore,
-    alert_log: Arc<AlertLog>,
+    pub snapshot_reads: Semaphore,
+    pub alert_log: Arc<AlertLog>,
     shutdown: CancellationToken,
 }
 
@@ -75,7 +69,7 @@ impl Streams {
         }
     }
 
-    fn admit(&self) -> Result<OwnedSemaphorePermit> {
+    pub fn admit(&self) -> Result<OwnedSemaphorePermit> {
         let full = |_| {
             Problem::unavailable(format!("{} streams are open, which is all that --max-streams allows", self.limit))
         };
@@ -83,7 +77,7 @@ impl Streams {
     }
 
     /// The bytes count against the streams' room until the permit is dropped.
-    fn reserve(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
+    pub fn reserve(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
         self.room.clone().try_acquire_many_owned(bytes.try_into().unwrap_or(u32::MAX)).map_err(|_| {
             Problem::unavailable(format!(
                 "the open streams hold {} MiB, which is all that they may: narrow the filters, or try again later",
@@ -93,7 +87,7 @@ impl Streams {
     }
 
     /// Answers with the events that `feed` sends. If it fails, the last event is a `reset` that says why.
-    fn respond<F>(
+    pub fn respond<F>(
         &self,
         route: Route,
         request: &Parts,
@@ -140,7 +134,7 @@ impl Streams {
 }
 
 /// Gathers the events of one stream, and hands them to its connection in chunks.
-struct Sender {
+pub struct Sender {
     route: Route,
     out: mpsc::Sender<Bytes>,
     buffer: Vec<u8>,
@@ -150,7 +144,7 @@ struct Sender {
 
 impl Sender {
     /// `write_data` appends JSON on one line.
-    fn push(&mut self, name: &str, id: Option<&str>, write_data: impl FnOnce(&mut Vec<u8>)) {
+    pub fn push(&mut self, name: &str, id: Option<&str>, write_data: impl FnOnce(&mut Vec<u8>)) {
         self.push_field("event", name);
         if let Some(id) = id {
             self.push_field("id", id);
@@ -162,7 +156,7 @@ impl Sender {
     }
 
     /// Moves the client's place on. Without data it is no event, so the client's program sees nothing.
-    fn push_id(&mut self, id: &str) {
+    pub fn push_id(&mut self, id: &str) {
         self.push_field("id", id);
         self.buffer.push(b'\n');
     }
@@ -171,12 +165,12 @@ impl Sender {
         [name, ": ", value, "\n"].iter().for_each(|text| self.buffer.extend_from_slice(text.as_bytes()));
     }
 
-    async fn flush_if_full(&mut self) -> Result<()> {
+    pub async fn flush_if_full(&mut self) -> Result<()> {
         if self.buffer.len() >= CHUNK_BYTES { self.flush().await } else { Ok(()) }
     }
 
     /// Waits for the client. One that takes nothing for `--client-timeout` is cut off.
-    async fn flush(&mut self) -> Result<()> {
+    pub async fn flush(&mut self) -> Result<()> {
         if self.buffer.is_empty() {
             return Ok(());
         }

@@ -26,8 +26,8 @@ use self::node::Node;
 pub use self::scatter::is_answer;
 pub use self::survey::Survey;
 pub use self::watch::{Snapshot, Sources};
+use crate::config::{Config, Error, IngestLink, Target};
 use crate::problem::{Problem, Result};
-use crate::{Config, Error, IngestLink, Target};
 
 pub const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
 /// With these, reads leave a node that has frozen within 1.3 s.

@@ -25,8 +25,8 @@ use tower::ServiceExt;
 use tower::util::BoxCloneSyncService;
 
 use super::STATUS_TIMEOUT;
+use crate::config::{Error, IngestLink};
 use crate::problem::Problem;
-use crate::{Error, IngestLink};
 
 /// What a node last said of itself, or why it did not answer.
 pub type Heard = Result<Arc<StatusReply>, String>;

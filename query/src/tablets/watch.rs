@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, future};
+use hexwake_batch::Events;
 use hexwake_model::wire::read_request::Question;
 use hexwake_model::wire::tablet_reply::Outcome;
 use hexwake_model::wire::{LatestQuestion, Moves, ReadRequest, WatchRequest};
@@ -100,13 +101,14 @@ impl Snapshot {
                 Some(Outcome::Failure(why)) => return Err(Problem::unavailable(why)),
                 None => return Err(Problem::unavailable(format!("tablet {} did not answer", tablet.shard))),
             };
-            if answer.more {
+            let own = Events::take_from(&mut answer);
+            if let Some(last) = own.len().checked_sub(1).filter(|_| answer.more) {
                 let question =
-                    Some(Question::Latest(LatestQuestion { after: answer.last_key(), ..Default::default() }));
+                    Some(Question::Latest(LatestQuestion { after: Some(own.key(last)), ..Default::default() }));
                 self.unread
                     .push((node.clone(), ReadRequest { shards: vec![tablet.shard], question, ..request.clone() }));
             }
-            events.append(&mut answer.events);
+            events.extend(own.to_events());
         }
         Ok(Some(events))
     }

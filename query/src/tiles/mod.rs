@@ -19,10 +19,13 @@ use serde_json::json;
 
 use self::grid::{MAX_ZOOM, Tile};
 use self::mvt::{Builder, Value};
-use crate::params::Route;
+use crate::app::App;
+use crate::compute::compute;
+use crate::params::{PathParams, Route, segments_in};
 use crate::problem::{Problem, Result};
-use crate::reads::{Asked, PathParams, ask, page, segments_in};
-use crate::{App, compute, links, summaries};
+use crate::reads::{Asked, ask};
+use crate::scatter::page;
+use crate::{links, summaries};
 
 pub const MEDIA_TYPE: &str = "application/vnd.mapbox-vector-tile";
 const MAX_OBJECTS: u32 = 5000;
@@ -81,7 +84,7 @@ pub async fn tile(State(app): State<Arc<App>>, path: PathParams, request: Reques
     }
     plan.limit = MAX_OBJECTS;
     let (page, meta) = page(&app, &plan).await?;
-    let objects = page.next.is_none().then(|| page.rows.into_events());
+    let objects = page.next.is_none().then(|| page.rows.into_events().to_events());
     let mut body = objects.map(|events| compute(events.len() > 500, || objects_layer(tile, &events)));
     body.take_if(|body| body.len() > MAX_BYTES);
     let mut resolution = tile.resolution();

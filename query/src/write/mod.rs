@@ -1,11 +1,9 @@
 //! `POST /v1/write`: checks every event, then produces them all to Kafka.
 
 mod pending;
-mod refused;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{Request, State};
@@ -13,35 +11,32 @@ use axum::http::StatusCode;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{StreamExt, TryStreamExt};
 use hexwake_decode::{Decoder, Horizon, RecordContext};
-use hexwake_kafka::{Delivered, Inspector, LogId, Outgoing, Producer};
+use hexwake_kafka::LogId;
 use hexwake_model::stored::Token;
 use hexwake_model::time::now_ms;
 use hexwake_model::wire::{ReadRequest, StatusReply};
-use hexwake_model::{ATOMIC_HEADER, KeyedRecord, KeyedRecords, MAX_ATOMIC_BYTES, Offsets, Partition, admit_kind};
+use hexwake_model::{KeyedRecord, KeyedRecords, MAX_ATOMIC_BYTES, Offsets, admit_kind};
 use serde::Serialize;
-use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, timeout_at};
 use utoipa::ToSchema;
 
 pub use self::pending::finish_all as finish_pending;
-use self::refused::Refused;
 use crate::access::{Grant, forbidden};
+use crate::app::App;
+use crate::compute::compute;
 use crate::params::{Params, Route};
 use crate::plan::DEFAULT_TIMEOUT;
 use crate::problem::{InvalidEvent, Problem, Result};
+use crate::publisher::{Refused, unconfirmed};
 use crate::tablets::{self, STATUS_TIMEOUT};
-use crate::{App, Config, compute, cursor, metrics};
+use crate::{cursor, metrics};
 
-/// The embedded broker keeps 5 MiB a partition. So records go to it in parts of about this size, and only so many
-/// parts may be unread.
+/// The embedded broker keeps 5 MiB a partition, so records go to it in parts of about this size.
 const EMBEDDED_PART_BYTES: usize = 256 << 10;
-const EMBEDDED_PARTS: usize = 6;
 /// A token with limits that lists no kinds makes none beyond so many, or one device could use them all up.
 const MAX_KINDS_BY_LIMITED_TOKENS: usize = 64;
 const MAX_ERRORS_LISTED: usize = 1000;
 const MAX_ERRORS_IN_DETAIL: usize = 10;
-/// A topic that is made again gets a new identity, which tokens must carry.
-const LOG_ID_LIFETIME: Duration = Duration::from_secs(5);
 
 #[derive(Serialize, ToSchema)]
 pub struct Receipt {
@@ -49,68 +44,6 @@ pub struct Receipt {
     accepted: usize,
     /// Pass it as `after` to read these events back.
     token: String,
-}
-
-pub struct Publisher {
-    pub refused: Refused,
-    producer: Producer,
-    inspector: Arc<Inspector>,
-    log: Mutex<Option<(LogId, Instant)>>,
-    embedded_room: Semaphore,
-    pending_room: Arc<Semaphore>,
-    stored_kinds: parking_lot::Mutex<BTreeSet<String>>,
-}
-
-impl Publisher {
-    pub fn new(config: &Config) -> hexwake_kafka::Result<Self> {
-        let settings = [("linger.ms", "1"), ("queue.buffering.max.kbytes", "262144")];
-        Ok(Self {
-            refused: Refused::default(),
-            producer: Producer::new(&config.kafka, DEFAULT_TIMEOUT, &settings)?,
-            inspector: Arc::new(Inspector::new(&config.kafka)?),
-            log: Mutex::new(None),
-            embedded_room: Semaphore::new(EMBEDDED_PARTS),
-            pending_room: Arc::new(Semaphore::new(pending::MAX_PENDING)),
-            stored_kinds: parking_lot::Mutex::default(),
-        })
-    }
-
-    async fn log_id(&self, topic: &str) -> Result<LogId> {
-        let mut known = self.log.lock().await;
-        if let Some((log, _)) = known.filter(|(_, at)| at.elapsed() < LOG_ID_LIFETIME) {
-            return Ok(log);
-        }
-        let (inspector, topic) = (self.inspector.clone(), topic.to_owned());
-        let log =
-            tokio::task::spawn_blocking(move || inspector.ensure_topic(&topic).and_then(|_| inspector.log_id(&topic)));
-        let log = log
-            .await
-            .expect("it does not panic")
-            .map_err(|error| Problem::unavailable(format!("nothing was written: {error}")))?;
-        Ok(known.insert((log, Instant::now())).0)
-    }
-
-    /// Puts the records in Kafka's queue, in order. The future that it returns gives the offsets after them.
-    async fn enqueue(
-        &self,
-        topic: &str,
-        log: LogId,
-        records: &[KeyedRecord],
-        is_atomic: bool,
-    ) -> Result<impl Future<Output = Result<Offsets>>> {
-        let mut outgoing = Vec::with_capacity(records.len());
-        for KeyedRecord { key, value } in records {
-            let header = is_atomic.then_some((ATOMIC_HEADER, &[][..]));
-            outgoing.push(Outgoing { header, ..Outgoing::to(topic, value).with_key(key.as_bytes()) });
-        }
-        let delivered = self.producer.enqueue_all(outgoing).await.map_err(unconfirmed)?;
-        let after = move |Delivered { partition, offset }| (Partition { log: log.0, index: partition }, offset + 1);
-        Ok(async move { Ok(delivered.await.map_err(unconfirmed)?.into_iter().map(after).collect()) })
-    }
-}
-
-fn unconfirmed(cause: impl std::fmt::Display) -> Problem {
-    Problem::unavailable(format!("{cause}. Some events may be stored; sending them all again is safe"))
 }
 
 pub async fn write(State(app): State<Arc<App>>, request: Request) -> Result<Json<Receipt>> {
@@ -281,7 +214,7 @@ fn check(body: &[u8], horizon: Horizon, grant: &Grant, refused: &Refused) -> Res
         {
             Ok(event) => {
                 if is_limited && refusal.is_none() {
-                    refusal = grant.limits.check_write(event).err().map(|problem| (count, problem.detail));
+                    refusal = grant.check_write(event).err().map(|problem| (count, problem.detail));
                 }
                 records.push(event);
             }

@@ -12,14 +12,14 @@ use hexwake_model::stored::Token;
 use hexwake_model::{KeyedRecord, random_id};
 use tokio::task::block_in_place;
 
-use super::{store, unconfirmed};
-use crate::App;
+use super::store;
+use crate::app::App;
 use crate::plan::DEFAULT_TIMEOUT;
 use crate::problem::{Problem, Result};
+use crate::publisher::{MAX_PENDING, unconfirmed};
 
 /// A file without it was not written to its end, and its record was never sent.
 const WHOLE: &str = "jsonl";
-pub const MAX_PENDING: usize = 256;
 const START_PATIENCE: Duration = Duration::from_secs(120);
 
 fn sync_dir_of(path: &Path) -> io::Result<()> {

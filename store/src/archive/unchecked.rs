@@ -11,10 +11,9 @@ use hexwake_batch::Block;
 use hexwake_model::Point;
 use rocksdb::WriteBatch;
 
-use crate::format::block::Wanted;
-use crate::masks::{self, Masks};
+use crate::masks::Masks;
 use crate::rewrite::{self, Outputs};
-use crate::segment::{RunReader, Segment, objects_in};
+use crate::segment::{RunReader, Segment, kinds_of, objects_in};
 use crate::{Result, Tablet};
 
 type Events = HashSet<(i64, Point, String)>;
@@ -24,11 +23,8 @@ fn add_events(segment: &Segment, masks: &Masks, object: u32, events: &mut Events
     let (mut reader, mut block, masks) = (RunReader::default(), Block::default(), masks.of_segment(&segment.info));
     segment.read_all(|index| {
         reader.forget_file();
-        for run in index.runs_of(&[object])? {
-            block.clear();
-            reader.read(index, &[run], &Wanted::ALL, &mut block.rows)?;
-            reader.add_attrs(index, &mut block.rows, &mut block.attrs)?;
-            masks::apply(&masks, &mut block);
+        for run in index.runs_of(&Vec::from_iter(kinds_of(index.info).map(|kind| (kind, object))))? {
+            reader.read_shown(index, &[run], masks, &mut block)?;
             let own = block.rows.iter().filter(|row| row.object == object);
             events.extend(own.map(|row| (row.ts_ms, row.point, block.attrs.get(row.attrs).to_json())));
         }

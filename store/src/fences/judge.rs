@@ -9,7 +9,7 @@ use hexwake_model::stored::{
     self, Alert, AlertType, FenceChange, FenceState, Fix, JudgedRange, Judgement, ObjectVisits, OutboxEntry,
     StreamPosition, Visit, VisitsRow,
 };
-use hexwake_model::{Choice, EventRef, Layout, Offsets, object_hash};
+use hexwake_model::{EventFilter, EventRef, Layout, Offsets, object_hash};
 use prost::Message;
 use rocksdb::WriteBatch;
 use smallvec::SmallVec;
@@ -264,7 +264,7 @@ impl Judge {
     }
 
     /// Drops what the visits hold of erased events.
-    pub fn forget_events(&mut self, choice: &Choice) {
+    pub fn forget_events(&mut self, choice: &EventFilter) {
         for mut object in
             Vec::from_iter(self.visitors.iter().filter(|it| it.is_named_by(choice)).map(Visitor::to_stored))
         {

@@ -6,7 +6,7 @@ use compact_str::CompactString;
 use foldhash::HashSet;
 use hashbrown::HashTable;
 use hexwake_model::stored::{Fix, ObjectVisits, Visit, VisitsRow};
-use hexwake_model::{Choice, EventRef, object_hash};
+use hexwake_model::{EventFilter, EventRef, object_hash};
 use prost::Message;
 use smallvec::SmallVec;
 
@@ -29,7 +29,7 @@ impl Visitor {
         Self { hash, kind: kind.into(), id: id.into(), visits: SmallVec::new(), last: None, ahead: false }
     }
 
-    pub fn is_named_by(&self, choice: &Choice) -> bool {
+    pub fn is_named_by(&self, choice: &EventFilter) -> bool {
         choice.names(&self.kind, &self.id)
     }
 
@@ -45,7 +45,7 @@ impl Visitor {
 }
 
 /// Drops the erased events from the state of an object that the erasure names. The visits go on, since their alerts have been sent.
-pub fn drop_events(ObjectVisits { kind, id, visits, last, .. }: &mut ObjectVisits, erased: &Choice) {
+pub fn drop_events(ObjectVisits { kind, id, visits, last, .. }: &mut ObjectVisits, erased: &EventFilter) {
     // An entry or an exit that waits to be confirmed would carry its first event into an alert.
     for visit in visits.iter_mut() {
         visit.pending.take_if(|event| erased.includes(EventRef { kind, id, ..event.view() }));

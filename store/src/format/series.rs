@@ -194,6 +194,8 @@ pub struct Series<'a> {
     unit: i64,
     usual: i64,
     bytes: usize,
+    /// Set if it has more numbers than `count`, which are not wanted.
+    is_cut: bool,
     /// From its bits to the end of the section, so that a load of 8 bytes seldom passes the end.
     rest: &'a [u8],
 }
@@ -215,7 +217,7 @@ impl<'a> Reader<'a> {
         let bytes = self.count(usize::MAX)?;
         let rest = self.0;
         self.bytes(bytes)?;
-        Ok(Series { count, predictor, base, unit, usual, bytes, rest })
+        Ok(Series { count, predictor, base, unit, usual, bytes, is_cut: false, rest })
     }
 
     /// The next series, unpacked.
@@ -232,6 +234,17 @@ impl<'a> Reader<'a> {
 }
 
 impl Series<'_> {
+    /// Its one number, if all are the same.
+    pub fn constant(&self) -> Option<i64> {
+        (self.predictor == CONSTANT).then_some(self.base)
+    }
+
+    /// Only its first numbers, of which there must be some.
+    #[inline]
+    pub fn first(self, count: usize) -> Self {
+        Self { count: count.min(self.count), is_cut: count < self.count, ..self }
+    }
+
     /// At least 57 bits from this one on. Past the end they are zeros.
     #[inline(always)]
     fn bits_at(&self, bit: usize) -> u64 {
@@ -264,7 +277,8 @@ impl Series<'_> {
 
     /// `values` must be as long as the series.
     pub fn unpack_into(&self, values: &mut [i64]) -> Result<()> {
-        values.fill(self.base);
+        let known = if self.predictor == CONSTANT { values.len() } else { 1 };
+        values[..known].fill(self.base);
         let (mut value, mut step) = (self.base, 0_i64);
         match self.predictor {
             CONSTANT => Ok(()),
@@ -288,23 +302,57 @@ impl Series<'_> {
         for group in values.chunks_mut(GROUP) {
             let k = self.bits_at(bit) as u32 & 63;
             bit += 6;
-            if k == ALL_ZERO {
-                group.fill_with(|| next(0));
-                continue;
-            }
-            for value in group {
-                let word = self.bits_at(bit);
-                let extra = word.trailing_zeros();
-                let kept = k + extra.saturating_sub(1);
-                *value = next(if extra + kept < 56 {
-                    bit += (extra + 1 + kept) as usize;
-                    (word >> (extra + 1)) & ((1 << kept) - 1) | u64::from(extra > 0) << kept
-                } else {
-                    self.long_code(&mut bit, k)?
-                });
+            match k {
+                ALL_ZERO => group.fill_with(|| next(0)),
+                ..=8 => self.fill_group::<4>(group, k, &mut bit, &mut next)?,
+                _ => self.fill_group::<2>(group, k, &mut bit, &mut next)?,
             }
         }
-        if bit.div_ceil(8) == self.bytes { Ok(()) } else { Err(BROKEN) }
+        if bit.div_ceil(8) == self.bytes || self.is_cut { Ok(()) } else { Err(BROKEN) }
+    }
+
+    /// Each code starts where the last one ends, so waiting for a load takes most of the time. One load gives `N` codes.
+    #[inline(always)]
+    fn fill_group<const N: usize>(
+        &self,
+        group: &mut [i64],
+        k: u32,
+        bit: &mut usize,
+        next: &mut impl FnMut(u64) -> i64,
+    ) -> Result<()> {
+        let (chunks, rest) = group.as_chunks_mut::<N>();
+        for chunk in chunks {
+            let codes = self.short_codes::<N>(bit, k).map_or_else(|| self.any_codes(bit, k), Ok)?;
+            chunk.iter_mut().zip(codes).for_each(|(value, code)| *value = next(code));
+        }
+        for value in rest {
+            let [code] = self.short_codes(bit, k).map_or_else(|| self.any_codes(bit, k), Ok)?;
+            *value = next(code);
+        }
+        Ok(())
+    }
+
+    /// `None` unless one load has them all.
+    #[inline(always)]
+    fn short_codes<const N: usize>(&self, bit: &mut usize, k: u32) -> Option<[u64; N]> {
+        let (mut word, mut used, mut codes) = (self.bits_at(*bit), 0, [0; N]);
+        for code in &mut codes {
+            let (extra, is_short) = (word.trailing_zeros(), word & 1);
+            let highest = 1_u64.wrapping_shl(k + extra + is_short as u32 - 1);
+            *code = word.wrapping_shr(extra + 1) & (highest - 1) | highest & is_short.wrapping_sub(1);
+            let beyond_k = 2 * extra + is_short as u32;
+            (word, used) = ((word >> k).wrapping_shr(beyond_k), used + k + beyond_k);
+        }
+        (used <= 57).then(|| *bit += used as usize).map(|()| codes)
+    }
+
+    #[cold]
+    fn any_codes<const N: usize>(&self, bit: &mut usize, k: u32) -> Result<[u64; N]> {
+        let mut codes = [0; N];
+        for code in &mut codes {
+            *code = self.short_codes(bit, k).map_or_else(|| self.long_code(bit, k), |[code]| Ok(code))?;
+        }
+        Ok(codes)
     }
 }
 
@@ -339,6 +387,9 @@ mod tests {
             let mut reader = Reader(&bytes);
             assert_eq!(reader.values(values.len()).unwrap(), values);
             assert!(reader.0.is_empty());
+            let (count, mut first) = (random.random_range(1..60), Vec::new());
+            Reader(&bytes).series(values.len()).unwrap().first(count).unpack(&mut first).unwrap();
+            assert_eq!(first, values[..count.min(values.len())]);
         }
     }
 

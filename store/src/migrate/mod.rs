@@ -20,7 +20,7 @@ use crate::backup::is_immutable;
 use crate::format::keys::{Keys, Meta};
 use crate::format::{VERSION, block};
 use crate::rewrite::Outputs;
-use crate::{Error, Result, Tablet, masks};
+use crate::{Error, Result, Tablet};
 
 /// Shows `take` the rest of the key, and the value, of each row whose key starts with `prefix`.
 fn each_row(db: &DB, prefix: &[u8], mut take: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
@@ -85,7 +85,7 @@ fn rewrite_rows(tablet: &Tablet) -> Result<()> {
             old_format::read_block(start_ms, value, &mut block)?;
             events += block.rows.len() as u64;
             block.rows.iter_mut().for_each(|row| *row = Row { object, ..*row });
-            masks::apply(masks.of_seal(seal), &mut block);
+            masks.of_seal(seal).apply(&mut block);
             // An erased object counts as of kind 0. No read shows its events.
             let kind = objects.numbers().contains(&object).then(|| objects.get(object).kind);
             let kind = kind.ok_or(Error::corrupt("an event is of an unknown object"))?;

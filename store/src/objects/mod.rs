@@ -4,6 +4,7 @@
 //! taken until a sweep has removed its events. The number is then *free*.
 
 mod kinds;
+mod order;
 mod pages;
 mod squares;
 
@@ -14,9 +15,11 @@ use fixedbitset::FixedBitSet;
 use hashbrown::HashTable;
 use hexwake_batch::{AttrsRef, OwnedAttrs, Row};
 use hexwake_geo::Rect;
-use hexwake_model::{Event, EventRef, Point, attrs_hash, object_hash};
+use hexwake_model::{Event, EventRef, Point, object_hash};
+use parking_lot::Mutex;
 
 use self::kinds::Kinds;
+use self::order::NameOrder;
 pub use self::pages::Due;
 use self::squares::{Squares, square_of};
 use crate::{Error, Result};
@@ -58,7 +61,7 @@ impl Object {
 }
 
 #[derive(Default)]
-struct Page {
+struct PageState {
     ids: String,
     /// An object has come or gone since the page was stored.
     has_new_names: bool,
@@ -70,8 +73,9 @@ struct Page {
 pub struct Objects {
     kinds: Kinds,
     objects: Vec<Object>,
-    pages: Vec<Page>,
+    pages: Vec<PageState>,
     by_name: HashTable<u32>,
+    order: Mutex<NameOrder>,
     squares: Squares,
     /// For each retired object, the last seal that can hold events of it. 0 if it was retired before the tablet opened.
     retired: BTreeMap<u32, u32>,
@@ -177,7 +181,7 @@ impl Objects {
     #[inline]
     pub fn is_after_newest(&self, row: &Row, attrs: AttrsRef<'_>) -> bool {
         let (newest, newest_attrs) = self.newest(row.object);
-        let by_attrs = || attrs_hash(&attrs.to_json()).cmp(&attrs_hash(&newest_attrs.to_json()));
+        let by_attrs = || attrs.order().cmp(&newest_attrs.order());
         (row.ts_ms, row.point).cmp(&(newest.ts_ms, newest.point)).then_with(by_attrs).is_gt()
     }
 
@@ -238,7 +242,7 @@ impl Objects {
 
     fn grow(&mut self) -> Option<u32> {
         let number = u32::try_from(self.objects.len() + 1).ok()? - 1;
-        self.pages.resize_with(number as usize / PAGE + 1, Page::default);
+        self.pages.resize_with(number as usize / PAGE + 1, PageState::default);
         // Room that is not used takes no memory, and each move copies all objects while reads wait.
         if self.objects.len() == self.objects.capacity() {
             self.objects.reserve_exact(3 * self.objects.len());
@@ -263,6 +267,7 @@ impl Objects {
             place_in_square: self.squares.enter(event.point, number),
         };
         page.ids.push_str(event.id);
+        self.order.get_mut().add(number, self.objects.len());
         page.has_new_names = true;
         self.objects[number as usize].attrs.set(attrs);
 
@@ -301,11 +306,12 @@ impl Objects {
     pub fn free(&mut self, numbers: &[u32]) {
         for same_page in numbers.chunk_by(|a, b| *a as usize / PAGE == *b as usize / PAGE) {
             for &number in same_page {
-                let object = std::mem::take(&mut self.objects[number as usize]);
-                // A page does not store a retired object's kind, so one that was loaded is not counted in any.
+                // A page does not store a retired object's name, so one that was loaded is in no kind and no order.
                 if self.retired.remove(&number) > Some(0) {
-                    self.kinds.remove_object(object.kind);
+                    self.order.lock().remove(self, number);
+                    self.kinds.remove_object(self.get(number).kind);
                 }
+                self.objects[number as usize] = Object::default();
                 self.free.insert(number);
             }
             let index = same_page[0] as usize / PAGE;

@@ -8,19 +8,19 @@ use std::ops::Range;
 use fixedbitset::FixedBitSet;
 use foldhash::{HashMap, HashSet};
 use h3o::Resolution;
-use hexwake_batch::{Block, Row};
+use hexwake_batch::{AttrsRef, Block, Row};
 use hexwake_geo::{Locator, Rect};
-use hexwake_model::EventRef;
+use hexwake_model::Point;
 use hexwake_model::calendar::Steps;
 use hexwake_model::stored::CellCount;
 use hexwake_model::wire::{Answer, CellsQuestion, Count};
 use parking_lot::Mutex;
 
 use super::latest::{self, Sink};
-use super::scan::{Countable, Order};
+use super::scan::{Order, Unfiltered};
 use super::selection::{Matcher, Selection};
-use super::{Scanner, Visitor};
-use crate::format::segment::cells::Visit;
+use super::{Read, Scanner, Visitor};
+use crate::format::segment::cells::Posting;
 use crate::{Error, Result};
 
 /// About 90 MB of pairs of a cell and an object.
@@ -29,13 +29,44 @@ const MAX_DISTINCT: usize = 3_500_000;
 /// The start of the time step and the cell, both inverted if the order is descending.
 type Key = (i64, u64);
 
+/// Events of one cell and step that have yet to be added to the counts.
+#[derive(Clone, Copy, Default)]
+struct Slot {
+    /// The locator's, or 0 if the slot is free.
+    key: u64,
+    step_ms: i64,
+    /// Of the first of them.
+    point: Point,
+    object: u32,
+    events: u32,
+}
+
+const SLOT_BITS: u32 = if cfg!(test) { 4 } else { 14 };
+
+/// Most events cost only an addition here. It is kept from one read to the next.
+pub struct CellCache {
+    locator: Locator,
+    keys: Vec<u64>,
+    /// By a hash of the key and the step.
+    slots: Box<[Slot; 1 << SLOT_BITS]>,
+    /// The places of those that are not free.
+    used: Vec<usize>,
+}
+
+impl CellCache {
+    fn new(resolution: Resolution) -> Self {
+        let slots = vec![Slot::default(); 1 << SLOT_BITS].try_into().ok().expect("it has that length");
+        Self { locator: Locator::new(resolution), keys: Vec::new(), slots, used: Vec::new() }
+    }
+}
+
 struct Counter<'a> {
     question: &'a CellsQuestion,
     steps: Option<Steps>,
     /// The last one that was needed. The next event is most often in it too.
     step: Range<i64>,
     limit: usize,
-    locator: Locator,
+    cache: CellCache,
     counts: HashMap<Key, u64>,
     distinct: HashSet<(Key, u32)>,
     /// The first key beyond the limit, once known.
@@ -59,11 +90,44 @@ impl Counter<'_> {
         self.step.start
     }
 
-    #[inline]
-    fn key(&mut self, row: &Row) -> Key {
-        let step_ms = self.step_of(row.ts_ms);
-        let cell = self.locator.cell(row.point);
-        self.directed((step_ms, cell.into()))
+    fn count(&mut self, rows: &[Row]) {
+        let mut keys = std::mem::take(&mut self.cache.keys);
+        self.cache.locator.keys(rows.iter().map(|row| row.point), &mut keys);
+        let counts_objects = self.question.count() == Count::Objects;
+        for (row, &key) in rows.iter().zip(&keys) {
+            let (step_ms, object) = (self.step_of(row.ts_ms), if counts_objects { row.object } else { 0 });
+            // Fibonacci hashing.
+            let hash = key.wrapping_add((step_ms as u64) << 21).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            let place = (hash >> (u64::BITS - SLOT_BITS)) as usize;
+            let slot = &mut self.cache.slots[place];
+            if (slot.key == key) & (slot.step_ms == step_ms) & (slot.object == object) & (slot.events < u32::MAX) {
+                slot.events += 1;
+            } else {
+                self.replace(place, Slot { key, step_ms, point: row.point, object, events: 1 });
+            }
+        }
+        self.cache.keys = keys;
+        // The counts must show when the page is full.
+        if self.cache.used.len() > self.limit {
+            self.flush();
+        }
+    }
+
+    #[inline(never)]
+    fn replace(&mut self, place: usize, new: Slot) {
+        match std::mem::replace(&mut self.cache.slots[place], new) {
+            Slot { key: 0, .. } => self.cache.used.push(place),
+            Slot { key, step_ms, point, object, events } => {
+                let cell = self.cache.locator.cell_of(key, point);
+                self.add(self.directed((step_ms, cell.into())), object, events.into());
+            }
+        }
+    }
+
+    fn flush(&mut self) {
+        while let Some(place) = self.cache.used.pop() {
+            self.replace(place, Slot::default());
+        }
     }
 
     /// Counts `events` events of one object.
@@ -101,7 +165,8 @@ impl Counter<'_> {
         }
     }
 
-    fn finish(mut self, spare: &Mutex<Option<Locator>>) -> Answer {
+    fn finish(mut self, spare: &Mutex<Option<CellCache>>) -> Answer {
+        self.flush();
         self.trim();
         let mut counts: Vec<_> = self.counts.iter().collect();
         counts.sort_unstable();
@@ -110,7 +175,7 @@ impl Counter<'_> {
             CellCount { ts_ms, cell, count: *count }
         });
         let answer = Answer { cells: cells.collect(), more: self.beyond.is_some(), ..Answer::default() };
-        *spare.lock() = Some(self.locator);
+        *spare.lock() = Some(self.cache);
         answer
     }
 }
@@ -118,9 +183,9 @@ impl Counter<'_> {
 impl Sink for Counter<'_> {
     const NEEDS_TEXT: bool = false;
 
-    fn take(&mut self, row: Row, _: EventRef<'_>) {
-        let key = self.key(&row);
-        self.add(key, row.object, 1);
+    fn take(&mut self, row: Row, _: (&str, &str), _: AttrsRef<'_>) {
+        let key = (self.step_of(row.ts_ms), self.cache.locator.cell(row.point).into());
+        self.add(self.directed(key), row.object, 1);
     }
 }
 
@@ -128,45 +193,7 @@ struct History<'a, 'm> {
     counter: Counter<'a>,
     matcher: &'a mut Matcher<'m>,
     times: Range<i64>,
-}
-
-impl History<'_, '_> {
-    /// An object mostly stays in its cell for a whole block, which the bounds of its events show.
-    #[inline]
-    fn key_of_all(&mut self, rows: &[Row]) -> Option<Key> {
-        let (mut low, mut high) = (*rows.get(2)?, rows[2]);
-        for Row { ts_ms, point, .. } in rows {
-            (low.ts_ms, high.ts_ms) = (low.ts_ms.min(*ts_ms), high.ts_ms.max(*ts_ms));
-            (low.point.lat_e7, high.point.lat_e7) =
-                (low.point.lat_e7.min(point.lat_e7), high.point.lat_e7.max(point.lat_e7));
-            (low.point.lon_e7, high.point.lon_e7) =
-                (low.point.lon_e7.min(point.lon_e7), high.point.lon_e7.max(point.lon_e7));
-        }
-        let (counter, in_times) =
-            (&mut self.counter, self.times.contains(&low.ts_ms) && self.times.contains(&high.ts_ms));
-        let step_ms = counter.step_of(low.ts_ms);
-        if !(in_times
-            && step_ms == counter.step_of(high.ts_ms)
-            && self.matcher.matches_all(low.object, low.point, high.point))
-        {
-            return None;
-        }
-        counter.locator.cell_of_all(low.point, high.point).map(|cell| counter.directed((step_ms, cell.into())))
-    }
-
-    /// `rows` are of one object.
-    fn count_each(&mut self, rows: &[Row]) {
-        let (mut run, mut events) = (None, 0);
-        for row in rows.iter().filter(|row| self.times.contains(&row.ts_ms) && self.matcher.matches(row)) {
-            let this = Some(self.counter.key(row));
-            if this != run {
-                run.inspect(|key| self.counter.add(*key, row.object, events));
-                (run, events) = (this, 0);
-            }
-            events += 1;
-        }
-        run.inspect(|key| self.counter.add(*key, rows[0].object, events));
-    }
+    matching: Vec<Row>,
 }
 
 impl Visitor for History<'_, '_> {
@@ -183,61 +210,60 @@ impl Visitor for History<'_, '_> {
         first.map_or(times.start, within)..last.map_or(times.end, |last| within(steps.around(last).end))
     }
 
+    fn needs_times(&self) -> bool {
+        self.counter.steps.is_some()
+    }
+
     fn visit(&mut self, block: &Block) -> Result<()> {
-        for rows in block.rows.chunk_by(|a, b| a.object == b.object) {
-            // A run that reaches past the times can still be counted at once, without its ends.
-            let wanted = |row: &Row| self.times.contains(&row.ts_ms);
-            let (Some(first), Some(last)) = (rows.iter().position(wanted), rows.iter().rposition(wanted)) else {
-                continue;
-            };
-            let rows = &rows[first..=last];
-            match self.key_of_all(rows) {
-                Some(key) => self.counter.add(key, rows[0].object, rows.len() as u64),
-                None => self.count_each(rows),
-            }
+        if self.matcher.takes_all() {
+            self.counter.count(&block.rows);
+        } else {
+            self.matcher.select(&block.rows, &mut self.matching);
+            self.counter.count(&self.matching);
         }
         self.counter.check_size()
     }
 
-    /// A cell whose events are all in the shape needs no run. One that the border cuts needs the runs of its visits.
-    fn count_stored(&mut self, stored: &Countable<'_>) -> Result<Option<FixedBitSet>> {
-        let (Self { counter, matcher, times }, Countable { index, .. }) = (self, stored);
+    /// A cell whose events are all in the shape needs no run. One that the border cuts needs the runs of its postings.
+    fn take_stored(&mut self, stored: &Unfiltered<'_>) -> Result<Option<FixedBitSet>> {
+        let (Self { counter, matcher, times, .. }, Unfiltered { index, .. }) = (self, stored);
         let (first_ms, last_ms) = (index.info.first_ms, index.info.last_ms);
-        let (step_ms, resolution) = (counter.step_of(first_ms), counter.locator.resolution());
-        let is_one_step = times.contains(&first_ms) && times.contains(&last_ms) && step_ms == counter.step_of(last_ms);
+        let (step_ms, resolution) = (counter.step_of(first_ms), counter.cache.locator.resolution());
+        let is_one_step = stored.is_within(times) && step_ms == counter.step_of(last_ms);
         if !is_one_step || index.resolutions()?.all(|indexed| indexed != resolution) {
             return Ok(None);
         }
-        let by_visits =
+        counter.flush();
+        let by_postings =
             counter.question.count() == Count::Objects || matcher.chooses_objects() || !stored.is_all_shown();
         let bounds = stored.area.bounds.unwrap_or(Rect::WORLD);
         let mut runs = FixedBitSet::new();
         let mut cut_cells = HashSet::default();
         index.each_page(resolution, bounds, |page| {
             let whole: Vec<_> = page.cells.iter().map(|cell| matcher.encloses(cell.bounds)).collect();
-            let table = (by_visits || whole.contains(&false)).then(|| index.runs()).transpose()?;
-            let visits = table.map_or(Ok(Vec::new()), |_| index.visits(&page))?;
-            let is_shown = |visit: &&Visit| {
-                table.is_some_and(|table| stored.is_shown(visit, table)) && matcher.is_chosen(visit.object)
+            let table = (by_postings || whole.contains(&false)).then(|| index.runs()).transpose()?;
+            let postings = table.map_or(Ok(Vec::new()), |_| index.postings(&page))?;
+            let is_shown = |posting: &&Posting| {
+                table.is_some_and(|table| stored.is_shown(posting, table)) && matcher.is_chosen(posting.object)
             };
-            for ((cell, visits), is_whole) in page.with_visits(&visits).zip(whole) {
+            for ((cell, postings), is_whole) in page.with_postings(&postings).zip(whole) {
                 let key = counter.directed((step_ms, cell.cell));
-                let shown = visits.iter().filter(is_shown);
-                if is_whole && !by_visits {
+                let shown = postings.iter().filter(is_shown);
+                if is_whole && !by_postings {
                     counter.add(key, 0, cell.events);
                 } else if is_whole {
                     let mut last = None;
-                    for visit in shown {
-                        // An object's visits of a cell follow each other, and it counts only once.
-                        if last.replace(visit.object) != Some(visit.object)
+                    for posting in shown {
+                        // An object's postings of a cell follow each other, and it counts only once.
+                        if last.replace(posting.object) != Some(posting.object)
                             || counter.question.count() != Count::Objects
                         {
-                            counter.add(key, visit.object, visit.events.into());
+                            counter.add(key, posting.object, posting.events.into());
                         }
                     }
                 } else if bounds.meets(cell.bounds) {
                     cut_cells.insert(cell.cell);
-                    runs.extend(shown.map(|visit| visit.run as usize));
+                    runs.extend(shown.map(|posting| posting.run as usize));
                 }
             }
             counter.check_size()
@@ -247,6 +273,9 @@ impl Visitor for History<'_, '_> {
     }
 
     fn end_segment(&mut self) {
+        if self.counter.only_cells.is_some() {
+            self.counter.flush();
+        }
         self.counter.only_cells = None;
     }
 }
@@ -255,35 +284,39 @@ pub fn read(
     scanner: &mut Scanner<'_>,
     selection: &mut Selection<'_>,
     question: &CellsQuestion,
-    limit: usize,
+    read: &Read,
 ) -> Result<Answer> {
     let resolution =
         u8::try_from(question.resolution).ok().and_then(|resolution| Resolution::try_from(resolution).ok());
     let resolution = resolution.ok_or_else(|| Error::BadRead("the resolution is not valid".into()))?;
     let steps = question.step_ms.map(|step_ms| Steps::new(step_ms, &question.timezone));
     let steps = steps.transpose().map_err(Error::BadRead)?;
-    let spare = &scanner.tablet.spare_locator;
-    let locator =
-        spare.lock().take_if(|locator| locator.resolution() == resolution).unwrap_or_else(|| Locator::new(resolution));
+    let spare = &scanner.tablet.spare_cell_cache;
+    let cache = spare.lock().take_if(|cache| cache.locator.resolution() == resolution);
     let mut counter = Counter {
         question,
         steps,
         step: 0..0,
-        limit,
-        locator,
+        limit: read.limit.rows,
+        cache: cache.unwrap_or_else(|| CellCache::new(resolution)),
         counts: HashMap::default(),
         distinct: HashSet::default(),
         beyond: None,
         only_cells: None,
     };
     if question.count() == Count::Latest {
-        latest::each(scanner, selection, question.at_ms, &mut counter)?;
+        latest::each(scanner, selection, (read, question.at_ms), &mut counter)?;
         return Ok(counter.finish(spare));
     }
     // A city's blocks would push all others out of the cache, and cost more to put there than to read again.
     scanner.fills_cache = false;
     let order = question.step_ms.map(|_| if question.descending { Order::Newest } else { Order::Oldest });
-    let mut history = History { counter, matcher: &mut selection.matcher, times: selection.scope.times.clone() };
+    let mut history = History {
+        counter,
+        matcher: &mut selection.matcher,
+        times: selection.scope.times.clone(),
+        matching: Vec::new(),
+    };
     selection.scope.scan(scanner, order, &mut history)?;
     Ok(history.counter.finish(spare))
 }

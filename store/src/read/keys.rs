@@ -2,38 +2,27 @@
 
 use std::ops::Range;
 
-use hexwake_batch::{Block, Row};
-use hexwake_model::EventRef;
-use hexwake_model::attrs::only;
-use hexwake_model::columns::KeySurvey;
+use fixedbitset::FixedBitSet;
+use hexwake_batch::{AttrsRef, Block, Projection, Row, Survey};
+use hexwake_model::attrs::unquote;
 use hexwake_model::wire::{Answer, KeysQuestion};
 
 use super::latest::{self, Sink};
+use super::scan::Unfiltered;
 use super::selection::{Matcher, Selection};
 use super::{Read, Scanner, Visitor};
 use crate::Result;
+use crate::segment::bounds_of;
 
-struct Keys<'a> {
-    /// If set, the only attributes to look at.
-    names: Option<Vec<&'a str>>,
-    visible: Option<Vec<&'a str>>,
-    survey: KeySurvey,
-}
-
-impl Keys<'_> {
-    fn add(&mut self, attrs: &str) {
-        self.survey.add_attrs(&only(&only(attrs, self.visible.as_deref()), self.names.as_deref()));
-    }
-}
-
-impl Sink for Keys<'_> {
-    fn take(&mut self, _: Row, event: EventRef<'_>) {
-        self.add(event.attrs);
+impl Sink for Survey {
+    fn take(&mut self, _: Row, _: (&str, &str), attrs: AttrsRef<'_>) {
+        self.add(attrs);
     }
 }
 
 struct History<'a, 'm> {
-    keys: &'a mut Keys<'m>,
+    survey: &'a mut Survey,
+    shown: Option<Projection<'a>>,
     matcher: &'a mut Matcher<'m>,
     times: Range<i64>,
 }
@@ -43,33 +32,46 @@ impl Visitor for History<'_, '_> {
         self.times.clone()
     }
 
+    fn needs_times(&self) -> bool {
+        false
+    }
+
     fn visit(&mut self, block: &Block) -> Result<()> {
-        let mut json = String::new();
-        for row in block.rows.iter().filter(|row| self.times.contains(&row.ts_ms) && self.matcher.matches(row)) {
-            self.keys.add(block.attrs.get(row.attrs).json_in(&mut json));
-        }
+        block.iter().filter(|(row, _)| self.matcher.matches(row)).for_each(|(_, attrs)| self.survey.add(attrs));
         Ok(())
     }
 
-    fn needs_only_types(&mut self, rows: &mut Vec<Row>) -> bool {
-        rows.retain(|row| self.matcher.matches(row));
-        true
+    /// A part has the keys of each of its kinds, which serve if the read takes all of a kind's events there.
+    fn take_stored(&mut self, part: &Unfiltered<'_>) -> Result<Option<FixedBitSet>> {
+        let is_whole = part.is_within(&self.times) && !part.has_erased_objects() && !self.matcher.chooses_objects();
+        if !is_whole || !self.matcher.encloses(bounds_of(part.index.info)) || part.index.keys()?.is_empty() {
+            return Ok(None);
+        }
+        for key in part.index.keys()?.iter().filter(|of| part.area.has_kind(of.kind as u16)).flat_map(|of| &of.keys) {
+            match self.shown.as_ref().map_or(Some(true), |shown| shown.keeps(&unquote(&key.key))) {
+                Some(true) => self.survey.add_key(&key.key, key.types),
+                Some(false) => {}
+                None => return Ok(None),
+            }
+        }
+        Ok(Some(FixedBitSet::new()))
     }
 }
 
 pub fn read<'a>(
-    scanner: &mut Scanner<'_>,
-    selection: &mut Selection<'a>,
+    scanner: &mut Scanner<'a>,
+    selection: &mut Selection<'_>,
     question: &KeysQuestion,
     read: &'a Read,
 ) -> Result<Answer> {
-    let mut keys = Keys { names: read.attr_names(), visible: read.visible_names(), survey: KeySurvey::default() };
+    let mut survey = Survey::default();
     if question.latest {
-        latest::each(scanner, selection, question.at_ms, &mut keys)?;
+        latest::each(scanner, selection, (read, question.at_ms), &mut survey)?;
     } else {
         let Selection { scope, matcher } = selection;
-        scanner.fills_cache = false;
-        scope.scan(scanner, None, &mut History { keys: &mut keys, matcher, times: scope.times.clone() })?;
+        (scanner.fills_cache, scanner.projection) = (false, read.shown());
+        let mut history = History { survey: &mut survey, shown: read.shown(), matcher, times: scope.times.clone() };
+        scope.scan(scanner, None, &mut history)?;
     }
-    Ok(Answer { keys: keys.survey.into_keys(), ..Answer::default() })
+    Ok(Answer { keys: survey.into_keys(), ..Answer::default() })
 }

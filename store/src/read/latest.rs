@@ -3,16 +3,15 @@
 use std::ops::Range;
 
 use fixedbitset::FixedBitSet;
-use hexwake_batch::{AttrsRef, Block, Row};
+use hexwake_batch::{Attrs, AttrsRef, Block, Events, Row};
 use hexwake_geo::{Origin, Rect};
 use hexwake_model::time::ALL_TIME;
 use hexwake_model::wire::{Answer, LatestQuestion};
-use hexwake_model::{EventRef, attrs_hash};
 
-use super::copies::Copies;
+use super::by_name::{ByName, named};
 use super::scan::Order;
 use super::selection::{Matcher, OBJECTS_PER_LOCK, Scope, Selection};
-use super::top::Top;
+use super::top::{First, Top};
 use super::{Read, Scanner, Source, Visitor};
 use crate::Result;
 use crate::head::is_after;
@@ -21,6 +20,10 @@ use crate::objects::Objects;
 /// With more objects than this in a box, looking at all objects is no slower than listing them.
 const MAX_NEAR: usize = 32_768;
 const FIRST_RADIUS_M: f64 = 400.0;
+/// A page looks at this many objects at a time, or more.
+const MIN_STEP: usize = if cfg!(test) { 3 } else { 128 };
+/// The lock on the objects is let go once this much has been copied.
+const FULL_BYTES: usize = 1 << 20;
 
 /// Takes the last events that pass the filter.
 pub trait Sink {
@@ -38,15 +41,15 @@ pub trait Sink {
         true
     }
 
-    fn take(&mut self, row: Row, event: EventRef<'_>);
+    fn take(&mut self, row: Row, name: (&str, &str), attrs: AttrsRef<'_>);
 }
 
-pub fn each(
+/// The only objects whose last events can pass, if they are few.
+fn candidates(
     scanner: &mut Scanner<'_>,
     selection: &mut Selection<'_>,
     at_ms: Option<i64>,
-    sink: &mut impl Sink,
-) -> Result<()> {
+) -> Result<Option<Vec<u32>>> {
     let Selection { scope, matcher } = selection;
     let listed = match (at_ms, scope.bounds) {
         (_, None) => None,
@@ -65,7 +68,17 @@ pub fn each(
             Some(visitors.seen.ones().map(|number| number as u32).collect())
         }
     };
-    check(scanner, selection, listed, at_ms, sink)
+    Ok(listed.or_else(|| scope.objects.clone()))
+}
+
+pub fn each(
+    scanner: &mut Scanner<'_>,
+    selection: &mut Selection<'_>,
+    (read, at_ms): (&Read, Option<i64>),
+    sink: &mut impl Sink,
+) -> Result<()> {
+    let listed = candidates(scanner, selection, at_ms)?;
+    check(scanner, selection, listed.as_deref(), (read, at_ms), sink)
 }
 
 /// In order: the objects that may not be where their newest events say, if that matters to this read.
@@ -80,27 +93,25 @@ fn near(scanner: &Scanner<'_>, bounds: Rect, ahead: &[u32]) -> Option<Vec<u32>> 
     Some(near)
 }
 
-/// Checks the `listed` objects, or else all that the filter allows.
+/// Checks the `listed` objects, or else all.
 fn check<S: Sink>(
     scanner: &mut Scanner<'_>,
     selection: &mut Selection<'_>,
-    listed: Option<Vec<u32>>,
-    at_ms: Option<i64>,
+    listed: Option<&[u32]>,
+    (read, at_ms): (&Read, Option<i64>),
     sink: &mut S,
 ) -> Result<()> {
     let (tablet, Selection { scope, matcher }) = (scanner.tablet, selection);
-    let listed = listed.as_ref().or(scope.objects.as_ref());
     let mut places = listed.map_or_else(|| tablet.objects.read().numbers(), |listed| 0..listed.len() as u32);
-    let at_ms = at_ms.or(scope.present_until_ms);
-    let condition = scanner.condition;
-    let is_in_clip = |row: &Row| scope.clip.is_none_or(|clip| clip.contains(row.point));
-    let (mut candidates, mut json) = (Copies::default(), String::new());
-    // For each candidate, whether the event to show is an earlier one than its newest.
-    let mut moved_on = Vec::new();
+    let (at_ms, condition) = (at_ms.or(scope.present_until_ms), scanner.condition);
+    let has_unlisted_prefix = scope.objects.is_none() && !read.filter.id_prefix().is_empty();
+    let (mut copies, mut projection, mut projected) = (Events::default(), read.shown(), Attrs::default());
+    // For each copy: its object, and whether the event to show is an earlier one than its newest.
+    let mut numbers = Vec::new();
     while !places.is_empty() {
         scanner.cancel.check()?;
-        candidates.clear();
-        moved_on.clear();
+        copies.clear();
+        numbers.clear();
         let objects = tablet.objects.read();
         for place in places.by_ref().take(OBJECTS_PER_LOCK) {
             let number = listed.map_or(place, |listed| listed[place as usize]);
@@ -112,41 +123,39 @@ fn check<S: Sink>(
             let has_moved_on = at_ms.is_some_and(|at_ms| row.ts_ms > at_ms)
                 || scanner.until_batch.is_some_and(|until| is_after(objects.get(number).batch, until));
             let may_pass = || scope.times.contains(&row.ts_ms) && matcher.may_match(&row) && sink.wants_row(&row);
-            if !((has_moved_on || may_pass()) && sink.wants_object(&objects, number)) {
+            if !((has_moved_on || may_pass()) && sink.wants_object(&objects, number))
+                || has_unlisted_prefix && !read.filter.has_id(objects.name(number).1)
+            {
                 continue;
             }
-            moved_on.push(has_moved_on);
-            if S::NEEDS_TEXT || condition.is_some() {
-                candidates.push(row, objects.name(number), if has_moved_on { AttrsRef::default() } else { attrs });
-            } else {
-                candidates.push(row, ("", ""), AttrsRef::default());
-            }
-            if candidates.is_full() {
+            numbers.push((number, has_moved_on));
+            let object = copies.add_name(if S::NEEDS_TEXT { objects.name(number) } else { ("", "") });
+            let needs_attrs = !has_moved_on && (S::NEEDS_TEXT || condition.is_some());
+            copies.block.push(Row { object, ..row }, if needs_attrs { attrs } else { AttrsRef::default() });
+            if copies.bytes() >= FULL_BYTES {
                 break;
             }
         }
         drop(objects);
 
-        for ((row, event, attrs), has_moved_on) in candidates.iter().zip(&moved_on) {
-            if !has_moved_on {
-                if is_in_clip(&row) && condition.is_none_or(|condition| attrs.pass(condition)) && matcher.matches(&row)
-                {
-                    sink.take(row, EventRef { attrs: attrs.json_in(&mut json), ..event });
-                }
-                continue;
-            }
-            if !sink.wants_object(&tablet.objects.read(), row.object) {
-                continue;
-            }
+        for ((copy, attrs), &(object, has_moved_on)) in copies.block.iter().zip(&numbers) {
             let times = scope.times.start..at_ms.map_or(ALL_TIME.end, |at_ms| at_ms + 1);
-            if let Some((row, attrs)) = last_event(scanner, row.object, times)?.filter(|(row, attrs)| {
+            let earlier = has_moved_on.then(|| last_event(scanner, object, times)).transpose()?;
+            let event = earlier.as_ref().map_or(Some((Row { object, ..copy }, attrs)), |earlier| earlier.iter().next());
+            let Some((row, mut attrs)) = event.filter(|(row, attrs)| {
                 scope.times.contains(&row.ts_ms)
-                    && is_in_clip(row)
-                    && condition.is_none_or(|condition| condition.passes_json(attrs))
+                    && scope.clip.is_none_or(|clip| clip.contains(row.point))
+                    && condition.is_none_or(|condition| attrs.pass(condition))
                     && matcher.matches(row)
-            }) {
-                sink.take(row, EventRef { ts_ms: row.ts_ms, point: row.point, attrs: &attrs, ..event });
+            }) else {
+                continue;
+            };
+            if let Some(projection) = &mut projection {
+                projected.clear();
+                let number = projection.push(attrs, &mut projected);
+                attrs = projected.get(number);
             }
+            sink.take(row, copies.name(copy.object), attrs);
         }
     }
     Ok(())
@@ -167,23 +176,23 @@ impl Visitor for Visitors<'_, '_> {
     }
 
     fn visit(&mut self, block: &Block) -> Result<()> {
-        for row in block.rows.iter().filter(|row| self.times.contains(&row.ts_ms) && self.matcher.matches(row)) {
+        for row in block.rows.iter().filter(|row| self.matcher.matches(row)) {
             self.seen.grow_and_insert(row.object as usize);
         }
         Ok(())
     }
 }
 
-/// An object's last event within the times, with its attributes.
-pub fn last_event(scanner: &mut Scanner<'_>, object: u32, times: Range<i64>) -> Result<Option<(Row, String)>> {
-    let mut last = Last { times, found: None };
+/// An object's last event within the times, if it has one.
+pub fn last_event(scanner: &mut Scanner<'_>, object: u32, times: Range<i64>) -> Result<Block> {
+    let mut last = Last { times, found: Block::default() };
     scanner.all(Source::Tracks(&[object]), Some(Order::Newest), &mut last)?;
     Ok(last.found)
 }
 
 struct Last {
     times: Range<i64>,
-    found: Option<(Row, String)>,
+    found: Block,
 }
 
 impl Visitor for Last {
@@ -195,60 +204,96 @@ impl Visitor for Last {
     }
 
     fn visit(&mut self, block: &Block) -> Result<()> {
-        let last_ms = block.rows.iter().map(|row| row.ts_ms).filter(|ts_ms| self.times.contains(ts_ms)).max();
-        for row in block.rows.iter().filter(|row| Some(row.ts_ms) == last_ms) {
-            let attrs = block.attrs.get(row.attrs).to_json();
-            let is_later = |(found, text): &(Row, String)| {
-                (row.ts_ms, row.point, attrs_hash(&attrs)) > (found.ts_ms, found.point, attrs_hash(text))
+        let last_ms = block.rows.iter().map(|row| row.ts_ms).max();
+        for (row, attrs) in block.iter().filter(|(row, _)| Some(row.ts_ms) == last_ms) {
+            let is_later = |(found, own): (Row, AttrsRef<'_>)| {
+                (row.ts_ms, row.point)
+                    .cmp(&(found.ts_ms, found.point))
+                    .then_with(|| attrs.order().cmp(&own.order()))
+                    .is_gt()
             };
-            if self.found.as_ref().is_none_or(is_later) {
-                (self.times.start, self.found) = (row.ts_ms, Some((*row, attrs)));
+            if self.found.iter().all(is_later) {
+                self.times.start = row.ts_ms;
+                self.found.clear();
+                self.found.push(row, attrs);
             }
         }
         Ok(())
     }
 }
 
-struct ByName<'a> {
-    question: &'a LatestQuestion,
-    top: Top<'a>,
+fn offer(top: &mut Top, rank: i64, row: Row, name: (&str, &str), attrs: AttrsRef<'_>) {
+    let object = top.add_name(name);
+    top.push(rank, Row { object, ..row }, attrs);
+    top.trim_if_full();
 }
 
-impl Sink for ByName<'_> {
+fn answer(top: Top) -> Answer {
+    let First { events, more, .. } = top.finish();
+    events.into_answer(more)
+}
+
+struct AfterName<'a> {
+    after: Option<(&'a str, &'a str)>,
+    descending: bool,
+    top: Top,
+}
+
+impl Sink for AfterName<'_> {
     fn wants_object(&self, objects: &Objects, object: u32) -> bool {
-        let unseen = self.question.after.as_ref().is_none_or(|after| {
-            let order = objects.name(object).cmp(&(after.kind.as_str(), after.id.as_str()));
-            if self.question.descending { order.is_lt() } else { order.is_gt() }
-        });
-        unseen && self.top.wants(0, objects.event(objects.newest(object).0, ""))
+        self.after.is_none_or(
+            |after| if self.descending { objects.name(object) < after } else { objects.name(object) > after },
+        )
     }
 
-    fn take(&mut self, _: Row, event: EventRef<'_>) {
-        self.top.offer(0, event);
+    fn take(&mut self, row: Row, name: (&str, &str), attrs: AttrsRef<'_>) {
+        offer(&mut self.top, 0, row, name, attrs);
     }
 }
 
 pub fn by_name(
     scanner: &mut Scanner<'_>,
     selection: &mut Selection<'_>,
-    question: &LatestQuestion,
+    &LatestQuestion { ref after, descending, at_ms }: &LatestQuestion,
     read: &Read,
 ) -> Result<Answer> {
-    let mut sink = ByName { question, top: Top::new(read, question.descending) };
-    each(scanner, selection, question.at_ms, &mut sink)?;
-    Ok(sink.top.finish())
+    let after = after.as_ref().map(|after| (&*after.kind, &*after.id));
+    let mut sink = AfterName { after, descending, top: Top::new(read.limit, descending) };
+    if let Some(listed) = candidates(scanner, selection, at_ms)? {
+        let Some(at_ms) = at_ms else {
+            return check(scanner, selection, Some(&listed), (read, None), &mut sink).map(|()| answer(sink.top));
+        };
+        // In order, so that no more tracks are read than the page needs.
+        let mut numbers = Vec::from_iter(named(scanner, &selection.scope, &listed, None)?.iter().map(|it| it.number));
+        if descending {
+            numbers.reverse();
+        }
+        let mut steps = numbers.chunks(MIN_STEP);
+        while let Some(step) = steps.next().filter(|_| sink.top.room() > 0) {
+            check(scanner, selection, Some(step), (read, Some(at_ms)), &mut sink)?;
+        }
+        return Ok(answer(sink.top));
+    }
+    let mut walk = ByName::new(scanner.tablet, &read.filter, descending, scanner.cancel)?.after(after);
+    while sink.top.room() > 0
+        && let numbers = walk.next(sink.top.room().clamp(MIN_STEP, OBJECTS_PER_LOCK))?
+        && !numbers.is_empty()
+    {
+        check(scanner, selection, Some(&numbers), (read, at_ms), &mut sink)?;
+    }
+    Ok(answer(sink.top))
 }
 
 #[derive(Clone)]
-struct ByDistance<'a> {
+struct ByDistance {
     origin: Origin,
     within_m: f64,
     /// Around that circle. It is far quicker to test than the distance.
     bounds: Rect,
-    top: Top<'a>,
+    top: Top,
 }
 
-impl ByDistance<'_> {
+impl ByDistance {
     /// `None` if the row is too far away.
     fn rank(&self, row: &Row) -> Option<i64> {
         let distance_m = self.origin.distance_m(row.point);
@@ -258,14 +303,14 @@ impl ByDistance<'_> {
     }
 }
 
-impl Sink for ByDistance<'_> {
+impl Sink for ByDistance {
     fn wants_row(&self, row: &Row) -> bool {
         self.bounds.contains(row.point) && self.rank(row).is_some()
     }
 
-    fn take(&mut self, row: Row, event: EventRef<'_>) {
+    fn take(&mut self, row: Row, name: (&str, &str), attrs: AttrsRef<'_>) {
         if let Some(rank) = self.rank(&row) {
-            self.top.offer(rank, event);
+            offer(&mut self.top, rank, row, name, attrs);
         }
     }
 }
@@ -277,23 +322,23 @@ pub fn nearest(
     at_ms: Option<i64>,
     read: &Read,
 ) -> Result<Answer> {
-    let empty = ByDistance { origin, within_m: f64::INFINITY, bounds: Rect::WORLD, top: Top::new(read, false) };
+    let empty = ByDistance { origin, within_m: f64::INFINITY, bounds: Rect::WORLD, top: Top::new(read.limit, false) };
     if at_ms.is_none() && selection.scope.tracks().is_none() && scanner.until_batch.is_none() {
         let ahead = ahead(scanner, &selection.scope);
         let mut of_ahead = empty.clone();
-        check(scanner, selection, Some(ahead.clone()), None, &mut of_ahead)?;
+        check(scanner, selection, Some(&ahead), (read, None), &mut of_ahead)?;
         // A circle that holds enough objects holds the nearest, so widen one until it does.
         for radius_m in std::iter::successors(Some(FIRST_RADIUS_M), |radius_m| Some(2.0 * radius_m)) {
             let rect = Rect::around(origin, radius_m);
             let Some(listed) = near(scanner, rect, &ahead).filter(|_| rect != Rect::WORLD) else { break };
             let mut sink = ByDistance { within_m: radius_m, bounds: rect, ..of_ahead.clone() };
-            check(scanner, selection, Some(listed), None, &mut sink)?;
+            check(scanner, selection, Some(&listed), (read, None), &mut sink)?;
             if sink.top.is_full_by(radius_m.to_bits() as i64) {
-                return Ok(sink.top.finish());
+                return Ok(answer(sink.top));
             }
         }
     }
     let mut sink = empty;
-    each(scanner, selection, at_ms, &mut sink)?;
-    Ok(sink.top.finish())
+    each(scanner, selection, (read, at_ms), &mut sink)?;
+    Ok(answer(sink.top))
 }

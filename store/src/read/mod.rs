@@ -3,8 +3,8 @@
 //! The writer needs the locks on the objects and on the active head. So a read holds one only to copy a bounded number
 //! of rows, and tests shapes, sorts and counts after it has let go.
 
+mod by_name;
 mod cells;
-mod copies;
 mod events;
 mod keys;
 mod latest;
@@ -13,15 +13,15 @@ mod scan;
 mod selection;
 mod top;
 
-use std::ops::Range;
-
 use std::sync::atomic::Ordering;
 
-use hexwake_geo::{Origin, Shape};
-use hexwake_model::condition::Condition;
+pub(crate) use cells::CellCache;
+use hexwake_batch::Projection;
+use hexwake_geo::{Origin, Rect, Shape};
+use hexwake_model::EventFilter;
 use hexwake_model::time::ALL_TIME;
 use hexwake_model::wire::read_request::Question;
-use hexwake_model::wire::{Answer, Filter, Names};
+use hexwake_model::wire::{Answer, CellRange, Filter};
 pub(crate) use latest::last_event;
 pub(crate) use scan::{Area, Order, Scanner, Source, Visitor};
 use selection::Selection;
@@ -32,15 +32,16 @@ use crate::{Cancel, Error, Result, Tablet};
 const MIN_ATTRS_BYTES: usize = 256 << 10;
 
 /// A read, prepared once for all tablets.
-#[derive(Debug)]
 pub struct Read {
-    filter: Filter,
+    filter: EventFilter,
     shape: Option<Shape>,
-    condition: Option<Condition>,
+    /// These three are as in a [`Filter`].
+    cover: Vec<CellRange>,
+    clip: Option<Rect>,
+    visible_attrs: Option<Vec<String>>,
     attrs: Option<Vec<String>>,
     present: bool,
     whole_records: bool,
-    times: Range<i64>,
     question: Question,
     /// Set if the question is about movement.
     movement: Option<movement::Prepared>,
@@ -60,8 +61,7 @@ impl Read {
     pub fn new(filter: Filter, question: Question, limit: Limit, now_ms: i64) -> Result<Self> {
         let invalid = || Error::BadRead("the shape is not valid".into());
         let shape = filter.shape.as_ref().map(|shape| Shape::new(shape).ok_or_else(invalid)).transpose()?;
-        let condition = Some(&filter.condition).filter(|text| !text.is_empty());
-        let condition = condition.map(|text| Condition::parse(text)).transpose().map_err(Error::BadRead)?;
+        let mut own = EventFilter::new(&filter).map_err(Error::BadRead)?;
         // Any one event must fit.
         let limit = Limit { rows: limit.rows.max(1), attrs_bytes: limit.attrs_bytes.max(MIN_ATTRS_BYTES) };
         let within = |ts_ms: i64| ts_ms.clamp(ALL_TIME.start, ALL_TIME.end);
@@ -69,11 +69,13 @@ impl Read {
             Question::Movement(question) => Some(movement::Prepared::new(question, &filter).map_err(Error::BadRead)?),
             _ => None,
         };
+        own.times = within(filter.from_ms)..within(filter.to_ms);
         Ok(Self {
-            times: within(filter.from_ms)..within(filter.to_ms),
-            filter,
+            filter: own,
             shape,
-            condition,
+            cover: filter.cover,
+            clip: filter.clip,
+            visible_attrs: filter.visible_attrs.map(|visible| visible.names),
             attrs: None,
             present: false,
             whole_records: false,
@@ -99,13 +101,25 @@ impl Read {
         Self { whole_records, ..self }
     }
 
-    /// If set, no other attributes may show in the answer, or in its order.
-    fn visible_names(&self) -> Option<Vec<&str>> {
-        self.filter.visible_attrs.as_ref().map(Names::as_strs)
+    /// No other attributes may show in the answer, or in its order.
+    fn visible(&self) -> Option<Projection<'_>> {
+        Projection::new(self.visible_attrs.as_deref())
     }
 
-    fn attr_names(&self) -> Option<Vec<&str>> {
-        self.attrs.as_ref().map(|names| names.iter().map(String::as_str).collect())
+    /// The attributes that the answer has.
+    fn shown(&self) -> Option<Projection<'_>> {
+        Projection::new(self.visible_attrs.as_deref().into_iter().chain(self.attrs.as_deref()))
+    }
+
+    fn goes_by_name(&self) -> bool {
+        match &self.question {
+            Question::Latest(question) => question.at_ms.is_none() || self.shape.is_none(),
+            Question::Events(question) => question.by_object,
+            Question::Movement(_) => {
+                self.shape.is_none() && self.movement.as_ref().is_some_and(|it| it.is_of_whole_paths())
+            }
+            _ => false,
+        }
     }
 }
 
@@ -119,7 +133,7 @@ impl Tablet {
         scanner.until_batch = until_batch;
         let mut selection = Selection::new(self, read, cancel)?;
         scanner.hide_before(selection.scope.floors_ms.clone());
-        scanner.condition = read.condition.as_ref();
+        scanner.condition = read.filter.condition.as_ref();
         let answer = match &read.question {
             Question::Events(question) => events::read(&mut scanner, &mut selection, question, read),
             Question::Latest(question) => latest::by_name(&mut scanner, &mut selection, question, read),
@@ -130,7 +144,7 @@ impl Tablet {
                 question.at_ms,
                 read,
             ),
-            Question::Cells(question) => cells::read(&mut scanner, &mut selection, question, read.limit.rows),
+            Question::Cells(question) => cells::read(&mut scanner, &mut selection, question, read),
             Question::Keys(question) => keys::read(&mut scanner, &mut selection, question, read),
             Question::Movement(question) => movement::read(&mut scanner, &mut selection, question, read),
         };

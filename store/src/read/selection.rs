@@ -6,11 +6,13 @@ use fixedbitset::FixedBitSet;
 use h3o::CellIndex;
 use hexwake_batch::Row;
 use hexwake_geo::{Locator, Rect, Shape};
+use hexwake_model::object_hash;
 use hexwake_model::wire::CellRange;
-use hexwake_model::{Point, object_hash};
 
+use super::by_name::ByName;
 use super::scan::{Area, EVERY_CELL, Order, Source};
 use super::{Read, Scanner, Visitor};
+use crate::format::segment::cells::bounds_of;
 use crate::objects::{MAX_AHEAD_MS, Object};
 use crate::{Cancel, Result, Tablet};
 
@@ -19,6 +21,7 @@ pub const OBJECTS_PER_LOCK: usize = 4096;
 /// Up to this many objects are read by their tracks. With a shape, the area rows win much sooner.
 pub const MAX_TRACKS: usize = 4096;
 const MAX_TRACKS_WITH_SHAPE: usize = 16;
+const FEW_NAMED: usize = MAX_TRACKS_WITH_SHAPE + 1;
 
 /// The exact test of an event's object and position.
 pub struct Matcher<'a> {
@@ -32,10 +35,27 @@ pub struct Matcher<'a> {
 }
 
 impl Matcher<'_> {
-    /// True only if every event of the object between these corners matches.
+    /// Whether every event matches that the scan shows.
+    pub fn takes_all(&self) -> bool {
+        self.shape.is_none() && self.chosen.is_none()
+    }
+
+    /// Replaces `matching` with those of the `rows` that match. The caller must hold no lock.
     #[inline]
-    pub fn matches_all(&self, object: u32, low: Point, high: Point) -> bool {
-        self.shape.is_none_or(|shape| shape.surely_contains(low, high)) && self.is_chosen(object)
+    pub fn select(&mut self, rows: &[Row], matching: &mut Vec<Row>) {
+        matching.clear();
+        for rows in rows.chunk_by(|a, b| a.object == b.object) {
+            // An object that stands, or is far from the shape's border, needs one test for all its events.
+            let is_inside = |shape: &Shape| {
+                let (low, high) = bounds_of(rows).corners();
+                shape.surely_contains(low, high)
+            };
+            if rows.len() > 8 && self.shape.is_none_or(is_inside) && self.is_chosen(rows[0].object) {
+                matching.extend_from_slice(rows);
+            } else {
+                matching.extend(rows.iter().filter(|row| self.matches(row)));
+            }
+        }
     }
 
     /// True only if every point of the box is in the shape. The caller must hold no lock.
@@ -99,45 +119,44 @@ impl<'a> Selection<'a> {
     pub fn new(tablet: &Tablet, read: &'a Read, cancel: &'a Cancel) -> Result<Self> {
         let (filter, shape) = (&read.filter, read.shape.as_ref());
         let names = tablet.kinds_by_number();
-        let used = (0..names.len()).filter(|number| !names[*number].is_empty());
-        let is_wanted = |number: &usize| filter.kinds.is_empty() || filter.kinds.contains(&names[*number]);
-        let kinds: FixedBitSet = used.filter(is_wanted).collect();
+        let is_wanted = |number: &usize| !names[*number].is_empty() && filter.has_kind(&names[*number]);
+        let kinds: FixedBitSet = (0..names.len()).filter(is_wanted).collect();
 
         let mut named = Vec::new();
-        if !filter.ids.is_empty() {
+        let mut is_listed = !filter.ids().is_empty() || !filter.id_prefix().is_empty();
+        if !filter.ids().is_empty() {
             for kind in kinds.ones().map(|number| &names[number]) {
                 cancel.check()?;
-                let objects = tablet.objects.read();
-                let ids = filter.ids.iter().filter(|id| id.starts_with(&filter.id_prefix));
+                let (objects, ids) = (tablet.objects.read(), filter.ids().iter().filter(|id| filter.has_id(id)));
                 named.extend(ids.filter_map(|id| objects.find(kind, id, object_hash(kind, id))));
             }
-            named.sort_unstable();
-            named.dedup();
-        } else if !filter.id_prefix.is_empty() {
-            let mut numbers = tablet.objects.read().numbers();
-            while !numbers.is_empty() {
-                cancel.check()?;
-                let objects = tablet.objects.read();
-                named.extend(numbers.by_ref().take(OBJECTS_PER_LOCK).filter(|&number| {
-                    objects.live(number).is_some_and(|object| kinds.contains(object.kind.into()))
-                        && objects.name(number).1.starts_with(&filter.id_prefix)
-                }));
+        } else if is_listed {
+            let mut walk = ByName::new(tablet, filter, false, cancel)?;
+            // A page that goes by name tests the prefix itself, and must not cost a list of a large fleet.
+            let max = if read.goes_by_name() { FEW_NAMED } else { OBJECTS_PER_LOCK };
+            while let more = walk.next(max)?
+                && !more.is_empty()
+                && is_listed
+            {
+                is_listed = !read.goes_by_name() || more.len() < max;
+                named.extend(more);
             }
         }
-        let objects = (!filter.ids.is_empty() || !filter.id_prefix.is_empty()).then_some(named);
+        named.sort_unstable();
+        let objects = is_listed.then_some(named);
 
-        let cover = if shape.is_some() { &filter.cover } else { EVERY_CELL };
+        let cover = if shape.is_some() { &read.cover } else { EVERY_CELL };
         let mut floors_ms: Vec<_> =
             names.iter().map(|kind| tablet.retention.rule(kind).floor_ms(read.now_ms)).collect();
         let wanted_floors = || kinds.ones().map(|number| floors_ms[number]);
-        let times = read.times.start.max(wanted_floors().min().unwrap_or(i64::MIN))..read.times.end;
+        let times = filter.times.start.max(wanted_floors().min().unwrap_or(i64::MIN))..filter.times.end;
         if wanted_floors().max() <= Some(times.start) {
             floors_ms.clear();
         }
         let scope = Scope {
             times,
             bounds: shape.map(Shape::bounds),
-            clip: filter.clip,
+            clip: read.clip,
             present_until_ms: read.present.then_some(read.now_ms + MAX_AHEAD_MS),
             kinds,
             floors_ms,

@@ -7,9 +7,8 @@ use std::sync::Arc;
 use hexwake_batch::{AttrsRef, Block, Row};
 use hexwake_model::stored::SegmentInfo;
 
-use crate::format::block::Wanted;
 use crate::format::segment::RunInfo;
-use crate::masks::{self, Mask, Masks};
+use crate::masks::{Hiding, Masks};
 use crate::rows::{RowGroup, TrackReader};
 use crate::segment::{Index, RunReader, Segment};
 use crate::{Result, Tablet};
@@ -21,7 +20,7 @@ pub trait Cursor {
 
 pub struct RowCursor<'a> {
     rows: TrackReader<'a>,
-    masks: &'a [Arc<Mask>],
+    masks: Hiding<'a>,
 }
 
 impl<'a> RowCursor<'a> {
@@ -32,7 +31,7 @@ impl<'a> RowCursor<'a> {
 
 impl Cursor for RowCursor<'_> {
     fn next(&mut self, block: &mut Block) -> Result<Option<u16>> {
-        self.rows.next(true, block).inspect(|_| masks::apply(self.masks, block))
+        self.rows.next(true, block).inspect(|_| self.masks.apply(block))
     }
 }
 
@@ -43,11 +42,11 @@ pub struct SegmentCursor<'a> {
     index: Option<Index<'a>>,
     runs: std::vec::IntoIter<RunInfo>,
     reader: RunReader,
-    masks: Vec<Arc<Mask>>,
+    masks: Hiding<'a>,
 }
 
 impl<'a> SegmentCursor<'a> {
-    pub fn new(segment: &'a Segment, masks: &Masks) -> Self {
+    pub fn new(segment: &'a Segment, masks: &'a Masks) -> Self {
         let (parts, masks) = (segment.parts(), masks.of_segment(&segment.info));
         Self { segment, parts, index: None, runs: Vec::new().into_iter(), reader: RunReader::default(), masks }
     }
@@ -59,10 +58,7 @@ impl<'a> SegmentCursor<'a> {
             self.reader.forget_file();
         }
         let index = self.index.as_ref().expect("a part is open");
-        block.clear();
-        self.reader.read(index, self.runs.as_slice(), &Wanted::ALL, &mut block.rows)?;
-        self.reader.add_attrs(index, &mut block.rows, &mut block.attrs)?;
-        masks::apply(&self.masks, block);
+        self.reader.read_shown(index, self.runs.as_slice(), self.masks, block)?;
         Ok(self.runs.next().map(|run| run.kind))
     }
 }

@@ -11,7 +11,7 @@ use hexwake_model::condition::Condition;
 use hexwake_model::stored::{SegmentFooter, SegmentInfo};
 use prost::Message;
 
-use super::{Filter, Index, IndexCache, RunReader, Segment, SegmentWriter, Sizes, Tools};
+use super::{Filter, Index, IndexCache, Needs, RunReader, Segment, SegmentWriter, Sizes, Tools};
 use crate::Result;
 use crate::format::block::Wanted;
 use crate::format::segment::table::PageList;
@@ -97,20 +97,19 @@ pub fn read_damaged_segment(changes: &[(u16, u8)]) {
 
 fn read_all(index: &Index<'_>) -> Result<()> {
     let condition = Condition::parse("a > 3 OR b LIKE 'é%' OR c.d IS NULL AND \"7\" = 0").expect("valid");
-    let (filter, mut runs) = (Filter::new(&condition, index)?, index.runs()?.by_object());
+    let (mut filter, mut runs) = (Filter::new(&condition, index)?, index.runs()?.by_object());
     let (mut reader, mut block) = (RunReader::default(), Block::default());
     for run in 0..runs.len() {
-        reader.read(index, &runs[run..], &Wanted::ALL, &mut block.rows)?;
-        reader.filter(index, &filter, &mut block.rows.clone())?;
-        reader.add_attrs(index, &mut block.rows, &mut block.attrs)?;
+        reader.read(index, &runs[run..], (&Wanted::ALL, Some(&mut filter)), Needs::all(), &mut block)?;
+        reader.read(index, &runs[run..], (&Wanted::ALL, None), Needs::all(), &mut block)?;
         block.iter().for_each(|(_, attrs)| drop(attrs.to_json()));
     }
-    index.runs_of(&[1, 4])?;
+    index.runs_of(&[(0, 1), (1, 4)])?;
     filter.narrow(&mut runs)?;
     index.runs_numbered(&index.runs_in(Rect::WORLD, &crate::Cancel::default())?)?;
     index
         .resolutions()?
-        .try_for_each(|resolution| index.each_page(resolution, Rect::WORLD, |page| index.visits(&page).map(drop)))
+        .try_for_each(|resolution| index.each_page(resolution, Rect::WORLD, |page| index.postings(&page).map(drop)))
 }
 
 #[cfg(test)]

@@ -12,12 +12,12 @@ use fixedbitset::FixedBitSet;
 use h3o::Resolution;
 use hexwake_batch::Layout;
 use hexwake_geo::Rect;
-use hexwake_model::stored::{CellPage, Section, SegmentFooter, SegmentInfo};
+use hexwake_model::stored::{CellPage, KindKeys, Section, SegmentFooter, SegmentInfo};
 use prost::Message;
 
-use super::{Piece, Segment, kinds_of, objects_in};
+use super::{Piece, Segment};
 use crate::archive::Object;
-use crate::format::segment::cells::{Cell, Page, Visit};
+use crate::format::segment::cells::{Cell, CellsPage, Posting};
 use crate::format::segment::columns::SchemaRef;
 use crate::format::segment::table::{PageList, decode_runs};
 use crate::format::segment::{self as format, MAGIC, MAX_SECTION_BYTES, MISFIT, RunInfo, TRAILER_BYTES, checked};
@@ -188,6 +188,11 @@ impl<'a> Index<'a> {
         self.footer().map(Footer::schema)
     }
 
+    /// Empty if they are not stored.
+    pub fn keys(&self) -> Result<&[KindKeys]> {
+        self.footer().map(|footer| &footer.stored.keys[..])
+    }
+
     /// `None` if the table is in the footer.
     fn page_list(&self) -> Result<Option<Arc<PageList>>> {
         let load = || {
@@ -246,24 +251,24 @@ impl<'a> Index<'a> {
         Ok(runs)
     }
 
-    /// In the order of the file: the runs that may have events of these objects, which are in order.
-    pub fn runs_of(&self, objects: &[u32]) -> Result<Vec<RunInfo>> {
+    /// In the order of the file: the runs that may have events of these objects, each with its kind. They are in order.
+    pub fn runs_of(&self, objects: &[(u16, u32)]) -> Result<Vec<RunInfo>> {
         let (list, mut runs) = (self.page_list()?, Vec::new());
         let mut open: Option<(usize, Arc<RunPage>)> = None;
-        for kind in kinds_of(self.info) {
-            for wanted in objects_in(self.info, objects).iter().map(|object| (kind, *object)) {
-                let numbers = list.as_ref().map_or(0..1, |list| {
-                    list.pages.partition_point(|page| page.last < wanted)
-                        ..list.pages.partition_point(|page| page.first <= wanted)
-                });
-                for number in numbers {
-                    let page = match open.take().filter(|(known, _)| *known == number) {
-                        Some((_, page)) => page,
-                        None => self.page(list.as_deref(), number)?,
-                    };
-                    runs.extend(page.runs_of(wanted));
-                    open = Some((number, page));
-                }
+        for &wanted in
+            objects.iter().filter(|(_, object)| (self.info.first_object..=self.info.last_object).contains(object))
+        {
+            let numbers = list.as_ref().map_or(0..1, |list| {
+                list.pages.partition_point(|page| page.last < wanted)
+                    ..list.pages.partition_point(|page| page.first <= wanted)
+            });
+            for number in numbers {
+                let page = match open.take().filter(|(known, _)| *known == number) {
+                    Some((_, page)) => page,
+                    None => self.page(list.as_deref(), number)?,
+                };
+                runs.extend(page.runs_of(wanted));
+                open = Some((number, page));
             }
         }
         runs.sort_unstable_by_key(|run: &RunInfo| run.number);
@@ -283,7 +288,7 @@ impl<'a> Index<'a> {
         &self,
         resolution: Resolution,
         bounds: Rect,
-        mut take: impl FnMut(Page<'_>) -> Result<()>,
+        mut take: impl FnMut(CellsPage<'_>) -> Result<()>,
     ) -> Result<()> {
         let indexes = self.footer()?.stored.cell_indexes.iter();
         let index = indexes.filter(|index| index.resolution == u32::from(u8::from(resolution)));
@@ -291,7 +296,7 @@ impl<'a> Index<'a> {
         let sections: Vec<_> = pages.map(|page| page.section.unwrap_or_default()).collect();
         let mut window = Window::default();
         for (place, section) in sections.iter().enumerate() {
-            take(Page::decode(
+            take(CellsPage::decode(
                 window.read(self, *section, sections[place + 1..].iter().copied())?,
                 bounds != Rect::WORLD,
             )?)?;
@@ -299,9 +304,9 @@ impl<'a> Index<'a> {
         Ok(())
     }
 
-    /// The visits of a page of cells.
-    pub fn visits(&self, page: &Page<'_>) -> Result<Vec<Visit>> {
-        self.runs().and_then(|runs| page.visits(|number| runs.get(number)))
+    /// The postings of a page of cells.
+    pub fn postings(&self, page: &CellsPage<'_>) -> Result<Vec<Posting>> {
+        self.runs().and_then(|runs| page.postings(|number| runs.get(number)))
     }
 
     /// The numbers of the runs that may have events in the box.

@@ -23,7 +23,7 @@ pub use self::damage::read_damaged_segment;
 pub use self::filter::Filter;
 use self::index::Content;
 pub use self::index::{Index, Runs};
-pub use self::reader::RunReader;
+pub use self::reader::{Needs, RunReader};
 pub use self::writer::{SegmentWriter, Tools};
 use crate::archive::Object;
 use crate::format::segment::MAX_EVENTS;

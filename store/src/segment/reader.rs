@@ -1,8 +1,6 @@
-//! Reads the runs of a segment.
+//! Reads the runs of a segment. Every read, merge and check gets its events from here.
 
-use std::ops::Range;
-
-use hexwake_batch::{Attrs, Row};
+use hexwake_batch::{Block, Projection};
 
 use super::index::Window;
 use super::{Filter, Index};
@@ -11,6 +9,21 @@ use crate::format::block::Wanted;
 use crate::format::column::Reader;
 use crate::format::segment::columns::Columns;
 use crate::format::segment::{RunInfo, run};
+use crate::masks::Hiding;
+
+/// What to unpack of the events that pass.
+pub struct Needs<'a, 'p> {
+    /// Without them, an event may have its run's first time.
+    pub times: bool,
+    pub attrs: bool,
+    pub projection: Option<&'a mut Projection<'p>>,
+}
+
+impl Needs<'_, '_> {
+    pub fn all() -> Self {
+        Self { times: true, attrs: true, projection: None }
+    }
+}
 
 /// Reads runs of one part. It keeps its buffers from one to the next.
 #[derive(Default)]
@@ -18,10 +31,6 @@ pub struct RunReader {
     window: Window,
     decoder: run::Decoder,
     columns: Columns,
-    /// Where the attributes of the last run are in the window.
-    attrs: Range<usize>,
-    rows: usize,
-    is_open: bool,
 }
 
 impl RunReader {
@@ -30,59 +39,52 @@ impl RunReader {
         self.window.bytes.clear();
     }
 
-    /// Replaces `rows` with the wanted events of the first of `runs`. The others are those that will be read next.
-    /// Until [`Self::add_attrs`], a row's `attrs` is its place in the run.
+    /// Replaces the content of `block` with the events of the first of `runs` that are wanted and pass the filter. The
+    /// other runs are those that will be read next.
     pub fn read(
         &mut self,
         index: &Index<'_>,
         runs: &[RunInfo],
-        wanted: &Wanted<'_>,
-        rows: &mut Vec<Row>,
+        (wanted, filter): (&Wanted<'_>, Option<&mut Filter<'_>>),
+        mut needs: Needs<'_, '_>,
+        block: &mut Block,
     ) -> Result<()> {
-        let info = &runs[0];
-        let content = self.window.read(index, info.section, runs[1..].iter().map(|next| next.section))?;
-        let (content_bytes, attrs_bytes) = (content.len(), self.decoder.rows(content, info, wanted, rows)?.0.len());
-        let end = info.section.offset as usize - self.window.start + content_bytes;
-        self.attrs = end - attrs_bytes..end;
-        self.rows = info.rows.into();
-        self.is_open = false;
-        Ok(())
-    }
-
-    fn unpack(&mut self, index: &Index<'_>, wanted: impl Fn(u32) -> bool) -> Result<()> {
-        let mut reader = Reader(&self.window.bytes[self.attrs.clone()]);
-        if !std::mem::replace(&mut self.is_open, true) {
-            self.columns.open(&mut reader, self.rows, index.schema()?)?;
-            self.attrs.start = self.attrs.end - reader.0.len();
+        let (Self { window, decoder, columns }, info) = (self, &runs[0]);
+        block.clear();
+        let content = window.read(index, info.section, runs[1..].iter().map(|next| next.section))?;
+        let mut packed = decoder.open(content, info, wanted)?;
+        if decoder.places.end() > 0 && (needs.attrs || filter.is_some()) {
+            let schema = index.schema()?;
+            columns.open(&mut packed.attrs, info.rows.into(), schema)?;
+            if let Some(filter) = filter {
+                columns.unpack(Reader(packed.attrs.0), schema, decoder.places.end(), |column| filter.needs(column))?;
+                filter.apply(columns, &mut decoder.places);
+            }
         }
-        self.columns.unpack(reader, index.schema()?, wanted)
-    }
-
-    /// Keeps those of the last run's `rows` that pass. It unpacks only the columns that the condition names.
-    pub fn filter(&mut self, index: &Index<'_>, filter: &Filter<'_>, rows: &mut Vec<Row>) -> Result<()> {
-        if !rows.is_empty() {
-            self.unpack(index, |column| filter.needs(column))?;
-            filter.apply(&self.columns, rows);
-        }
-        Ok(())
-    }
-
-    /// Drops those of the last run's `rows` whose attributes have the same keys and types as the row before.
-    pub fn thin_out_by_types(&mut self, index: &Index<'_>, rows: &mut Vec<Row>) -> Result<()> {
-        if !rows.is_empty() {
-            self.unpack(index, |_| true)?;
-            self.columns.thin_out_by_types(rows, index.schema()?);
-        }
-        Ok(())
-    }
-
-    /// Puts the attributes of the last run's `rows` into `attrs`.
-    pub fn add_attrs(&mut self, index: &Index<'_>, rows: &mut [Row], attrs: &mut Attrs) -> Result<()> {
-        if rows.is_empty() {
+        let end = decoder.places.end();
+        if end == 0 {
             return Ok(());
         }
-        self.unpack(index, |_| true)?;
-        self.columns.gather(rows, index.schema()?, attrs);
+        decoder.rows(&packed, needs.times, &mut block.rows)?;
+        if needs.attrs {
+            let schema = index.schema()?;
+            let kept = needs.projection.as_mut().map(|projection| columns.kept_by(projection, schema));
+            columns.unpack(packed.attrs, schema, end, |column| {
+                kept.as_ref().is_none_or(|it| it.contains(column as usize))
+            })?;
+            columns.gather(&decoder.places, schema, needs.projection, block);
+        }
         Ok(())
+    }
+
+    /// The same for all of the run that is not hidden.
+    pub fn read_shown(
+        &mut self,
+        index: &Index<'_>,
+        runs: &[RunInfo],
+        hiding: Hiding<'_>,
+        block: &mut Block,
+    ) -> Result<()> {
+        self.read(index, runs, (&Wanted::ALL, None), Needs::all(), block).map(|()| hiding.apply(block))
     }
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufWriter, Write};
 
-use hexwake_batch::{AttrsRef, Row};
+use hexwake_batch::{AttrsRef, Row, Survey};
 use hexwake_geo::{Locator, Rect};
-use hexwake_model::stored::{CellIndex, CellPage, Section, SegmentFooter, SegmentInfo};
+use hexwake_model::stored::{CellIndex, CellPage, KindKeys, Section, SegmentFooter, SegmentInfo};
 use prost::Message;
 
 use super::{Segment, Sizes, bounds_of};
@@ -19,8 +19,8 @@ use crate::{Error, Result};
 
 /// A table of runs that would fill no more pages than this stays in the footer.
 const MAX_PAGES_IN_FOOTER: usize = 16;
-/// Objects come in no order of place, so this must hold all cells of a fleet in a hundred cities.
-const REMEMBERED_CELLS: usize = 1 << 18;
+/// The keys of a part's kinds are left out if they take more.
+const MAX_KEYS_BYTES: usize = 256 << 10;
 
 /// What is worth keeping from one segment to the next.
 pub struct Tools {
@@ -30,10 +30,7 @@ pub struct Tools {
 
 impl Default for Tools {
     fn default() -> Self {
-        Self {
-            locators: RESOLUTIONS.map(|resolution| Locator::with_room(resolution, REMEMBERED_CELLS)),
-            encoder: Encoder::default(),
-        }
+        Self { locators: RESOLUTIONS.map(Locator::new), encoder: Encoder::default() }
     }
 }
 
@@ -63,6 +60,9 @@ struct Part {
     /// Of the open run.
     kind: u16,
     run: run::Builder,
+    /// Of that kind, and of those before it.
+    survey: Survey,
+    keys: Vec<KindKeys>,
     runs: Vec<RunInfo>,
     /// By column.
     bounds: BTreeMap<u32, Vec<Bounds>>,
@@ -98,8 +98,12 @@ impl SegmentWriter {
         let part = &mut self.part;
         if !part.run.rows.is_empty() && (kind != part.kind || part.run.ends_before(&row)) {
             part.write_run(&mut self.output, tools)?;
+            if kind != part.kind {
+                part.end_kind();
+            }
         }
         part.kind = kind;
+        part.survey.add(attrs);
         part.run.push(row, attrs, &mut part.schema);
         part.info.events += 1;
         part.info.attrs_bytes += attrs.json_bytes() as u64;
@@ -152,13 +156,14 @@ fn join(mut first: SegmentInfo, second: SegmentInfo) -> SegmentInfo {
 }
 
 impl Part {
+    fn end_kind(&mut self) {
+        self.keys.push(KindKeys { kind: self.kind.into(), keys: std::mem::take(&mut self.survey).into_keys() });
+    }
+
     fn write_run(&mut self, output: &mut Output, tools: &mut Tools) -> Result<()> {
         let number = self.runs.len() as u32;
-        for rows in self.run.rows.chunk_by(|a, b| a.object == b.object) {
-            let bounds = cells::bounds_of(rows);
-            for (index, locator) in self.cells.iter_mut().zip(&mut tools.locators) {
-                index.add(number, rows, bounds, locator);
-            }
+        for (index, locator) in self.cells.iter_mut().zip(&mut tools.locators) {
+            index.add(number, &self.run.rows, locator);
         }
         self.buffer.clear();
         let info =
@@ -171,7 +176,11 @@ impl Part {
 
     fn finish(mut self, output: &mut Output, sizes: Sizes, tools: &mut Tools) -> Result<SegmentInfo> {
         self.write_run(output, tools)?;
-        let Self { mut info, schema: Schema { layouts, mut columns, .. }, runs, .. } = self;
+        self.end_kind();
+        let Self { mut info, schema: Schema { layouts, mut columns, .. }, runs, mut keys, .. } = self;
+        if keys.iter().map(Message::encoded_len).sum::<usize>() > MAX_KEYS_BYTES {
+            keys.clear();
+        }
         for (column, bounds) in &self.bounds {
             self.buffer.clear();
             format::encode_bounds(bounds, &mut tools.encoder, &mut self.buffer);
@@ -189,7 +198,7 @@ impl Part {
             }
         }
         let mut footer =
-            SegmentFooter { run_count: runs.len() as u32, runs: Vec::new(), layouts, columns, cell_indexes };
+            SegmentFooter { run_count: runs.len() as u32, runs: Vec::new(), layouts, columns, cell_indexes, keys };
         if runs.len() > MAX_PAGES_IN_FOOTER * sizes.page_runs {
             info.run_pages = Some(write_pages(&runs, sizes.page_runs, output, &mut tools.encoder)?);
         } else {

@@ -7,8 +7,8 @@ use std::ops::Range;
 use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
 use hexwake_batch::{AttrsRef, Block, Row};
+use hexwake_model::Point;
 use hexwake_model::time::ALL_TIME;
-use hexwake_model::{Point, attrs_hash};
 
 use super::Sweep;
 use crate::read::{Order, Scanner, Source, Visitor};
@@ -18,7 +18,7 @@ use crate::{Result, Rule, Tablet};
 type EventOrder = (i64, Point, u128);
 
 fn order_of(row: &Row, attrs: AttrsRef<'_>) -> EventOrder {
-    (row.ts_ms, row.point, attrs_hash(&attrs.to_json()))
+    (row.ts_ms, row.point, attrs.order())
 }
 
 struct Kind {

@@ -12,9 +12,8 @@ use rocksdb::WriteBatch;
 
 use self::criteria::Criteria;
 use crate::archive::Due;
-use crate::format::block::Wanted;
 use crate::format::keys::{Keys, Meta};
-use crate::masks::{self, Mask};
+use crate::masks::Hiding;
 use crate::rewrite::{self, Outputs};
 use crate::segment::{Index, RunReader, Segment, kinds_of, objects_in};
 use crate::{Result, Rule, Tablet};
@@ -139,7 +138,7 @@ impl Tablet {
         if rows.is_empty() {
             return Ok(());
         }
-        self.commit_with(rows, |view| view.masks = view.masks.of_seal(seal + 1).iter().cloned().collect(), |_| ())
+        self.commit_with(rows, |view| view.masks = view.masks.within(seal + 1..), |_| ())
     }
 
     /// Returns how many events it removed.
@@ -161,12 +160,13 @@ impl Tablet {
     /// Returns how many events it removed. `None` if it has left some for another replica to remove.
     fn sweep_segment(&self, segment: Arc<Segment>, criteria: &Criteria<'_>, duty: Duty<'_>) -> Result<Option<u64>> {
         let (old, mut outputs) = (std::slice::from_ref(&segment), Outputs::in_place_of(self, &segment));
-        let (all_masks, masks) = (outputs.masks.clone(), outputs.masks.of_segment(&segment.info));
+        let all_masks = outputs.masks.clone();
+        let masks = all_masks.of_segment(&segment.info);
         let is_suspect = !masks.is_empty()
             || !objects_in(&segment.info, criteria.retired).is_empty()
             || kinds_of(&segment.info).any(|kind| segment.info.first_ms < criteria.some_before_ms(kind));
         let parts = segment.parts().iter().filter(|_| is_suspect);
-        let mut answers = parts.map(|part| segment.read(part, |index| self.has_removals(index, criteria, &masks)));
+        let mut answers = parts.map(|part| segment.read(part, |index| self.has_removals(index, criteria, masks)));
         if !answers.find(|answer| !matches!(answer, Ok(false))).unwrap_or(Ok(false))? {
             return Ok(Some(0));
         }
@@ -182,20 +182,17 @@ impl Tablet {
         Ok(Some(segment.info.events - kept))
     }
 
-    fn has_removals(&self, index: &Index<'_>, criteria: &Criteria<'_>, masks: &[Arc<Mask>]) -> Result<bool> {
+    fn has_removals(&self, index: &Index<'_>, criteria: &Criteria<'_>, masks: Hiding<'_>) -> Result<bool> {
         let (mut reader, mut block) = (RunReader::default(), Block::default());
         for run in index.runs()?.iter() {
             let next_retired =
                 criteria.retired.get(criteria.retired.partition_point(|object| *object < run.first_object));
             if run.first_ms < criteria.some_before_ms(run.kind)
                 || next_retired.is_some_and(|object| *object <= run.last_object)
-                || masks.iter().any(|mask| mask.may_hide(run.first_object..=run.last_object, run.span()))
+                || masks.may_hide(run.first_object..=run.last_object, run.span())
             {
                 self.closing.check()?;
-                block.clear();
-                reader.read(index, &[*run], &Wanted::ALL, &mut block.rows)?;
-                reader.add_attrs(index, &mut block.rows, &mut block.attrs)?;
-                masks::apply(masks, &mut block);
+                reader.read_shown(index, &[*run], masks, &mut block)?;
                 let goes = |(row, attrs)| criteria.removes(run.kind, &row, attrs);
                 if block.rows.len() < usize::from(run.rows) || block.iter().any(goes) {
                     return Ok(true);

@@ -42,7 +42,11 @@ fn in_part(rings: &[Ring], event: &Event) -> bool {
 
 /// Conditions, each with what it means, written without the parser.
 #[allow(clippy::type_complexity, reason = "a table of tests")]
-pub const CONDITIONS: [(&str, fn(&Value) -> bool); 8] = [
+pub const CONDITIONS: [(&str, fn(&Value) -> bool); 10] = [
+    ("b = 'x'", |attrs| attrs["b"] == "x"),
+    ("note < '13' AND long >= 1700000000001", |attrs| {
+        attrs["note"].as_str().is_some_and(|note| note < "13") && attrs["long"].as_i64() >= Some(1_700_000_000_001)
+    }),
     ("a = 1", |attrs| number(&attrs["a"]) == Some(1.0)),
     ("a > 1", |attrs| number(&attrs["a"]) > Some(1.0)),
     ("NOT a >= 2 OR b = 'x'", |attrs| number(&attrs["a"]).is_some_and(|a| a < 2.0) || attrs["b"] == "x"),

@@ -1,14 +1,15 @@
 //! What a large fleet costs in rows, bytes and files, and that no read holds up a rewrite.
 
 use hexwake_model::Event;
+use hexwake_model::stored::Erasure;
 use hexwake_model::wire::read_request::Question;
-use hexwake_model::wire::{Circle, EventsQuestion, Filter, filter};
+use hexwake_model::wire::{CellsQuestion, Circle, EventsQuestion, Filter, filter};
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 
 use super::brute::Brute;
-use super::reads::{TINY, all_pages, ask, batch, everything, open_one, open_sized};
-use super::removal::sweep;
+use super::reads::{TINY, all_pages, ask, batch, events_of, everything, open_one, open_sized};
+use super::removal::{choice_of, sweep};
 use super::segments::{EXACT, add, car, segment_files};
 use super::world::HOUR_MS;
 use crate::{Backlog, Counts, Pace, Sizes, Tablet, Writer, verify};
@@ -30,7 +31,7 @@ fn stored_rows(tablet: &Tablet) -> usize {
 }
 
 fn latest(tablet: &Tablet) -> Vec<Event> {
-    ask(tablet, &everything(), Question::Latest(Default::default()), 100_000).events
+    events_of(&ask(tablet, &everything(), Question::Latest(Default::default()), 100_000))
 }
 
 #[test]
@@ -94,11 +95,15 @@ fn the_newest_events_of_a_crowded_cell_cost_little_in_the_head_and_in_rows() {
         for (shape, most) in [(None, 16 * 256), (Some(circle.clone()), most_in_circle)] {
             for descending in [false, true] {
                 let filter = Filter { shape: shape.clone(), ..everything() };
-                let answer =
-                    ask(writer.tablet(), &filter, Question::Events(EventsQuestion { after: None, descending }), 10);
+                let answer = ask(
+                    writer.tablet(),
+                    &filter,
+                    Question::Events(EventsQuestion { after: None, descending, by_object: false }),
+                    10,
+                );
                 let mut expected = brute.events(&filter);
                 descending.then(|| expected.reverse());
-                assert_eq!(answer.events, expected[..10]);
+                assert_eq!(events_of(&answer), expected[..10]);
                 assert!(answer.scanned < most, "scanned {} for {shape:?}", answer.scanned);
             }
         }
@@ -115,9 +120,48 @@ fn a_few_fast_clocks_make_no_large_segment_look_new() {
     for _ in ["in rows", "in segments"] {
         let filter = Filter { from_ms: now_ms - 60_000, ..everything() };
         let answer = ask(writer.tablet(), &filter, Question::Events(EventsQuestion::default()), 1000);
-        assert!(answer.events.len() == 200 && answer.scanned < 2500, "scanned {}", answer.scanned);
+        assert!(events_of(&answer).len() == 200 && answer.scanned < 2500, "scanned {}", answer.scanned);
         writer.tablet().rewrite_all_rows().unwrap();
     }
+}
+
+#[test]
+fn a_prefix_and_a_page_of_the_latest_look_at_no_more_in_a_fleet_ten_times_as_large() {
+    let scanned = |vans: i64| {
+        let (dir, mut log) = (tempfile::tempdir().unwrap(), Vec::new());
+        let mut writer = open_one(dir.path(), 6);
+        add(&mut writer, &mut log, (0..vans).map(|van| car(format!("{van:05}"), van * 7 % 1000)));
+        let prefix = Filter { id_prefix: "0012".into(), ..everything() };
+        let by_name = Question::Latest(Default::default());
+        let (page, of_prefix) =
+            (ask(writer.tablet(), &everything(), by_name.clone(), 100), ask(writer.tablet(), &prefix, by_name, 100));
+        assert_eq!((events_of(&page), events_of(&of_prefix)), (log[..100].to_vec(), log[120..130].to_vec()));
+        [page.scanned, of_prefix.scanned]
+    };
+    assert_eq!(scanned(30_000), scanned(3000));
+}
+
+#[test]
+fn erasures_that_wait_for_a_sweep_are_tested_only_on_the_objects_that_they_touch() {
+    let (dir, mut log) = (tempfile::tempdir().unwrap(), Vec::new());
+    let mut writer = open_one(dir.path(), 6);
+    let event = |n: i64| Event { attrs: format!(r#"{{"driver":"d{}"}}"#, n % 500), ..car(n % 500, n * 10) };
+    add(&mut writer, &mut log, (0..100_000).map(event));
+    sweep(&mut writer, EXACT);
+    for driver in 0..25 {
+        let filter = Filter { condition: format!("driver = 'd{driver}'"), ..everything() };
+        writer.erase(Erasure::of_events(choice_of(&filter), 0)).unwrap();
+    }
+    let tested = |tablet: &Tablet| {
+        let masks = tablet.view().masks;
+        (0..500).filter(|object| masks.of_seal(0).may_hide(*object..=*object, 0..=i64::MAX - 1)).count()
+    };
+    assert_eq!(tested(writer.tablet()), 500);
+    writer.tablet().narrow_masks().unwrap();
+    assert_eq!(tested(writer.tablet()), 25);
+    let question = Question::Cells(CellsQuestion { resolution: 5, ..CellsQuestion::default() });
+    let answer = ask(writer.tablet(), &everything(), question, 100);
+    assert_eq!(answer.cells.iter().map(|cell| cell.count).sum::<u64>(), 95_000);
 }
 
 fn come_to_rest(writer: &Writer, now_ms: i64) {
@@ -179,7 +223,7 @@ fn a_long_read_holds_up_no_rewrite_and_no_merge_and_keeps_its_events() {
         }
     });
     let read = crate::Read::new(everything(), Question::Events(EventsQuestion::default()), super::reads::rows(100), 0);
-    assert_eq!(tablet.read(&read.unwrap(), &meanwhile).unwrap().events, expected);
+    assert_eq!(events_of(&tablet.read(&read.unwrap(), &meanwhile).unwrap()), expected);
     assert!(tablet.view().rows.is_empty() && tablet.segment_count() <= 2 && stored_rows(&tablet) > 0);
 
     let (writer, log) = &mut *state.lock();

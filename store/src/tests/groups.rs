@@ -5,7 +5,7 @@ use hexwake_model::wire::read_request::Question;
 use hexwake_model::wire::{EventsQuestion, Filter, LatestQuestion, NearestQuestion};
 
 use super::brute::Brute;
-use super::reads::{batch, everything, rows};
+use super::reads::{batch, events_of, everything, rows};
 use super::world::World;
 use crate::{Cancel, Options, Read};
 
@@ -48,7 +48,7 @@ fn a_read_of_whole_records_shows_none_of_the_batches_that_come_while_it_runs() {
             let is_history = matches!(question, Question::Events(_));
             let expected = if is_history { before.events(&filter) } else { before.latest(&filter, None) };
             let read = Read::new(filter, question, rows(100_000), 0).unwrap().of_whole_records(true);
-            let found = tablet.read(&read, &interfering).unwrap().events;
+            let found = events_of(&tablet.read(&read, &interfering).unwrap());
             assert_eq!(Brute::new(&found).0, Brute::new(&expected).0, "seed {seed}, round {round}");
         }
         assert!(state.lock().1.len() > 300);

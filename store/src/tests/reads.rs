@@ -1,15 +1,16 @@
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
+use hexwake_batch::{Events, Survey};
 use hexwake_geo::{Shape, cover};
-use hexwake_model::columns::KeySurvey;
+use hexwake_model::attrs::select;
+use hexwake_model::stored::EventKey;
 use hexwake_model::wire::read_request::Question;
 use hexwake_model::wire::{
-    Answer, CellsQuestion, Count, EventsQuestion, Filter, KeyTypes, KeysQuestion, LatestQuestion, NearestQuestion,
-    Ring, Rings, filter,
+    Answer, CellsQuestion, Count, EventsQuestion, Filter, KeysQuestion, LatestQuestion, NearestQuestion, Ring, Rings,
+    filter,
 };
 use hexwake_model::{Erasure, Event, Offsets, Partition, object_hash};
 use rand::Rng;
@@ -72,15 +73,31 @@ pub fn ask(tablet: &Tablet, filter: &Filter, question: Question, limit: usize) -
     ask_at(0, tablet, filter, question, limit)
 }
 
+pub fn events_of(answer: &Answer) -> Vec<Event> {
+    Events::take_from(&mut answer.clone()).to_events()
+}
+
 fn ask_at(now_ms: i64, tablet: &Tablet, filter: &Filter, question: Question, limit: usize) -> Answer {
+    ask_for(None, now_ms, tablet, filter, question, limit)
+}
+
+fn ask_for(
+    attrs: Option<&[&str]>,
+    now_ms: i64,
+    tablet: &Tablet,
+    filter: &Filter,
+    question: Question,
+    limit: usize,
+) -> Answer {
     let shape = filter.shape.as_ref().map(|shape| Shape::new(shape).unwrap());
     let cover = shape.map(|shape| cover(&shape, tablet.layout().cell_resolution())).unwrap_or_default();
     let read = Read::new(Filter { cover, ..filter.clone() }, question, rows(limit), now_ms).unwrap();
+    let read = read.with_attrs(attrs.map(|names| names.iter().map(|name| name.to_string()).collect()));
     // Tries that are given up anywhere on their way must never come out short.
     let patience = Duration::from_micros(1 << (now_ms.unsigned_abs() % 11));
     let tried = tablet.read_in_memory(&read, Instant::now() + patience);
     let answer = tablet.read(&read, &Cancel::default()).unwrap();
-    assert!(tried.is_none_or(|tried| tried == answer), "{read:?}");
+    assert!(tried.is_none_or(|tried| tried == answer), "{filter:?}");
     answer
 }
 
@@ -111,24 +128,45 @@ fn check_pages<T: PartialEq + std::fmt::Debug>(
 pub fn check_a_read(tablet: &Tablet, brute: &Brute, world: &mut World) -> (usize, usize) {
     let (filter, now_ms) = (world.filter(&brute.0), world.now_ms);
     let at_ms = world.random.random_bool(0.5).then(|| world.time(&brute.0));
-    let (descending, limit) = (world.random.random(), *[1, 7, 150, 100_000].choose(&mut world.random).unwrap());
+    let (descending, limit) = (world.random.random::<bool>(), *[1, 7, 150, 100_000].choose(&mut world.random).unwrap());
     let case = format!("{filter:?}, at {at_ms:?}, descending {descending}, limit {limit}");
     let events = |question| {
         let answer = ask_at(now_ms, tablet, &filter, question, limit);
-        (answer.events, answer.more)
+        (events_of(&answer), answer.more)
+    };
+    let attrs =
+        *[None, Some(&[][..]), Some(&["a", "long"]), Some(&["gps.fix", "b"])].choose(&mut world.random).unwrap();
+    let shown = |event: &Event| Event {
+        attrs: attrs.map_or(event.attrs.clone(), |it| select(&event.attrs, it)),
+        ..event.clone()
     };
     for latest in [false, true].into_iter().filter(|_| limit == 7) {
         let expected = if latest { brute.latest(&filter, at_ms) } else { brute.events(&filter) };
-        let mut survey = KeySurvey::default();
-        expected.iter().for_each(|event| survey.add_attrs(&event.attrs));
-        let found = ask_at(now_ms, tablet, &filter, Question::Keys(KeysQuestion { latest, at_ms }), 1).keys;
-        let sorted = |keys: Vec<KeyTypes>| BTreeMap::from_iter(keys.into_iter().map(|one| (one.key, one.types)));
-        assert_eq!(sorted(found), sorted(survey.into_keys()), "keys, latest {latest}, of {case}");
+        let (expected, mut survey) = (Vec::from_iter(expected.iter().map(shown)), Survey::default());
+        Events::from_iter(expected.iter().map(Event::view)).iter().for_each(|(_, attrs)| survey.add(attrs));
+        let found = ask_for(attrs, now_ms, tablet, &filter, Question::Keys(KeysQuestion { latest, at_ms }), 1).keys;
+        assert_eq!(found, survey.into_keys(), "keys {attrs:?}, latest {latest}, of {case}");
+    }
+    if world.random.random_ratio(1, 3) {
+        // The cursors are made as the query process makes them, without the attributes that are left out.
+        let (by_object, mut expected) = (!descending && world.random.random(), brute.events(&filter));
+        expected.sort_by_key(|event| by_object.then(|| (event.kind.clone(), event.id.clone())));
+        let (cursor, case) = (std::cell::Cell::new(None), format!("{attrs:?}, by object {by_object}, of {case}"));
+        check_pages(expected.iter().map(shown).collect(), descending, limit, &case, |_| {
+            let question = Question::Events(EventsQuestion { after: cursor.take(), descending, by_object });
+            let answer = ask_for(attrs, now_ms, tablet, &filter, question, limit);
+            let (events, hash) = (events_of(&answer), answer.attrs_hashes.rchunks(16).next().unwrap_or_default());
+            let key = |last: &Event| {
+                if attrs.is_some() { EventKey { attrs_hash: hash.into(), ..last.key() } } else { last.key() }
+            };
+            cursor.set(events.last().map(key));
+            (events, answer.more)
+        });
     }
     let read = world.random.random_range(0..4);
     let rows = match read {
         0 => check_pages(brute.events(&filter), descending, limit, &case, |last| {
-            events(Question::Events(EventsQuestion { after: last.map(Event::key), descending }))
+            events(Question::Events(EventsQuestion { after: last.map(Event::key), descending, by_object: false }))
         }),
         1 => check_pages(brute.latest(&filter, at_ms), descending, limit, &case, |last| {
             events(Question::Latest(LatestQuestion { after: last.map(Event::key), descending, at_ms }))
@@ -250,10 +288,14 @@ pub fn all_pages(tablet: &Tablet, filter: &Filter, limit: usize) -> (Vec<Event>,
         let answer = ask(
             tablet,
             filter,
-            Question::Events(EventsQuestion { after: events.last().map(Event::key), descending: false }),
+            Question::Events(EventsQuestion {
+                after: events.last().map(Event::key),
+                descending: false,
+                by_object: false,
+            }),
             limit,
         );
-        events.extend(answer.events);
+        events.extend(events_of(&answer));
         pages += 1;
         if !answer.more {
             return (events, pages);
@@ -280,7 +322,7 @@ fn a_crowd_in_one_cell_and_one_millisecond_is_kept_whole() {
             assert!(all_pages(writer.tablet(), &filter, 30_000).0 == brute.events(&filter));
         }
         let nearest = ask(writer.tablet(), &everything(), Question::Nearest(NearestQuestion::default()), 1);
-        assert_eq!(nearest.events[0].id, "1");
+        assert_eq!(events_of(&nearest)[0].id, "1");
         writer.tablet().rewrite_all_rows().unwrap();
         writer.freeze(None).unwrap().write().unwrap();
     }
@@ -375,7 +417,7 @@ fn a_read_in_memory_gives_up_on_the_disk_and_at_its_deadline() {
     let read = Read::new(everything(), Question::Events(EventsQuestion::default()), rows(1000), 0).unwrap();
     let found_within = |writer: &Writer, seconds| {
         let answer = writer.tablet().read_in_memory(&read, Instant::now() + Duration::from_secs(seconds));
-        answer.map(|answer| answer.events.len())
+        answer.map(|answer| events_of(&answer).len())
     };
     let mut writer = open_one(dir.path(), 6);
     writer.apply(&batch(&log, 0)).unwrap();
@@ -385,5 +427,5 @@ fn a_read_in_memory_gives_up_on_the_disk_and_at_its_deadline() {
     writer.close(None).unwrap();
     let writer = open_one(dir.path(), 6);
     assert_eq!(found_within(&writer, 60), None);
-    assert_eq!(writer.tablet().read(&read, &Cancel::default()).unwrap().events.len(), 100);
+    assert_eq!(events_of(&writer.tablet().read(&read, &Cancel::default()).unwrap()).len(), 100);
 }

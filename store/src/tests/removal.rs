@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use hexwake_model::stored::{EventChoice, Preparation};
 use hexwake_model::wire::Filter;
-use hexwake_model::{Choice, Erasure, Event, id_hash};
+use hexwake_model::{Erasure, Event, EventFilter, id_hash};
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
@@ -78,7 +78,7 @@ fn prepare(writer: &mut Writer, erasure: &Erasure, mut meanwhile: impl FnMut(&mu
     let step = |begins, fallbacks| Preparation { erasure: erasure.identity(), begins, fallbacks };
     writer.prepare(step(erasure.events.clone(), Vec::new())).unwrap();
     meanwhile(writer);
-    let chosen = Chosen::new(writer.tablet(), &Choice::new(erasure.events.as_ref().unwrap()).unwrap());
+    let chosen = Chosen::new(writer.tablet(), &EventFilter::of_erasure(erasure.events.as_ref().unwrap()).unwrap());
     meanwhile(writer);
     let found = chosen.fallbacks(&Cancel::default()).unwrap();
     drop(chosen);
@@ -112,7 +112,7 @@ fn erase_chosen(
     }
     let mut shown = Brute::new(held).events(&filter);
     shown.retain(|event| !is_old(event, retention.rule(&event.kind), world.now_ms));
-    let dry_run = Chosen::new(writer.tablet(), &Choice::new(&choice_of(&filter)).unwrap());
+    let dry_run = Chosen::new(writer.tablet(), &EventFilter::of_erasure(&choice_of(&filter)).unwrap());
     let (erasure, erased) = writer.erase(erasure).unwrap();
     let counts = [dry_run, erased.unwrap()].map(|chosen| chosen.count(world.now_ms, &Cancel::default()).unwrap());
     assert_eq!(counts, [shown.len() as u64; 2], "{filter:?}");
@@ -202,6 +202,9 @@ fn live_through(seed: u64, chooses: bool, archives: bool) -> u64 {
             let tablet = writer.tablet();
             assert_eq!((tablet.counts().events, tablet.object_count()), (held.len() as u64, objects as u64));
             assert_eq!(BTreeSet::from_iter(tablet.kinds()), held.iter().map(|event| event.kind.to_string()).collect());
+        }
+        if world.random.random_ratio(2, 3) {
+            writer.tablet().narrow_masks().unwrap();
         }
         rewrite_a_little(writer.tablet(), &mut world);
         writer.tablet().archive(Due { now_ms, all: true }).unwrap();

@@ -12,7 +12,7 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 
 use super::brute::Brute;
-use super::reads::{all_pages, ask, batch, check_a_read, erase, everything, open_one, rows, sizes_for};
+use super::reads::{all_pages, ask, batch, check_a_read, erase, events_of, everything, open_one, rows, sizes_for};
 use super::removal::{open_with, sweep};
 use super::world::{HOUR_MS, World};
 use crate::{Cancel, Options, Pace, Read, Retention, Rule, Sweep, Tablet, Writer, verify};
@@ -181,7 +181,7 @@ fn any_damage_to_a_segment_is_found_by_verify_and_named_by_a_read() {
         assert_eq!(opened.is_ok(), fs::read(&path).is_ok_and(|bytes| bytes.len() == whole.len()));
         match opened.and_then(|writers| writers[0].tablet().read(&read, &Cancel::default())) {
             // The damage is in an index that this read does not need.
-            Ok(answer) => assert_eq!(answer.events, Brute::new(&log).0),
+            Ok(answer) => assert_eq!(events_of(&answer), Brute::new(&log).0),
             Err(error) => failed_reads += usize::from(error.to_string().contains(name) || panic!("{error}")),
         }
     }

@@ -54,7 +54,7 @@ impl World {
         format!("{}/{number}", ["a", "ab", "é"][number as usize % 3])
     }
 
-    /// Few keys, with values of many types and spellings.
+    /// Few keys, with values of many types and forms.
     pub fn attrs(&mut self) -> String {
         let usual = ["", "", r#"{"a":1}"#, r#"{"a":2}"#, r#"{"a":-0.50,"b":"x"}"#];
         let odd = [

@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use hexwake_batch::AttrsRef;
 use hexwake_model::stored::{EventChoice, Preparation, PreparationRow};
 use hexwake_model::time::now_ms;
-use hexwake_model::{Choice, Event, EventRef, attrs_hash, object_hash};
+use hexwake_model::{Event, EventFilter, EventRef, attrs_hash, object_hash};
 
 use super::Writer;
 use crate::erasures::parse_choice;
@@ -22,7 +22,7 @@ pub(super) struct Fallbacks {
     /// The identity of the erasure.
     pub erasure: u64,
     events: EventChoice,
-    choice: Choice,
+    choice: EventFilter,
     began_ms: i64,
     /// The newest event that is known to be spared.
     pub by_object: HashMap<u32, Event>,

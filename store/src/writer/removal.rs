@@ -7,7 +7,7 @@ use backon::{BlockingRetryable, ConstantBuilder};
 use foldhash::HashMap;
 use hexwake_batch::{Attrs, Row};
 use hexwake_model::time::now_ms;
-use hexwake_model::{Choice, Erasure, Event, Offsets, object_hash};
+use hexwake_model::{Erasure, Event, EventFilter, Offsets, object_hash};
 
 use super::Writer;
 use crate::erasures::{self, choice_of};
@@ -79,7 +79,7 @@ impl Writer {
     }
 
     /// The mask, the objects' new latest positions and the tombstone all reach the disk in one seal.
-    fn mask(&mut self, choice: &Choice, prepared: Option<HashMap<u32, Event>>) -> Result<Chosen> {
+    fn mask(&mut self, choice: &EventFilter, prepared: Option<HashMap<u32, Event>>) -> Result<Chosen> {
         let chosen = Chosen::new(&self.tablet, choice);
         if chosen.mask.objects.is_clear() {
             return Ok(chosen);

@@ -12,12 +12,13 @@
 
 use std::sync::Arc;
 
-use hexwake_batch::{self as batch, Attrs, AttrsRef, Layout, MAX_DECIMALS, OTHER, Row, is_mark};
+use fixedbitset::FixedBitSet;
+use hexwake_batch::{self as batch, AttrsRef, Block, Layout, MAX_DECIMALS, OTHER, Projection, is_mark};
 use hexwake_model::condition::Value;
 use hexwake_model::stored::{AttrsColumn, AttrsLayout};
 use smallvec::SmallVec;
 
-use super::run::MAX_ROWS;
+use super::run::{MAX_ROWS, Places};
 use super::schema::{NO_ATTRS, Schema};
 use super::{MISFIT, decompress};
 use crate::Result;
@@ -86,7 +87,7 @@ impl Builder {
         }
     }
 
-    /// Empties it. `note_bounds` hears of each column of numbers, with its least and its most.
+    /// Empties it. `note_bounds` hears of each column, with its least and its most.
     pub fn encode(
         &mut self,
         schema: &Schema,
@@ -98,12 +99,10 @@ impl Builder {
         self.layouts.clear();
         self.buffers.retain(|(_, buffer)| !buffer.values.is_empty());
         for (column, buffer) in &mut self.buffers {
-            if schema.columns[*column as usize].is_number {
-                let (least, most) = buffer.encode_numbers(encoder, out);
-                note_bounds(*column, least, most);
-            } else {
-                buffer.encode_others(encoder, out);
-            }
+            let is_number = schema.columns[*column as usize].is_number;
+            let (least, most) =
+                if is_number { buffer.encode_numbers(encoder, out) } else { buffer.encode_others(encoder, out) };
+            note_bounds(*column, least, most);
             buffer.values.clear();
             buffer.sizes.clear();
             (buffer.texts, buffer.last) = Default::default();
@@ -151,7 +150,8 @@ impl Buffer {
         (least.div_euclid(one), -(-most).div_euclid(one))
     }
 
-    fn encode_others(&self, encoder: &mut Encoder, out: &mut Vec<u8>) {
+    /// Returns the bounds of their places in the dictionary. A value that is not there counts as the place -1.
+    fn encode_others(&self, encoder: &mut Encoder, out: &mut Vec<u8>) -> (i64, i64) {
         put_varint(out, self.sizes.len() as u64);
         encoder.put(out, &self.values);
         if !self.sizes.is_empty() {
@@ -163,6 +163,8 @@ impl Buffer {
             put_varint(out, 2 * packed.len() as u64 + u64::from(compressed.is_some()));
             out.extend_from_slice(packed);
         }
+        let places = self.values.iter().map(|code| (code - FIRST_ENTRY).max(-1));
+        places.fold((i64::MAX, i64::MIN), |(least, most), place| (least.min(place), most.max(place)))
     }
 }
 
@@ -189,13 +191,13 @@ struct Packed<'a> {
 
 /// One column of a run, with a place for every event, whether or not that has a value in it.
 #[derive(Default)]
-struct Unpacked {
+pub struct Unpacked {
     number: u32,
     count: usize,
     is_unpacked: bool,
-    scale: u32,
+    pub scale: u32,
     /// Digits; or a place in the dictionary, or the complement of one among the texts.
-    values: Vec<i64>,
+    pub values: Vec<i64>,
     /// Empty if all numbers have `scale` decimals.
     zeros: Vec<i64>,
     texts: String,
@@ -208,6 +210,8 @@ struct Unpacked {
 pub struct Columns {
     /// By event.
     pub layouts: Vec<i64>,
+    /// Set if all have the same.
+    pub one_layout: Option<i64>,
     /// The first `used` are this run's, in the order of their numbers.
     columns: Vec<Unpacked>,
     used: usize,
@@ -245,15 +249,27 @@ impl<'a> SchemaRef<'a> {
     pub fn layout(self, number: i64) -> Option<&'a AttrsLayout> {
         self.layouts.get((number as usize).wrapping_sub(1))
     }
+
+    #[inline]
+    fn both(self, number: i64) -> Option<(&'a AttrsLayout, &'a Arc<Layout>)> {
+        Some((self.layout(number)?, &self.typed[number as usize - 1]))
+    }
 }
 
 impl Columns {
     /// Reads the layouts of `rows` events, and finds out which columns follow.
     pub fn open(&mut self, reader: &mut Reader<'_>, rows: usize, schema: SchemaRef<'_>) -> Result<()> {
-        reader.series(rows)?.unpack(&mut self.layouts)?;
-        self.used = 0;
-        for same in self.layouts.chunk_by(|a, b| a == b).filter(|same| same[0] != i64::from(NO_ATTRS)) {
-            for &number in &schema.layout(same[0]).ok_or(MISFIT)?.columns {
+        let series = reader.series(rows)?;
+        series.unpack(&mut self.layouts)?;
+        (self.used, self.one_layout) = (0, series.constant());
+        let mut rest = &self.layouts[..];
+        while let Some(&layout) = rest.first() {
+            let count = self.one_layout.map_or_else(|| rest.iter().take_while(|it| **it == layout).count(), |_| rows);
+            rest = &rest[count..];
+            if layout == i64::from(NO_ATTRS) {
+                continue;
+            }
+            for &number in &schema.layout(layout).ok_or(MISFIT)?.columns {
                 let at = self.columns[..self.used].partition_point(|column| column.number < number);
                 if at == self.used || self.columns[at].number != number {
                     self.used += 1;
@@ -262,101 +278,93 @@ impl Columns {
                     let new = &mut self.columns[at];
                     (new.number, new.count, new.is_unpacked) = (number, 0, false);
                 }
-                self.columns[at].count += same.len();
+                self.columns[at].count += count;
             }
         }
         Ok(())
     }
 
-    /// Unpacks the columns that are `wanted`. `reader` is where [`Self::open`] left it.
+    /// Unpacks the columns that are `wanted`, at least for the first `end` events. `reader` is where [`Self::open`] left it.
     pub fn unpack(
         &mut self,
         mut reader: Reader<'_>,
         schema: SchemaRef<'_>,
+        end: usize,
         wanted: impl Fn(u32) -> bool,
     ) -> Result<()> {
-        for column in &mut self.columns[..self.used] {
-            let info = &schema.columns[column.number as usize];
+        let is_due = |column: &Unpacked| !column.is_unpacked && wanted(column.number);
+        let Some(last) = self.columns[..self.used].iter().rposition(is_due) else { return Ok(()) };
+        for column in &mut self.columns[..=last] {
+            let (number, info) = (column.number, &schema.columns[column.number as usize]);
             let packed = pass_over(&mut reader, column.count, info.is_number)?;
-            if !column.is_unpacked && wanted(column.number) {
-                column.unpack(&packed, info)?;
-                let number = column.number;
-                let has_it =
-                    |layout: &i64| schema.layout(*layout).is_some_and(|layout| layout.columns.contains(&number));
-                for values in [&mut column.values, &mut column.zeros] {
-                    if (1..self.layouts.len()).contains(&values.len()) {
-                        let mut dense = std::mem::take(values).into_iter();
-                        values.extend(
-                            self.layouts
-                                .iter()
-                                .map(|layout| has_it(layout).then(|| dense.next()).flatten().unwrap_or(0)),
-                        );
-                    }
+            if !is_due(column) {
+                continue;
+            }
+            column.unpack(&packed, info, end)?;
+            if column.count < self.layouts.len() {
+                let has_it = |layout: &i64| schema.layout(*layout).is_some_and(|it| it.columns.contains(&number));
+                for values in [&mut column.values, &mut column.zeros].into_iter().filter(|values| !values.is_empty()) {
+                    let mut dense = std::mem::take(values).into_iter();
+                    let spread = |layout| has_it(layout).then(|| dense.next()).flatten().unwrap_or(0);
+                    values.extend(self.layouts[..end].iter().map(spread));
                 }
             }
         }
         Ok(())
     }
 
+    /// It must be unpacked.
     #[inline]
-    fn column(&self, number: u32) -> &Unpacked {
+    pub fn column(&self, number: u32) -> &Unpacked {
         &self.columns[self.columns[..self.used].partition_point(|column| column.number < number)]
     }
 
-    /// The column must be unpacked, and in the event's layout.
-    #[inline]
-    pub fn value<'a>(&'a self, row: usize, number: u32, schema: SchemaRef<'a>) -> Value<'a> {
-        let (column, info) = (self.column(number), &schema.columns[number as usize]);
-        if info.is_number {
-            Value::from_digits(column.values[row], column.scale)
-        } else {
-            Value::from_json(Some(column.json(row, info)))
+    /// The columns that the `projection` keeps anything of.
+    pub fn kept_by(&self, projection: &mut Projection<'_>, schema: SchemaRef<'_>) -> FixedBitSet {
+        let mut kept = FixedBitSet::new();
+        for same in self.layouts.chunk_by(|a, b| a == b) {
+            if let Some((layout, typed)) = schema.both(same[0]) {
+                let places = if typed.is_opaque() { &[0][..] } else { &projection.of_layout(typed).1 };
+                kept.extend(places.iter().map(|place| layout.columns[*place] as usize));
+            }
         }
+        kept
     }
 
-    /// The same, as it is stored. Two events with the same have equal values.
-    #[inline]
-    pub fn stored(&self, row: usize, number: u32) -> i64 {
-        self.column(number).values[row]
-    }
-
-    /// The same, for a column that is not of numbers.
-    pub fn json<'a>(&'a self, row: usize, number: u32, schema: SchemaRef<'a>) -> &'a str {
-        self.column(number).json(row, &schema.columns[number as usize])
-    }
-
-    /// Keeps a row only if its keys, or the types of its values, may differ from those of the row before. All columns must be
-    /// unpacked, and each row's `attrs` must be its place in the run.
-    pub fn thin_out_by_types(&self, rows: &mut Vec<Row>, schema: SchemaRef<'_>) {
-        let mixed = self.columns[..self.used].iter().filter(|column| column.may_mix_types(schema));
-        let mixed: SmallVec<[_; 8]> = mixed.collect();
-        rows.dedup_by(|row, before| {
-            let (row, before) = (row.attrs as usize, before.attrs as usize);
-            let is_same = |column: &&Unpacked| {
-                column.values[row] == column.values[before] && column.zeros.get(row) == column.zeros.get(before)
-            };
-            self.layouts[row] == self.layouts[before] && mixed.iter().all(is_same)
-        });
-    }
-
-    /// Puts the attributes of the `rows` into `attrs`. All columns must be unpacked. Each row's `attrs` is its place in the
-    /// run before, and its number in `attrs` after.
-    pub fn gather(&self, rows: &mut [Row], schema: SchemaRef<'_>, attrs: &mut Attrs) {
-        for rows in rows.chunk_by_mut(|a, b| self.layouts[a.attrs as usize] == self.layouts[b.attrs as usize]) {
-            let number = self.layouts[rows[0].attrs as usize];
-            let Some(layout) = schema.layout(number) else {
-                rows.iter_mut().for_each(|row| row.attrs = 0);
+    /// Puts the attributes of the events at these `places` into the block, whose rows they are. The columns must be unpacked.
+    pub fn gather(
+        &self,
+        places: &Places,
+        schema: SchemaRef<'_>,
+        mut projection: Option<&mut Projection<'_>>,
+        Block { rows, attrs }: &mut Block,
+    ) {
+        let mut events = rows.iter_mut().zip(places.iter()).peekable();
+        while let Some(number) = events.peek().map(|(_, place)| self.layouts[*place]) {
+            let same = std::iter::from_fn(|| events.next_if(|(_, place)| self.layouts[*place] == number));
+            let Some((layout, typed)) = schema.both(number) else {
+                same.for_each(drop);
                 continue;
             };
-            let columns = layout.columns.iter().map(|number| (self.column(*number), &schema.columns[*number as usize]));
-            let (columns, typed): (SmallVec<[_; 8]>, _) = (columns.collect(), &schema.typed[number as usize - 1]);
-            for row in rows {
-                let place = row.attrs as usize;
-                row.attrs = if typed.is_opaque() {
-                    attrs.push_json(columns[0].0.json(place, columns[0].1))
-                } else {
-                    attrs.push_values(typed, columns.iter().map(|(column, info)| column.typed(place, info)))
-                };
+            let column =
+                |place: usize| (self.column(layout.columns[place]), &schema.columns[layout.columns[place] as usize]);
+            if typed.is_opaque() {
+                for (row, place) in same {
+                    let json = column(0).0.json(place, column(0).1);
+                    row.attrs = match &projection {
+                        Some(projection) => attrs.push_json(&projection.of_json(json)),
+                        None => attrs.push_json(json),
+                    };
+                }
+                continue;
+            }
+            let (kept, columns): (_, SmallVec<[_; 8]>) = match projection.as_deref_mut().map(|it| it.of_layout(typed)) {
+                Some((kept, places)) => (kept.as_ref(), places.iter().copied().map(column).collect()),
+                None => (Some(typed), (0..layout.columns.len()).map(column).collect()),
+            };
+            for (row, place) in same {
+                let values = columns.iter().map(|(column, info)| column.typed(place, info));
+                row.attrs = kept.map_or(0, |kept| attrs.push_values(kept, values));
             }
         }
     }
@@ -380,11 +388,15 @@ fn pass_over<'a>(reader: &mut Reader<'a>, count: usize, is_number: bool) -> Resu
 }
 
 impl Unpacked {
-    fn unpack(&mut self, packed: &Packed<'_>, info: &AttrsColumn) -> Result<()> {
+    fn unpack(&mut self, packed: &Packed<'_>, info: &AttrsColumn, end: usize) -> Result<()> {
         self.is_unpacked = true;
         self.scale = packed.scale;
-        packed.values.unpack(&mut self.values)?;
-        packed.sizes.unwrap_or_default().unpack(&mut self.zeros)?;
+        packed.values.first(end).unpack(&mut self.values)?;
+        packed
+            .sizes
+            .unwrap_or_default()
+            .first(if info.is_number { end } else { usize::MAX })
+            .unpack(&mut self.zeros)?;
         if info.is_number {
             return Ok(());
         }
@@ -411,20 +423,18 @@ impl Unpacked {
         Ok(())
     }
 
-    /// False if all its numbers are short and have equally many decimals, or if all its other values are strings.
-    fn may_mix_types(&self, schema: SchemaRef<'_>) -> bool {
-        let info = &schema.columns[self.number as usize];
+    /// The event's layout must have this column.
+    #[inline]
+    pub fn value<'a>(&'a self, row: usize, info: &'a AttrsColumn) -> Value<'a> {
         if info.is_number {
-            return !self.zeros.is_empty() || self.values.iter().any(|digits| digits.unsigned_abs() > 1 << 53);
+            Value::from_digits(self.values[row], self.scale)
+        } else {
+            Value::from_json(Some(self.json(row, info)))
         }
-        // A row without a value here has a 0, which need not be a place in the dictionary.
-        let may_be_other =
-            |row: usize| self.values[row] >= info.dictionary.len() as i64 || !self.json(row, info).starts_with('"');
-        (0..self.values.len()).any(may_be_other)
     }
 
     #[inline]
-    fn json<'a>(&'a self, row: usize, info: &'a AttrsColumn) -> &'a str {
+    pub fn json<'a>(&'a self, row: usize, info: &'a AttrsColumn) -> &'a str {
         match self.values[row] {
             entry @ 0.. => &info.dictionary[entry as usize],
             text => &self.texts[self.text_bounds[!text as usize]..self.text_bounds[!text as usize + 1]],

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! run | run | …                       see `run`
-//! bounds of each column of numbers    count | run | least | most − least        a varint and three series
+//! bounds of each column               count | run | least | most − least        a varint and three series
 //! pages of each index of cells        see `cells`
 //! pages of the table of runs          only if there are many runs; see `table`
 //! the list of those pages
@@ -55,7 +55,7 @@ pub fn decompress(packed: &[u8]) -> Result<Vec<u8>> {
     zstd::bulk::decompress(packed, size.ok_or(MISFIT)? as usize).map_err(|_| MISFIT)
 }
 
-/// The least and the most that one column has in one run, rounded outwards to whole numbers.
+/// The least and the most that one column has in one run, rounded outwards to whole numbers, or as places in its dictionary.
 #[derive(Debug, Clone, Copy)]
 pub struct Bounds {
     pub run: u32,

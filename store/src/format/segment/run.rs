@@ -8,7 +8,6 @@
 //! Positions come first, since a read by place needs no more of most runs.
 
 use hexwake_batch::{AttrsRef, Row};
-use hexwake_geo::Rect;
 use hexwake_model::Point;
 use hexwake_model::stored::Section;
 
@@ -18,7 +17,7 @@ use super::{MISFIT, RunInfo, columns};
 use crate::Result;
 use crate::format::block::Wanted;
 use crate::format::column::Reader;
-use crate::format::series::Encoder;
+use crate::format::series::{Encoder, Series};
 
 /// Longer runs pack better, and shorter ones make a small circle unpack less.
 pub const MAX_ROWS: usize = 128;
@@ -95,60 +94,122 @@ impl Builder {
     }
 }
 
-/// It keeps its buffers from one run to the next.
+/// Some events of a run, by their places in it, in order.
+#[derive(Default)]
+pub struct Places(Vec<u8>);
+
+impl Places {
+    #[inline]
+    fn set_all(&mut self, rows: usize) {
+        self.0.clear();
+        self.0.extend(0..rows as u8);
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = usize> {
+        self.0.iter().map(|place| usize::from(*place))
+    }
+
+    /// How many of the run's events must be unpacked to have these. 0 if there are none.
+    #[inline]
+    pub fn end(&self) -> usize {
+        self.0.last().map_or(0, |last| usize::from(*last) + 1)
+    }
+
+    /// Unlike `retain`, it does not branch on the outcomes, which no processor could predict.
+    #[inline]
+    pub fn keep(&mut self, mut passes: impl FnMut(usize) -> bool) {
+        let (places, mut kept) = (&mut self.0[..], 0);
+        for at in 0..places.len() {
+            let place = places[at];
+            places[kept] = place;
+            kept += usize::from(passes(place.into()));
+        }
+        self.0.truncate(kept);
+    }
+}
+
+/// Unpacks a series only when it is needed, and only as far as the last event that is still wanted.
 #[derive(Default)]
 pub struct Decoder {
+    pub places: Places,
+    /// In the order of the file. Each is empty until it is unpacked.
     series: [Vec<i64>; 4],
 }
 
+/// A run whose series have been passed over.
+pub struct Packed<'a> {
+    info: &'a RunInfo,
+    series: [Series<'a>; 4],
+    pub attrs: Reader<'a>,
+}
+
+const LATS: usize = 0;
+const LONS: usize = 1;
+const TIMES: usize = 2;
+const OBJECTS: usize = 3;
+
 impl Decoder {
-    /// Replaces `rows` with the wanted events, each with its place in the run as its `attrs`. Returns where the
-    /// attributes start.
-    pub fn rows<'a>(
-        &mut self,
-        run: &'a [u8],
-        info: &RunInfo,
-        wanted: &Wanted<'_>,
-        rows: &mut Vec<Row>,
-    ) -> Result<Reader<'a>> {
-        rows.clear();
+    /// Leaves the wanted events in `places`.
+    #[inline]
+    pub fn open<'a>(&mut self, run: &'a [u8], info: &'a RunInfo, wanted: &Wanted<'_>) -> Result<Packed<'a>> {
         let mut reader = Reader(run);
         let mut next = || reader.series(info.rows.into());
-        let packed = [next()?, next()?, next()?, next()?];
-        let [lats, lons, times, objects] = &mut self.series;
-        let bounds = wanted.bounds.unwrap_or(Rect::WORLD);
+        let packed = Packed { info, series: [next()?, next()?, next()?, next()?], attrs: reader };
+        self.series.iter_mut().for_each(Vec::clear);
+        self.places.set_all(info.rows.into());
+        if let Some(objects) = wanted.objects.filter(|_| info.first_object != info.last_object) {
+            self.keep(&packed, OBJECTS, |step| objects.binary_search(&(info.first_object + step as u32)).is_ok())?;
+        }
+        if !wanted.times.contains(&info.first_ms) || !wanted.times.contains(&info.last_ms) {
+            self.keep(&packed, TIMES, |step| wanted.times.contains(&(info.first_ms + step)))?;
+        }
+        if let Some(bounds) = wanted.bounds.filter(|bounds| !bounds.encloses(info.bounds)) {
+            self.keep(&packed, LATS, |lat| (bounds.south <= lat as i32) & (lat as i32 <= bounds.north))?;
+            self.keep(&packed, LONS, |lon| bounds.contains(Point { lat_e7: bounds.south, lon_e7: lon as i32 }))?;
+        }
+        Ok(packed)
+    }
 
-        packed[0].unpack(lats)?;
-        if !lats.iter().any(|lat| (i64::from(bounds.south)..=bounds.north.into()).contains(lat)) {
-            return Ok(reader);
+    #[inline]
+    fn keep(&mut self, packed: &Packed<'_>, series: usize, passes: impl Fn(i64) -> bool) -> Result<()> {
+        self.unpack(packed, series)?;
+        self.places.keep(|place| passes(self.series[series][place]));
+        Ok(())
+    }
+
+    fn unpack(&mut self, Packed { info, series: all, .. }: &Packed<'_>, series: usize) -> Result<()> {
+        let (values, end) = (&mut self.series[series], self.places.end());
+        if end == 0 || !values.is_empty() {
+            return Ok(());
         }
-        packed[1].unpack(lons)?;
-        let point = |place: usize| Point { lat_e7: lats[place] as i32, lon_e7: lons[place] as i32 };
-        if !(0..lats.len()).any(|place| bounds.contains(point(place))) {
-            return Ok(reader);
-        }
-        packed[2].unpack(times)?;
-        packed[3].unpack(objects)?;
-        let within =
-            |values: &[i64], most: i64| values.iter().fold(true, |all, value| all & (0..=most).contains(value));
-        if !within(times, info.last_ms - info.first_ms)
-            || !within(objects, (info.last_object - info.first_object).into())
-        {
-            return Err(MISFIT);
-        }
-        rows.extend((0..lats.len()).map(|place| Row {
-            ts_ms: info.first_ms + times[place],
-            point: point(place),
-            object: info.first_object + objects[place] as u32,
-            attrs: place as u32,
+        all[series].first(end).unpack(values)?;
+        let most = match series {
+            TIMES => info.last_ms - info.first_ms,
+            OBJECTS => (info.last_object - info.first_object).into(),
+            _ => return Ok(()),
+        };
+        // The sign bit shows a step that is negative or too large.
+        let signs = values.iter().fold(0, |signs, step| signs | step | most.wrapping_sub(*step));
+        if signs < 0 { Err(MISFIT) } else { Ok(()) }
+    }
+
+    /// Appends the events in `places`, without attributes. Without `with_times`, all get the run's first time.
+    #[inline]
+    pub fn rows(&mut self, packed: &Packed<'_>, with_times: bool, rows: &mut Vec<Row>) -> Result<()> {
+        let RunInfo { first_ms, first_object, last_object, .. } = *packed.info;
+        let needed = [(LATS, true), (LONS, true), (TIMES, with_times), (OBJECTS, first_object != last_object)];
+        needed
+            .into_iter()
+            .filter(|(_, is_needed)| *is_needed)
+            .try_for_each(|(series, _)| self.unpack(packed, series))?;
+        let [lats, lons, times, objects] = self.series.each_ref().map(Vec::as_slice);
+        rows.extend(self.places.iter().map(|place| Row {
+            ts_ms: first_ms + times.get(place).unwrap_or(&0),
+            point: Point { lat_e7: lats[place] as i32, lon_e7: lons[place] as i32 },
+            object: first_object + *objects.get(place).unwrap_or(&0) as u32,
+            attrs: 0,
         }));
-        if wanted.bounds.is_some()
-            || wanted.objects.is_some() && info.first_object != info.last_object
-            || !wanted.times.contains(&info.first_ms)
-            || !wanted.times.contains(&info.last_ms)
-        {
-            rows.retain(|row| wanted.has(row));
-        }
-        Ok(reader)
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Reports on movement. This module chooses whose tracks to read and at which times, and `hexwake_model::movement`
+//! Reports on movement. This module chooses whose tracks to read and at which times, and `hexwake_reports`
 //! works out what they say.
 
 mod extents;
@@ -7,68 +7,47 @@ mod track;
 
 use std::ops::Range;
 
-use compact_str::CompactString;
 use hexwake_fence::Fence;
 use hexwake_geo::Rect;
-use hexwake_model::calendar::Steps;
-use hexwake_model::stored::{self, AlertType, FindingKey};
-use hexwake_model::wire::movement_question::Report as Asked;
-use hexwake_model::wire::{Answer, Filter, MovementQuestion, StopRule};
-use hexwake_reports::{
-    Activities, Contacts, Findings, Fold, Parts, PathPoint, Stops, Subject, Trips, Visits, WholePath,
-};
+use hexwake_model::stored::FindingKey;
+use hexwake_model::wire::{Answer, Filter, MovementQuestion};
+use hexwake_reports::contacts::{self, Contacts, Subject};
+use hexwake_reports::visits::{self, Visits};
+use hexwake_reports::{Asked, Findings, PathFold, Source};
 
 use self::extents::Extents;
 use self::track::Tracks;
-use super::selection::{OBJECTS_PER_LOCK, Selection};
+use super::by_name::{AllNamed, Named, named};
+use super::selection::Selection;
 use super::{Read, Scanner};
 use crate::{Error, Result};
 
 /// A report, made ready once for all tablets.
-#[derive(Debug)]
-pub enum Prepared {
-    Objects { by_path: bool },
-    Visits(Fence),
-    Stops(StopRule),
-    Trips { stops: StopRule, with_lines: bool },
-    Activity { stops: StopRule, steps: Steps },
-    Path,
-    Contacts { kind: String, id: String, subject: Subject },
+pub struct Prepared {
+    asked: Asked,
+    /// For visits, and for contacts.
+    fence: Option<Fence>,
+    subject: Option<Subject>,
 }
 
 impl Prepared {
     pub fn new(question: &MovementQuestion, filter: &Filter) -> std::result::Result<Self, String> {
-        let rule =
-            |rule: Option<StopRule>| rule.filter(|rule| rule.after_ms > 0).ok_or("the rule for stops is not valid");
-        Ok(match question.report.as_ref().ok_or("the report is unknown")? {
-            Asked::Objects(objects) => Self::Objects { by_path: objects.by_path },
-            Asked::Visits(visits) => Self::Visits(Fence::new(&stored::Fence {
-                margin_m: visits.margin_m,
-                confirm: visits.confirm.clone(),
-                detect: vec![AlertType::Exit.into()],
-                ..stored::Fence::of(Filter { shape: filter.shape.clone(), ..Filter::default() })
-            })?),
-            Asked::Stops(stops) => Self::Stops(rule(Some(*stops))?),
-            Asked::Trips(trips) => Self::Trips { stops: rule(trips.stops)?, with_lines: trips.with_lines },
-            Asked::Activity(activity) => Self::Activity {
-                stops: rule(activity.stops)?,
-                steps: Steps::new(activity.step_ms, &activity.timezone)?,
-            },
-            Asked::Path(_) => Self::Path,
-            Asked::Contacts(contacts) => Self::Contacts {
-                kind: contacts.kind.clone(),
-                id: contacts.id.clone(),
-                subject: Subject::new(contacts.path.as_ref().ok_or("the subject has no path")?, contacts.within_m),
-            },
-        })
+        let asked = Asked::new(hexwake_reports::named(&question.report).ok_or("the report is unknown")?, question)?;
+        let (mut fence, mut subject) = (None, None);
+        match asked.report.source {
+            Source::Visits => fence = Some(visits::fence(&asked, filter.shape.clone())?),
+            Source::Contacts => {
+                let path = question.subject.as_ref().and_then(|subject| subject.path.as_ref());
+                subject = Some(Subject::new(path.ok_or("the subject has no path")?, asked.get(&contacts::WITHIN)));
+            }
+            Source::Paths { .. } | Source::Objects => {}
+        }
+        Ok(Self { asked, fence, subject })
     }
-}
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Named {
-    kind: CompactString,
-    id: CompactString,
-    number: u32,
+    pub fn is_of_whole_paths(&self) -> bool {
+        matches!(self.asked.report.source, Source::Paths { .. })
+    }
 }
 
 /// One tablet's work on one page.
@@ -91,64 +70,37 @@ pub fn read<'a>(
     let findings = Findings::new(question.after.clone(), read.limit.rows, read.limit.attrs_bytes);
     let tracks = Tracks::new(scanner, question, selection.scope.times.clone(), read.shape.as_ref());
     let mut reader = Reader { tracks, selection, read, after: question.after.as_ref(), findings };
-    let (shape, mut total) = (read.shape.as_ref(), 0);
-    match read.movement.as_ref().expect("a read prepares its report") {
-        Prepared::Objects { by_path } => total = reader.objects(*by_path)?,
-        Prepared::Visits(fence) => reader.visits(fence)?,
-        Prepared::Stops(stops) => reader.whole_paths(stops.radius_m, || Parts::new(*stops, Stops(shape)))?,
-        Prepared::Trips { stops, with_lines } => {
-            reader.whole_paths(0.0, || Parts::new(*stops, Trips::new(shape, *with_lines)))?;
+    let (Prepared { asked, fence, subject }, mut total) =
+        (read.movement.as_ref().expect("a read prepares its report"), 0);
+    match (asked.report.source, fence, subject.as_ref().zip(question.subject.as_ref())) {
+        (Source::Paths { fold, reach }, ..) => {
+            reader.whole_paths(reach.map_or(0.0, |reach| asked.get(reach)), || fold(asked, read.shape.as_ref()))?;
         }
-        Prepared::Activity { stops, steps } => {
-            reader.whole_paths(stops.radius_m, || Parts::new(*stops, Activities::new(steps, shape)))?;
-        }
-        Prepared::Path => reader.whole_paths(0.0, WholePath::default)?,
-        Prepared::Contacts { kind, id, subject } => reader.contacts((kind, id), subject)?,
+        (_, Some(fence), _) => reader.visits(fence)?,
+        (.., Some((subject, named))) => reader.contacts((&named.kind, &named.id), subject)?,
+        _ => total = reader.objects(asked.get(&hexwake_reports::objects::BY_PATH) != 0.0)?,
     }
     let (findings, more) = reader.findings.finish().map_err(Error::BadRead)?;
     Ok(Answer { findings, more, total, ..Answer::default() })
 }
 
 impl Reader<'_, '_, '_> {
-    /// Calls `report` for each of the objects in the order of their names, from the cursor on, until the page is full.
-    fn each(&mut self, numbers: &[u32], mut report: impl FnMut(&mut Self, &Named) -> Result<()>) -> Result<()> {
-        let scanner = &*self.tracks.scanner;
-        let mut objects = Vec::new();
-        for numbers in numbers.chunks(OBJECTS_PER_LOCK) {
-            scanner.cancel.check()?;
-            let table = scanner.tablet.objects.read();
-            for &number in numbers {
-                let (kind, id) = table.name(number);
-                if self.after.is_none_or(|after| (kind, id) >= (&after.kind, &after.id)) {
-                    objects.push(Named { kind: kind.into(), id: id.into(), number });
-                }
-            }
-        }
-        objects.sort_unstable();
-        for object in &objects {
-            if self.findings.is_done() {
-                break;
-            }
+    /// Calls `report` for each of the objects, or else of all that the filter names. They come in the order of their names, from
+    /// the cursor on, until the page is full.
+    fn each(&mut self, numbers: Option<&[u32]>, mut report: impl FnMut(&mut Self, &Named) -> Result<()>) -> Result<()> {
+        let (scanner, scope) = (&*self.tracks.scanner, &self.selection.scope);
+        let from = self.after.map(|after| (&*after.kind, &*after.id));
+        let mut objects = match numbers {
+            Some(numbers) => AllNamed::of(named(scanner, scope, numbers, from)?),
+            None => AllNamed::new(scanner, scope, &self.read.filter, from)?,
+        };
+        while !self.findings.is_done()
+            && let Some(object) = objects.next(self.tracks.scanner, &self.selection.scope)?
+        {
             self.findings.start_object(&object.kind, &object.id);
-            report(self, object)?;
+            report(self, &object)?;
         }
         Ok(())
-    }
-
-    /// Those that the filter's names allow, and that have not been silent since before its times.
-    fn all_objects(&self) -> Result<Vec<u32>> {
-        let (scope, scanner) = (&self.selection.scope, &*self.tracks.scanner);
-        let numbers = scope.objects.clone().unwrap_or_else(|| scanner.tablet.objects.read().numbers().collect());
-        let mut wanted = Vec::new();
-        for numbers in numbers.chunks(OBJECTS_PER_LOCK) {
-            scanner.cancel.check()?;
-            let table = scanner.tablet.objects.read();
-            let is_wanted = |number: &&u32| {
-                table.live(**number).is_some_and(|object| scope.may_have(object) && object.ts_ms >= scope.times.start)
-            };
-            wanted.extend(numbers.iter().filter(is_wanted));
-        }
-        Ok(wanted)
     }
 
     /// Where the objects were at these times, inside the read's shape or not.
@@ -157,27 +109,28 @@ impl Reader<'_, '_, '_> {
     }
 
     /// Folds whole paths, but not those that stay over `reach_m` away from the read's shape.
-    fn whole_paths<F: Fold<PathPoint>>(&mut self, reach_m: f64, fold: impl Fn() -> F) -> Result<()> {
+    fn whole_paths<'f>(&mut self, reach_m: f64, fold: impl Fn() -> PathFold<'f>) -> Result<()> {
         let times = self.tracks.times.clone();
-        let numbers = match &self.read.shape {
-            None => self.all_objects()?,
+        let numbers: Option<Vec<_>> = match &self.read.shape {
+            None => None,
             Some(shape) => {
                 let (extents, max_gap_ms) = (self.extents_of_paths(times.clone())?, self.tracks.max_gap_ms);
                 let is_near = |bounds: Rect| bounds.grown(reach_m).meets(shape.bounds());
                 let windows = extents.windows(self.tracks.scanner.cancel, max_gap_ms, |times, bounds| {
                     is_near(bounds).then_some(times)
                 })?;
-                windows.into_keys().collect()
+                Some(windows.into_keys().collect())
             }
         };
-        self.each(&numbers, |reader, object| {
-            reader.tracks.fold_path(object.number, std::slice::from_ref(&times), fold(), &mut reader.findings)
+        self.each(numbers.as_deref(), |reader, object| {
+            let left = times.start.max(reader.findings.resume_ms())..times.end;
+            reader.tracks.fold_path(object.number, &[left], fold(), &mut reader.findings)
         })
     }
 
     fn visits(&mut self, fence: &Fence) -> Result<()> {
         let windows = Extents::of_matching_events(self.tracks.scanner, self.selection)?.into_spans();
-        self.each(&Vec::from_iter(windows.keys().copied()), |reader, object| {
+        self.each(Some(&Vec::from_iter(windows.keys().copied())), |reader, object| {
             reader.tracks.fold_visits(object.number, &windows[&object.number], Visits::new(fence), &mut reader.findings)
         })
     }
@@ -188,7 +141,7 @@ impl Reader<'_, '_, '_> {
         let extents = self.extents_of_paths(times)?;
         let cancel = self.tracks.scanner.cancel;
         let windows = extents.windows(cancel, max_gap_ms, |times, bounds| subject.times_near(times, bounds))?;
-        self.each(&Vec::from_iter(windows.keys().copied()), |reader, object| {
+        self.each(Some(&Vec::from_iter(windows.keys().copied())), |reader, object| {
             if (&*object.kind, &*object.id) == name {
                 return Ok(());
             }

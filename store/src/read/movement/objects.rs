@@ -4,8 +4,6 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use hexwake_batch::Block;
-use hexwake_model::wire::Presence;
-use hexwake_model::wire::finding::Detail;
 use hexwake_reports::Passage;
 
 use super::Reader;
@@ -98,9 +96,9 @@ impl Reader<'_, '_, '_> {
                 by_object.extend(passed.map(|(first_ms, last_ms)| (object, Seen { events: 0, first_ms, last_ms })));
             }
         }
-        self.each(&Vec::from_iter(by_object.keys().copied()), |reader, object| {
+        self.each(Some(&Vec::from_iter(by_object.keys().copied())), |reader, object| {
             let Seen { events, first_ms, last_ms } = by_object[&object.number];
-            reader.findings.add(0, last_ms, Detail::Presence(Presence { events, first_ms }));
+            hexwake_reports::objects::add(&mut reader.findings, events, first_ms, last_ms);
             Ok(())
         })?;
         Ok(by_object.len() as u64)

@@ -7,7 +7,8 @@ use hexwake_geo::Shape;
 use hexwake_model::condition::Condition;
 use hexwake_model::stored::Fix;
 use hexwake_model::wire::MovementQuestion;
-use hexwake_reports::{Findings, Fold, Joined, PathPoint, Sample, SpeedLimit, Visits};
+use hexwake_reports::visits::Visits;
+use hexwake_reports::{Findings, Fold, Joined, PathPoint, Sample, SpeedLimit};
 
 use crate::Result;
 use crate::read::{Scanner, Source, Visitor};

@@ -9,20 +9,19 @@ mod segments;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::{Range, RangeInclusive};
-use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
-use hexwake_batch::{Block, Row};
+use hexwake_batch::{Attrs, Block, Projection};
 use hexwake_geo::Rect;
 use hexwake_model::condition::Condition;
 use hexwake_model::wire::CellRange;
 use parking_lot::RwLock;
 
-pub use self::segments::Countable;
+pub use self::segments::Unfiltered;
 use crate::format::block::{Decoder, Wanted};
 use crate::format::segment::RunInfo;
 use crate::head::{Head, TrackCursor};
-use crate::masks::{self, Mask, UNSEALED};
+use crate::masks::{UNSEALED, overlaps};
 use crate::segment::RunReader;
 use crate::tablet::View;
 use crate::{Cancel, Result, Tablet};
@@ -33,26 +32,30 @@ pub trait Visitor {
     /// Whether it is shown only the events that pass the read's condition.
     const FILTERED: bool = true;
 
-    /// The times that can still change the answer.
+    /// The times that can still change the answer. It is shown no event of any other.
     fn times(&self) -> Range<i64>;
+
+    /// If not, it may be shown events with other times than their own.
+    fn needs_times(&self) -> bool {
+        true
+    }
+
+    /// If set, it needs no event outside this box.
+    fn bounds(&self) -> Option<Rect> {
+        None
+    }
 
     fn visit(&mut self, block: &Block) -> Result<()>;
 
-    /// Takes what it can from a segment's stored counts. Returns the runs that it must still be shown, or `None` if it
+    /// Takes what it can from a segment's stored counts or keys. Returns the runs that it must still be shown, or `None` if it
     /// has taken nothing.
-    fn count_stored(&mut self, _segment: &Countable<'_>) -> Result<Option<FixedBitSet>> {
+    fn take_stored(&mut self, _part: &Unfiltered<'_>) -> Result<Option<FixedBitSet>> {
         Ok(None)
     }
 
     /// Offers the entry of a run that is all of one object, and has nothing to hide or to filter. Returns true if the
     /// entry tells the visitor enough, so that the run need not be read.
     fn take_run(&mut self, _run: &RunInfo) -> bool {
-        false
-    }
-
-    /// Offers the rows of a run with nothing to hide before they get their attributes, to drop those that do not match.
-    /// Returns true if, of the rest, one is enough for each way in which the attributes' keys and types go together.
-    fn needs_only_types(&mut self, _rows: &mut Vec<Row>) -> bool {
         false
     }
 
@@ -91,7 +94,7 @@ impl<'a> Area<'a> {
         Self { kinds, cover: EVERY_CELL, bounds: None }
     }
 
-    fn has_kind(self, kind: u16) -> bool {
+    pub fn has_kind(self, kind: u16) -> bool {
         self.kinds.contains(kind.into())
     }
 
@@ -109,16 +112,14 @@ pub enum Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    fn wanted(self, times: Range<i64>) -> Wanted<'a> {
+    fn wanted(self, visitor: &impl Visitor) -> Wanted<'a> {
         match self {
-            Self::Area(area) => Wanted { times, bounds: area.bounds, objects: None },
-            Self::Tracks(objects) => Wanted { times, bounds: None, objects: Some(objects) },
+            Self::Area(area) => Wanted { times: visitor.times(), bounds: area.bounds, objects: None },
+            Self::Tracks(objects) => {
+                Wanted { times: visitor.times(), bounds: visitor.bounds(), objects: Some(objects) }
+            }
         }
     }
-}
-
-fn overlaps(span: &RangeInclusive<i64>, times: &Range<i64>) -> bool {
-    *span.start() < times.end && times.start <= *span.end()
 }
 
 pub struct Scanner<'a> {
@@ -129,6 +130,8 @@ pub struct Scanner<'a> {
     /// Whether the blocks that it reads stay in RocksDB's cache.
     pub fills_cache: bool,
     pub condition: Option<&'a Condition>,
+    /// If set, the visitor is shown only these attributes.
+    pub projection: Option<Projection<'a>>,
     /// If set, it shows no event of a later batch.
     pub until_batch: Option<u32>,
     /// Whether the visitor may be shown an event twice.
@@ -137,12 +140,11 @@ pub struct Scanner<'a> {
     pub unread: Option<Vec<u64>>,
     pub has_read_archive: bool,
     view: View,
-    /// Those of the segment that is being read.
-    masks: Vec<Arc<Mask>>,
     floors_ms: Vec<i64>,
     decoder: Decoder,
     runs: RunReader,
     block: Block,
+    unprojected: Attrs,
 }
 
 impl<'a> Scanner<'a> {
@@ -158,7 +160,8 @@ impl<'a> Scanner<'a> {
             unread: None,
             has_read_archive: false,
             view,
-            masks: Vec::new(),
+            projection: None,
+            unprojected: Attrs::default(),
             floors_ms: Vec::new(),
             decoder: Decoder::default(),
             runs: RunReader::default(),
@@ -175,19 +178,41 @@ impl<'a> Scanner<'a> {
         self.condition.filter(|_| V::FILTERED)
     }
 
+    fn shows_attrs<V: Visitor>(&self) -> bool {
+        V::NEEDS_ATTRS && !self.projection.as_ref().is_some_and(Projection::keeps_nothing)
+    }
+
     /// Whether a block of a head, or of a row of this seal, must have its attributes.
     fn needs_attrs<V: Visitor>(&self, seal: u32) -> bool {
-        V::NEEDS_ATTRS || self.condition_for::<V>().is_some() || masks::need_attrs(self.view.masks.of_seal(seal))
+        self.shows_attrs::<V>() || self.condition_for::<V>().is_some() || !self.view.masks.of_seal(seal).is_empty()
     }
 
     /// [`Self::offer`], for a block of this seal whose events have yet to be tested against the masks and the condition.
     fn filter_and_offer<V: Visitor>(&mut self, seal: u32, visitor: &mut V) -> Result<()> {
-        masks::apply(self.view.masks.of_seal(seal), &mut self.block);
         if let Some(condition) = self.condition_for::<V>() {
             let Block { rows, attrs } = &mut self.block;
             rows.retain(|row| attrs.get(row.attrs).pass(condition));
         }
+        self.view.masks.of_seal(seal).apply(&mut self.block);
+        self.project::<V>();
         self.offer(visitor)
+    }
+
+    fn project<V: Visitor>(&mut self) {
+        if let Some(projection) = self.projection.as_mut().filter(|_| V::NEEDS_ATTRS) {
+            std::mem::swap(&mut self.block.attrs, &mut self.unprojected);
+            let Block { rows, attrs } = &mut self.block;
+            attrs.clear();
+            rows.iter_mut().for_each(|row| row.attrs = projection.push(self.unprojected.get(row.attrs), attrs));
+        }
+    }
+
+    /// Each of the objects with its kind, in order.
+    fn with_kinds(&self, numbers: &[u32]) -> Vec<(u16, u32)> {
+        let objects = self.tablet.objects.read();
+        let mut with_kinds = Vec::from_iter(numbers.iter().map(|number| (objects.get(*number).kind, *number)));
+        with_kinds.sort_unstable();
+        with_kinds
     }
 
     /// Shows the visitor the block, which is all of one kind, without what is erased or has expired.
@@ -200,7 +225,7 @@ impl<'a> Scanner<'a> {
             let floor_ms = self.floors_ms[usize::from(self.tablet.objects.read().get(first.object).kind)];
             rows.retain(|row| row.ts_ms >= floor_ms);
         }
-        visitor.visit(&self.block)
+        if rows.is_empty() { Ok(()) } else { visitor.visit(&self.block) }
     }
 
     /// Without an order, blocks come in whichever is cheapest.

@@ -15,12 +15,7 @@ impl Scanner<'_> {
         let mut groups = Vec::from_iter(all.iter().filter(|group| overlaps(&group.span, &visitor.times())));
         groups.sort_by_key(|group| order.unwrap_or(Order::Oldest).rank(&group.span));
         let names = match source {
-            Source::Tracks(numbers) if !groups.is_empty() => {
-                let objects = self.tablet.objects.read();
-                let mut names = Vec::from_iter(numbers.iter().map(|number| (objects.get(*number).kind, *number)));
-                names.sort_unstable();
-                names
-            }
+            Source::Tracks(numbers) if !groups.is_empty() => self.with_kinds(numbers),
             _ => Vec::new(),
         };
         for group in groups {
@@ -65,7 +60,7 @@ impl Scanner<'_> {
         let needs_attrs = self.needs_attrs::<V>(group.seal);
         while let Some(Reverse((rank, at))) = queue.pop() {
             self.cancel.check()?;
-            let wanted = source.wanted(visitor.times());
+            let wanted = source.wanted(visitor);
             if order.is_some_and(|order| order.is_past(rank, &wanted.times)) {
                 break;
             }

@@ -2,47 +2,64 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::ops::Range;
 
 use fixedbitset::FixedBitSet;
 use hexwake_model::stored::SegmentInfo;
 
 use super::{Area, Order, Scanner, Source, Visitor, overlaps};
 use crate::archive::Waiter;
+use crate::format::block::Wanted;
 use crate::format::segment::RunInfo;
-use crate::format::segment::cells::Visit;
-use crate::segment::{Filter, Index, Runs, bounds_of, kinds_of, objects_in, span_of};
-use crate::{Error, Result, masks};
+use crate::format::segment::cells::Posting;
+use crate::masks::Hiding;
+use crate::segment::{Filter, Index, Needs, Runs, bounds_of, kinds_of, objects_in, span_of};
+use crate::{Error, Result};
 
 /// When runs must come best first, they are read in the order of the file in batches, each this many times the last.
 const BATCH_GROWTH: usize = 2;
 const FEW_RUNS: usize = if cfg!(test) { 2 } else { 8 };
 
-/// A part of a segment whose stored counts are true for a read, as far as its time and its condition go.
-pub struct Countable<'a> {
+/// A part of a segment whose stored counts and keys are true for a read, as far as its time and its condition go.
+pub struct Unfiltered<'a> {
     pub index: &'a Index<'a>,
     pub area: Area<'a>,
     retired: &'a FixedBitSet,
 }
 
-impl Countable<'_> {
+impl Unfiltered<'_> {
+    pub fn has_erased_objects(&self) -> bool {
+        let known = |number: u32| (number as usize).min(self.retired.len());
+        self.retired.contains_any_in_range(known(self.index.info.first_object)..known(self.index.info.last_object + 1))
+    }
+
     /// Whether all its events are of wanted kinds, and none is erased.
     pub fn is_all_shown(&self) -> bool {
-        let info = self.index.info;
-        let objects = (info.first_object as usize).min(self.retired.len())
-            ..(info.last_object as usize + 1).min(self.retired.len());
-        kinds_of(info).all(|kind| self.area.has_kind(kind)) && !self.retired.contains_any_in_range(objects)
+        kinds_of(self.index.info).all(|kind| self.area.has_kind(kind)) && !self.has_erased_objects()
+    }
+
+    pub fn is_within(&self, times: &Range<i64>) -> bool {
+        times.contains(&self.index.info.first_ms) && times.contains(&self.index.info.last_ms)
     }
 
     #[inline]
-    pub fn is_shown(&self, visit: &Visit, runs: &Runs) -> bool {
-        runs.get(visit.run).is_some_and(|run| self.area.has_kind(run.kind))
-            && !self.retired.contains(visit.object as usize)
+    pub fn is_shown(&self, posting: &Posting, runs: &Runs) -> bool {
+        runs.get(posting.run).is_some_and(|run| self.area.has_kind(run.kind))
+            && !self.retired.contains(posting.object as usize)
     }
+}
+
+/// A part of a segment, while its runs are read.
+struct Part<'a> {
+    index: &'a Index<'a>,
+    hiding: Hiding<'a>,
+    source: Source<'a>,
+    filter: Option<Filter<'a>>,
 }
 
 impl Scanner<'_> {
     pub fn segments(&mut self, source: Source<'_>, order: Option<Order>, visitor: &mut impl Visitor) -> Result<()> {
-        let all = self.view.segments.clone();
+        let (all, masks) = (self.view.segments.clone(), self.view.masks.clone());
         let times = visitor.times();
         let may_have = |info: &&SegmentInfo| {
             overlaps(&span_of(info), &times)
@@ -59,10 +76,14 @@ impl Scanner<'_> {
             segments.flat_map(|segment| segment.parts().iter().filter(may_have).map(move |part| (segment, part)));
         let mut wanted = Vec::from_iter(parts);
         wanted.sort_unstable_by_key(|(_, part)| order.unwrap_or(Order::Oldest).rank(&span_of(part)));
+        let objects = match source {
+            Source::Tracks(numbers) if !wanted.is_empty() => self.with_kinds(numbers),
+            _ => Vec::new(),
+        };
         for (segment, part) in wanted {
             if overlaps(&span_of(part), &visitor.times()) {
                 self.cancel.check()?;
-                self.masks = self.view.masks.of_segment(&segment.info);
+                let hiding = masks.of_segment(&segment.info);
                 if !self.takes_repeats && self.view.sealed.unchecked.contains(&segment.info.number) {
                     return Err(Error::unchecked());
                 }
@@ -70,7 +91,8 @@ impl Scanner<'_> {
                     .archived()
                     .map(|_| Waiter { cancel: self.cancel.clone(), is_writer: self.unread.is_some() });
                 self.has_read_archive |= waiter.is_some();
-                let mut read = || segment.read(part, |index| self.part(index, source, order, visitor));
+                let mut read =
+                    || segment.read(part, |index| self.part((index, hiding), (source, &objects), order, visitor));
                 let outcome = if let Some(waiter) = waiter { waiter.during(read) } else { read() };
                 match (outcome, &mut self.unread) {
                     (Err(Error::Archive(_)), Some(unread)) => unread.push(segment.info.number),
@@ -81,30 +103,34 @@ impl Scanner<'_> {
         Ok(())
     }
 
+    /// `objects` are those of a source of tracks, with their kinds.
     fn part<V: Visitor>(
         &mut self,
-        index: &Index<'_>,
-        source: Source<'_>,
+        (index, hiding): (&Index<'_>, Hiding<'_>),
+        (source, objects): (Source<'_>, &[(u16, u32)]),
         order: Option<Order>,
         visitor: &mut V,
     ) -> Result<()> {
-        let filter = self.condition_for::<V>().map(|condition| Filter::new(condition, index)).transpose()?;
+        let condition = self.condition_for::<V>();
         let mut runs = match source {
-            Source::Tracks(objects) => index.runs_of(objects)?,
-            Source::Area(area) => self.runs_of_area(index, area, filter.is_none(), visitor)?,
+            Source::Tracks(_) => index.runs_of(objects)?,
+            Source::Area(area) => self.runs_of_area(index, area, condition.is_none() && hiding.is_empty(), visitor)?,
         };
-        let times = visitor.times();
-        runs.retain(|run| overlaps(&run.span(), &times));
+        let Wanted { times, bounds, .. } = source.wanted(visitor);
+        runs.retain(|run| overlaps(&run.span(), &times) && bounds.is_none_or(|bounds| bounds.meets(run.bounds)));
+        let filter =
+            condition.filter(|_| !runs.is_empty()).map(|condition| Filter::new(condition, index)).transpose()?;
         match &filter {
             // The bounds are of all runs, and take longer to read than a few of those.
             Some(_) if runs.len() < FEW_RUNS => {}
             Some(filter) => filter.narrow(&mut runs)?,
-            None => runs.retain(|run| !(self.shows_one_whole_object(run) && visitor.take_run(run))),
+            None => runs.retain(|run| !(self.shows_one_whole_object(run, hiding) && visitor.take_run(run))),
         }
 
         self.runs.forget_file();
+        let mut part = Part { index, hiding, source, filter };
         let Some(order) = order else {
-            self.read_runs(index, &runs, source, filter.as_ref(), visitor)?;
+            self.read_runs(&mut part, &runs, visitor)?;
             visitor.end_segment();
             return Ok(());
         };
@@ -120,22 +146,22 @@ impl Scanner<'_> {
                 return Ok(());
             }
             batch.sort_unstable_by_key(|run| run.number);
-            self.read_runs(index, &batch, source, filter.as_ref(), visitor)?;
+            self.read_runs(&mut part, &batch, visitor)?;
             batch_size *= BATCH_GROWTH;
         }
     }
 
     #[inline]
-    fn is_masked(&self, run: &RunInfo) -> bool {
-        self.masks.iter().any(|mask| mask.may_hide(run.first_object..=run.last_object, run.span()))
+    fn has_expired_events(&self, run: &RunInfo) -> bool {
+        self.floors_ms.get(usize::from(run.kind)).is_some_and(|floor_ms| run.first_ms < *floor_ms)
     }
 
     #[inline]
-    fn shows_one_whole_object(&self, run: &RunInfo) -> bool {
+    fn shows_one_whole_object(&self, run: &RunInfo, hiding: Hiding<'_>) -> bool {
         run.first_object == run.last_object
-            && !self.is_masked(run)
+            && !is_masked(run, hiding)
             && !self.view.retired.contains(run.first_object as usize)
-            && self.floors_ms.get(usize::from(run.kind)).is_none_or(|floor_ms| run.first_ms >= *floor_ms)
+            && !self.has_expired_events(run)
     }
 
     /// In the order of the file. It leaves out those that the visitor has counted from the index.
@@ -149,8 +175,8 @@ impl Scanner<'_> {
         let has_expired =
             |kind: u16| area.has_kind(kind) && self.floors_ms.get(usize::from(kind)) > Some(&index.info.first_ms);
         let mut runs = None;
-        if is_unfiltered && self.masks.is_empty() && !kinds_of(index.info).any(has_expired) {
-            runs = visitor.count_stored(&Countable { index, area, retired: &self.view.retired })?;
+        if is_unfiltered && !kinds_of(index.info).any(has_expired) {
+            runs = visitor.take_stored(&Unfiltered { index, area, retired: &self.view.retired })?;
         }
         if let (None, Some(bounds)) = (&runs, area.bounds.filter(|bounds| !bounds.encloses(bounds_of(index.info)))) {
             runs = Some(index.runs_in(bounds, self.cancel)?);
@@ -163,42 +189,31 @@ impl Scanner<'_> {
         Ok(runs)
     }
 
-    fn read_runs<V: Visitor>(
-        &mut self,
-        index: &Index<'_>,
-        runs: &[RunInfo],
-        source: Source<'_>,
-        filter: Option<&Filter<'_>>,
-        visitor: &mut V,
-    ) -> Result<()> {
+    fn read_runs<V: Visitor>(&mut self, part: &mut Part<'_>, runs: &[RunInfo], visitor: &mut V) -> Result<()> {
         for (place, info) in runs.iter().enumerate() {
-            let times = visitor.times();
-            if !overlaps(&info.span(), &times) {
+            let wanted = part.source.wanted(visitor);
+            if !overlaps(&info.span(), &wanted.times) {
                 continue;
             }
             self.cancel.check()?;
             self.scanned += u64::from(info.rows);
-            self.block.clear();
-            let is_all_shown = self.shows_one_whole_object(info);
-            let masks = if self.is_masked(info) { &self.masks[..] } else { &[] };
-            let rows = &mut self.block.rows;
-            self.runs.read(index, &runs[place..], &source.wanted(times), rows)?;
-            if let Some(filter) = filter {
-                self.runs.filter(index, filter, rows)?;
+            // A mask may test any attribute, also one that the visitor is not shown.
+            let is_masked = is_masked(info, part.hiding);
+            let (times, attrs) = (visitor.needs_times() || self.has_expired_events(info), self.shows_attrs::<V>());
+            let needs =
+                if is_masked { Needs::all() } else { Needs { times, attrs, projection: self.projection.as_mut() } };
+            self.runs.read(part.index, &runs[place..], (&wanted, part.filter.as_mut()), needs, &mut self.block)?;
+            if is_masked {
+                part.hiding.apply(&mut self.block);
+                self.project::<V>();
             }
-            if is_all_shown && visitor.needs_only_types(rows) {
-                self.runs.thin_out_by_types(index, rows)?;
-            }
-            if V::NEEDS_ATTRS || masks::need_attrs(masks) {
-                self.runs.add_attrs(index, rows, &mut self.block.attrs)?;
-            } else {
-                rows.iter_mut().for_each(|row| row.attrs = 0);
-            }
-            masks::apply(masks, &mut self.block);
-            if !self.block.rows.is_empty() {
-                self.offer(visitor)?;
-            }
+            self.offer(visitor)?;
         }
         Ok(())
     }
+}
+
+#[inline]
+fn is_masked(run: &RunInfo, hiding: Hiding<'_>) -> bool {
+    hiding.may_hide(run.first_object..=run.last_object, run.span())
 }

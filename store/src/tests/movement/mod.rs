@@ -1,23 +1,21 @@
 //! The reports on movement against a plain model, for dirty tracks in heads, rows and segments.
 
 mod model;
+mod question;
 
 use std::collections::BTreeMap;
 
 use hexwake_model::stored::Corridor;
-use hexwake_model::wire::finding::Detail;
-use hexwake_model::wire::movement_question::Report;
 use hexwake_model::wire::read_request::Question;
-use hexwake_model::wire::{
-    ActivityReport, Circle, ContactsReport, Filter, Finding, MovementQuestion, Nothing, ObjectsReport, StopRule,
-    TripsReport, VisitsReport, filter,
-};
+use hexwake_model::wire::{Circle, Filter, Finding, filter};
 use hexwake_model::{Event, Point};
+use hexwake_reports::StopRule;
 use rand::Rng;
 use rand::seq::IndexedRandom;
 use rand_pcg::Pcg64;
 
 use self::model::{Model, Row};
+use self::question::{Asked, ContactsReport, Report, VisitsReport};
 use super::brute::Brute;
 use super::reads::{ask, batch, erase, everything, open_one};
 use super::segments::rewrite_a_little;
@@ -94,84 +92,90 @@ fn filter(world: &mut World, centre: Point, log: &[Event]) -> Filter {
 }
 
 /// Follows the cursor to the end.
-fn findings(tablet: &Tablet, filter: &Filter, question: &MovementQuestion, limit: usize) -> Vec<Finding> {
+fn findings(tablet: &Tablet, filter: &Filter, question: &Asked, limit: usize) -> Vec<Finding> {
     let (mut all, mut totals) = (Vec::<Finding>::new(), Vec::new());
     loop {
         let after = all.last().and_then(|last| last.key.clone());
-        let answer = ask(tablet, filter, Question::Movement(MovementQuestion { after, ..question.clone() }), limit);
+        let answer = ask(tablet, filter, Question::Movement(question.sent(after)), limit);
         assert!(answer.findings.len() == limit || !answer.more && answer.findings.len() < limit);
         all.extend(answer.findings);
         totals.push(answer.total as usize);
         if !answer.more {
-            let is_list = matches!(question.report, Some(Report::Objects(_)));
+            let is_list = matches!(question.report, Report::Objects { .. });
             assert!(!is_list || totals.iter().all(|total| *total == all.len()));
             return all;
         }
     }
 }
 
-fn row(finding: &Finding) -> Row {
-    let (kind, id, start_ms, _) = finding.sort_key();
-    let (mut whole, mut metres, mut places) = (vec![start_ms, finding.end_ms], Vec::new(), Vec::new());
-    match finding.detail.clone().unwrap() {
-        Detail::Presence(presence) => whole = vec![presence.first_ms, finding.end_ms, presence.events as i64],
-        Detail::Visit(visit) => whole.push(visit.has_ended.into()),
-        Detail::Stop(place) => places.push(place.into()),
-        Detail::Trip(trip) => {
-            metres.push(trip.distance_m);
-            places.extend(trip.line.unwrap().points());
+fn row(report: &Report, finding: &Finding) -> Row {
+    let (kind, id, ..) = finding.sort_key();
+    let (values, line) = (&finding.values, Vec::from_iter(finding.line.iter().flat_map(|line| line.points())));
+    let at = |column: usize| values[column] as i64;
+    let point = |column: usize| Point { lat_e7: at(column) as i32, lon_e7: at(column + 1) as i32 };
+    let (whole, metres, places) = match report {
+        Report::Objects { .. } => (vec![at(1), at(2), at(0)], None, line),
+        Report::Visits(_) => {
+            assert!(values[1] == hexwake_reports::NO_TIME || at(1) == at(0) + at(2));
+            (vec![at(0), at(0) + at(2), values[1].is_finite().into()], None, line)
         }
-        Detail::Activity(sums) => {
-            whole.extend([sums.moving_ms, sums.stopped_ms, sums.trips.into(), sums.stops.into()]);
-            metres.push(sums.distance_m);
+        Report::Stops(_) => {
+            assert_eq!((&line[..], at(4)), (&[point(2)][..], at(1) - at(0)));
+            (vec![at(0), at(1)], None, line)
         }
-        Detail::Contact(contact) => metres.push(contact.min_distance_m),
-        Detail::Path(_) => unreachable!(),
-    }
-    Row { name: (kind.into(), id.into()), whole, metres, places }
+        Report::Trips { .. } => {
+            assert_eq!((line[0], line[line.len() - 1], at(3)), (point(4), point(6), at(1) - at(0)));
+            (vec![at(0), at(1)], Some(values[2]), line)
+        }
+        Report::Activity { step_ms, .. } => {
+            (vec![at(0), at(0) + step_ms, at(2), at(3), at(4), at(5)], Some(values[1]), line)
+        }
+        Report::Contacts(_) => (vec![at(0), at(1)], Some(values[2]), Vec::new()),
+        Report::Path => unreachable!(),
+    };
+    Row { name: (kind.into(), id.into()), whole, metres: Vec::from_iter(metres), places }
 }
 
 /// Returns the name of the report that it tried, and how many rows that had.
 fn check_a_report(tablet: &Tablet, log: &[Event], world: &mut World, centre: Point) -> (&'static str, usize) {
     let mut filter = filter(world, centre, log);
     let random = &mut world.random;
-    let mut question = MovementQuestion {
-        after: None,
+    let mut question = Asked {
         max_gap_ms: pick(random, &[600_000, 600_000, 20_000, 3 * HOUR_MS]),
         max_speed: pick(random, &[None, None, Some(45.0), Some(8.0)]),
-        report: None,
+        report: Report::Path,
     };
     let rule = StopRule { radius_m: pick(random, &[100.0, 12.0]), after_ms: pick(random, &[300_000, 40_000]) };
-    let stops = Some(rule);
+    let stops = rule;
     let (name, report) = match random.random_range(0..6) {
-        0 => ("objects", Report::Objects(ObjectsReport { by_path: random.random_ratio(3, 4) })),
+        0 => ("objects", Report::Objects { by_path: random.random_ratio(3, 4) }),
         1 => {
             let (margin_m, confirm) = (pick(random, &[0.0, 40.0, 3000.0]), pick(random, &["", "30s", "1h"]).into());
             ("visits", Report::Visits(VisitsReport { margin_m, confirm }))
         }
         2 => ("stops", Report::Stops(rule)),
-        3 => ("trips", Report::Trips(TripsReport { stops, with_lines: random.random() })),
+        3 => ("trips", Report::Trips { stops, with_lines: random.random() }),
         4 => {
             let step_ms = pick(random, &[420_000, HOUR_MS, 24 * HOUR_MS]);
-            ("activity", Report::Activity(ActivityReport { stops, step_ms, timezone: String::new() }))
+            ("activity", Report::Activity { stops, step_ms })
         }
         _ => {
             let Event { kind, id, .. } = log.choose(random).unwrap();
             let (kind, id) = (kind.to_string(), id.to_string());
             let own = Filter { kinds: vec![kind.clone()], ids: vec![id.clone()], ..everything() };
             let own = Filter { from_ms: filter.from_ms, to_ms: filter.to_ms, ..own };
-            let of_path = MovementQuestion { report: Some(Report::Path(Nothing {})), ..question.clone() };
-            let path = match findings(tablet, &own, &of_path, 1).pop().and_then(|finding| finding.detail) {
-                Some(Detail::Path(path)) => path,
-                _ => Default::default(),
-            };
+            let path = findings(tablet, &own, &question, 1).pop().and_then(|finding| finding.path).unwrap_or_default();
             filter.shape = None;
             let within_m = pick(random, &[30.0, 400.0, 1500.0]);
             ("contacts", Report::Contacts(ContactsReport { kind, id, within_m, path: Some(path) }))
         }
     };
-    question.report = Some(report);
-    let found = Vec::from_iter(findings(tablet, &filter, &question, pick(random, &[3, 40, 100_000])).iter().map(row));
+    question.report = report;
+    let found = Vec::from_iter(
+        findings(tablet, &filter, &question, pick(random, &[3, 40, 100_000]))
+            .iter()
+            .map(|it| row(&question.report, it)),
+    );
     Model { events: &Brute::new(log).0, filter: &filter, question: &question }.check(&found);
     (name, found.len())
 }
@@ -221,6 +225,34 @@ fn every_report_agrees_with_the_model_in_heads_rows_and_segments() {
 }
 
 #[test]
+fn the_pages_of_a_long_track_read_it_about_once() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut writer = open_one(dir.path(), 7);
+    let event = |step: i32| Event {
+        kind: "van".into(),
+        id: "1".into(),
+        ts_ms: i64::from(step) * 1000,
+        lon_e7: (step / 2000 * 1000 + (step % 2000).min(1000)) * 1000 % 1_000_000_000,
+        ..Event::default()
+    };
+    writer.apply(&batch(&Vec::from_iter((0..240_000).map(event)), 0)).unwrap();
+    writer.freeze(None).unwrap().write().unwrap();
+    writer.tablet().rewrite_all_rows().unwrap();
+    let stops = StopRule { radius_m: 50.0, after_ms: 300_000 };
+    let question = Asked { max_gap_ms: 600_000, max_speed: None, report: Report::Activity { stops, step_ms: 60_000 } };
+    let (mut all, mut scanned) = (Vec::<Finding>::new(), 0);
+    for _ in 0..10 {
+        let after = all.last().and_then(|last| last.key.clone());
+        let answer = ask(writer.tablet(), &everything(), Question::Movement(question.sent(after)), 400);
+        scanned += answer.scanned;
+        all.extend(answer.findings);
+    }
+    let whole = ask(writer.tablet(), &everything(), Question::Movement(question.sent(None)), 10_000);
+    assert!(all == whole.findings);
+    assert!(scanned < whole.scanned * 5 / 4, "scanned {scanned}, and for one page {}", whole.scanned);
+}
+
+#[test]
 fn visits_and_contacts_read_no_events_of_a_fleet_that_is_far_away() {
     let scanned = |far_vans: i32| {
         let dir = tempfile::tempdir().unwrap();
@@ -239,13 +271,9 @@ fn visits_and_contacts_read_no_events_of_a_fleet_that_is_far_away() {
         writer.tablet().rewrite_all_rows().unwrap();
         while writer.tablet().rewrite(0, Pace::Busy).unwrap() {}
 
-        let question = |report| MovementQuestion { max_gap_ms: 600_000, report: Some(report), ..Default::default() };
+        let question = |report| Asked { max_gap_ms: 600_000, max_speed: None, report };
         let own = Filter { ids: vec!["0".into()], ..everything() };
-        let Some(Detail::Path(path)) =
-            findings(writer.tablet(), &own, &question(Report::Path(Nothing {})), 1).remove(0).detail
-        else {
-            panic!("no path")
-        };
+        let path = findings(writer.tablet(), &own, &question(Report::Path), 1).remove(0).path.unwrap();
         let contacts = ContactsReport { kind: "van".into(), id: "0".into(), within_m: 50.0, path: Some(path) };
         let depot = Filter {
             shape: Some(filter::Shape::Circle(Circle { lat: 0.0, lon: 0.01, radius_m: 99.0 })),
@@ -253,7 +281,7 @@ fn visits_and_contacts_read_no_events_of_a_fleet_that_is_far_away() {
         };
         [(everything(), Report::Contacts(contacts), 1), (depot, Report::Visits(VisitsReport::default()), 2)].map(
             |(filter, report, rows)| {
-                let answer = ask(writer.tablet(), &filter, Question::Movement(question(report)), 100);
+                let answer = ask(writer.tablet(), &filter, Question::Movement(question(report).sent(None)), 100);
                 assert_eq!(answer.findings.len(), rows);
                 answer.scanned
             },

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use hexwake_geo::Shape;
 use hexwake_model::time::parse_duration;
-use hexwake_model::wire::movement_question::Report;
-use hexwake_model::wire::{ContactsReport, Filter, MovementQuestion, StopRule, VisitsReport};
+use hexwake_model::wire::Filter;
+use hexwake_reports::StopRule;
+
+use super::question::{Asked, ContactsReport, Report, VisitsReport};
 use hexwake_model::{Event, Point};
 
 use crate::tests::brute::passes;
@@ -30,7 +32,7 @@ type Stop = (usize, usize, Point);
 pub struct Model<'a> {
     pub events: &'a [Event],
     pub filter: &'a Filter,
-    pub question: &'a MovementQuestion,
+    pub question: &'a Asked,
 }
 
 impl<'a> Model<'a> {
@@ -130,11 +132,11 @@ impl<'a> Model<'a> {
             |leg: &[Node<'_>]| shape.is_none_or(|shape| shape.is_within(0.0, leg[0].0.point(), leg[1].0.point()));
         let length_m = |leg: &[Node<'_>]| distance_m(leg[0].0.point(), leg[1].0.point());
         let time = |at: usize| path[at].0.ts_ms;
-        match self.question.report.as_ref().unwrap() {
-            Report::Objects(list) => {
+        match &self.question.report {
+            Report::Objects { by_path } => {
                 let mut times = Vec::from_iter(track.iter().filter(|it| passes(self.filter, it)).map(|it| it.ts_ms));
                 let count = times.len() as i64;
-                if count == 0 && list.by_path {
+                if count == 0 && *by_path {
                     times.extend(path.windows(2).filter(|leg| leg[1].1 && meets(leg)).flatten().map(|it| it.0.ts_ms));
                 }
                 times
@@ -151,17 +153,17 @@ impl<'a> Model<'a> {
                 let stops = Self::stops(&path, *rule).into_iter().filter(|stop| holds(stop.2));
                 stops.map(|(first, last, place)| row(vec![time(first), time(last)], vec![], vec![place])).collect()
             }
-            Report::Trips(asked) => {
-                let trips = Self::trips(&path, &Self::stops(&path, asked.stops.unwrap()));
+            Report::Trips { stops, with_lines } => {
+                let trips = Self::trips(&path, &Self::stops(&path, *stops));
                 let trip = |nodes: &[Node<'_>]| {
                     let ends = [nodes[0], nodes[nodes.len() - 1]];
-                    let line = if asked.with_lines { nodes } else { &ends }.iter().map(|node| node.0.point());
+                    let line = if *with_lines { nodes } else { &ends }.iter().map(|node| node.0.point());
                     row(ends.map(|end| end.0.ts_ms).into(), vec![nodes.windows(2).map(length_m).sum()], line.collect())
                 };
                 trips.into_iter().filter(|nodes| nodes.windows(2).any(meets)).map(trip).collect()
             }
-            Report::Activity(asked) => {
-                let (stops, step_ms) = (Self::stops(&path, asked.stops.unwrap()), asked.step_ms);
+            Report::Activity { stops, step_ms } => {
+                let (stops, step_ms) = (Self::stops(&path, *stops), *step_ms);
                 let mut steps = BTreeMap::new();
                 // The column of the count, and that of the time.
                 let mut add = |start_ms: i64, end_ms: i64, metres: f64, count: i64, [counted, timed]: [usize; 2]| {
@@ -192,15 +194,15 @@ impl<'a> Model<'a> {
                 }
                 steps.into_values().collect()
             }
-            Report::Path(_) | Report::Contacts(_) => unreachable!(),
+            Report::Path | Report::Contacts(_) => unreachable!(),
         }
     }
 
     pub fn check(&self, found: &[Row]) {
         let mut of_tracks = Filter { shape: None, ..self.filter.clone() };
         match &self.question.report {
-            Some(Report::Contacts(asked)) => return self.check_contacts(asked, found),
-            Some(Report::Visits(_)) => of_tracks.condition.clear(),
+            Report::Contacts(asked) => return self.check_contacts(asked, found),
+            Report::Visits(_) => of_tracks.condition.clear(),
             _ => {}
         }
         let shape = self.filter.shape.as_ref().map(|shape| Shape::new(shape).unwrap());

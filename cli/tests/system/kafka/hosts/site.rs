@@ -31,8 +31,8 @@ pub struct Site {
     dir: TempDir,
 }
 
-fn each_broker(spell: impl Fn(usize) -> String) -> String {
-    Vec::from_iter(BROKERS.map(spell)).join(",")
+fn each_broker(render: impl Fn(usize) -> String) -> String {
+    Vec::from_iter(BROKERS.map(render)).join(",")
 }
 
 pub fn bootstrap() -> String {

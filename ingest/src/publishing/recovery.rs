@@ -12,9 +12,10 @@ use hexwake_model::stored::{Judgement, StreamPosition};
 use hexwake_store::{Recovery, Tablet};
 use prost::Message;
 
-use super::StateTopic;
+use crate::alerts::StateTopic;
+use crate::config::Config;
+use crate::erasures;
 use crate::fault::{Cause, Failure};
-use crate::{Config, erasures};
 
 const STEP_BYTES: usize = 4 << 20;
 

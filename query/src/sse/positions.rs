@@ -19,15 +19,16 @@ use hexwake_model::wire::{Move, Moves};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
-use super::Sender;
 use super::members::{Members, Name};
+use crate::app::App;
 use crate::filter::milliseconds;
+use crate::metrics;
 use crate::params::Route;
 use crate::plan::Plan;
 use crate::problem::Result;
 use crate::reads::{Asked, ask};
+use crate::streams::Sender;
 use crate::tablets::{Snapshot, Sources};
-use crate::{App, metrics};
 
 /// From each tablet.
 const PAGE_ROWS: u32 = 4000;

@@ -3,29 +3,29 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 use std::convert::Infallible;
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::response::Response;
-use hexwake_fence::selector::Selector;
 use hexwake_kafka::Error;
+use hexwake_model::EventFilter;
 use hexwake_model::stored::{AlertCursor, AlertType};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::alert_cursor::{self, NO_LOG};
-use super::alert_log::{Alert, Batch, Heading, Log};
-use super::{KEEP_ALIVE, LAST_EVENT_ID, Sender};
 use crate::access::{Grant, Limits};
-use crate::fences::alert_types;
-use crate::filter::filter;
+use crate::app::App;
+use crate::cursor;
+use crate::filter::{alert_types, filter};
 use crate::params::{Params, Route, invalid};
 use crate::problem::{Problem, Result};
+use crate::server::LAST_EVENT_ID;
+use crate::streams::alert_log::{Alert, Batch, Heading, Log};
+use crate::streams::{KEEP_ALIVE, Sender};
 use crate::tablets::STATUS_TIMEOUT;
-use crate::{App, cursor};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// Those of format 2 do not say what their fence tested.
@@ -35,8 +35,7 @@ struct Wanted {
     /// Empty for all.
     fences: HashSet<String>,
     types: Vec<AlertType>,
-    objects: Selector,
-    times: Range<i64>,
+    filter: EventFilter,
     grant: Arc<Grant>,
 }
 
@@ -47,15 +46,15 @@ impl Wanted {
             return Err(invalid("type", "", "use enter, exit, dwell or cross"));
         }
         let filter = grant.limits.narrow(filter(params, None, None, 0)?)?;
-        let (objects, times) = (Selector::new(&filter).map_err(Problem::bad)?, filter.from_ms..filter.to_ms);
-        Ok(Self { fences: params.all("fence").map(String::from).collect(), types, objects, times, grant })
+        let filter = EventFilter::new(&filter).map_err(Problem::bad)?;
+        Ok(Self { fences: params.all("fence").map(String::from).collect(), types, filter, grant })
     }
 
     fn includes(&self, alert: &Heading) -> bool {
         (self.fences.is_empty() || self.fences.contains(alert.fence.as_str()))
             && self.types.iter().any(|wanted| wanted.name() == alert.r#type)
-            && self.objects.names(&alert.kind, &alert.id)
-            && alert.ts_ms.is_none_or(|ts_ms| self.times.contains(&ts_ms))
+            && self.filter.names(&alert.kind, &alert.id)
+            && alert.ts_ms.is_none_or(|ts_ms| self.filter.times.contains(&ts_ms))
     }
 }
 

@@ -9,7 +9,7 @@ use hexwake_kafka::{Inspector, Outgoing, Transactions};
 use hexwake_model::stored::{Offset, OutboxEntry, StreamPosition};
 use hexwake_store::{Outbox, Tablet};
 
-use super::state_topic::split;
+use crate::alerts::split;
 use crate::fault::{Cause, Failure, Fault};
 use crate::metrics;
 use crate::shared::Shared;

@@ -14,7 +14,7 @@ use prost::Message;
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 
 use super::publisher::TRANSACTION_BYTES;
-use super::state_topic::{StateTopic, split};
+use crate::alerts::{StateTopic, split};
 use crate::erasures;
 use crate::shared::Shared;
 

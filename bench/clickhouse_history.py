@@ -1,7 +1,7 @@
-"""ClickHouse for the vans: a table by place and one by object, in partitions of a day.
+"""ClickHouse for a fleet's history: a table by place and one by object, in partitions of a day.
 
-Each attribute is a column with the codec that suits it. Both cells that are counted are stored, and the speed has an
-index of its bounds. Projections, which store the counts themselves, are timed apart.
+Each attribute is a column with the codec that suits it. The cells of two resolutions are stored, and the rare attribute
+has an index. Projections, which store the counts themselves, are timed apart.
 """
 
 import math
@@ -15,45 +15,48 @@ import movement_sql as sql
 from clickhouse import distance_m
 from workload import (
     DAY_MS,
+    MAX_ROWS,
     Activity,
     Contacts,
     Count,
+    Counts,
+    Fleet,
+    FullRow,
     History,
     Loaded,
     Report,
     ReportRow,
     Search,
     Trips,
-    VanRow,
     Visits,
 )
 
-COLUMNS = {
+FIXED = {
     "id": "LowCardinality(String) CODEC(ZSTD)",
     "ts": "Int64 CODEC(Delta, ZSTD)",
     "lat_e7": "Int32 CODEC(GCD, Delta, ZSTD)",
     "lon_e7": "Int32 CODEC(GCD, Delta, ZSTD)",
-    "speed": "Decimal32(1) CODEC(ZSTD)",
-    "heading": "UInt16 CODEC(Delta, ZSTD)",
-    "odometer": "Decimal32(2) CODEC(Delta, ZSTD)",
-    "driver": "LowCardinality(String) CODEC(ZSTD)",
-    "status": "LowCardinality(String) CODEC(ZSTD)",
 }
-NAMES = ", ".join(COLUMNS)
-GIVEN = """id String, ts Int64, lat Float64, lon Float64, speed Decimal32(1), heading UInt16, odometer Decimal32(2),
-    driver String, status String"""
+STORED_RESOLUTIONS = (7, 8)
+
+
+def lines_of(fleet: Fleet, events: Path) -> str:
+    attributes = ", ".join(f"{name} {type_name}" for name, (type_name, _, _) in fleet.attributes.items())
+    return f"file('{events}', JSONEachRow, 'id String, ts Int64, lat Float64, lon Float64, {attributes}')"
 
 
 def on_day(day: int | None) -> str:
     return "true" if day is None else f"ts >= {day * DAY_MS} AND ts < {(day + 1) * DAY_MS}"
 
 
-def rows(answer: bytes) -> list[VanRow]:
+def step_of(count: Count) -> str:
+    return f"ts - ts % {count.step_ms}" if count.step_ms else "0 + 0"
+
+
+def rows(answer: bytes, fleet: Fleet) -> list[FullRow]:
+    parsers = [str, int, int, int, *(str if in_sql == "text" else float for *_, in_sql in fleet.attributes.values())]
     lines = (line.split("\t") for line in answer.decode().splitlines())
-    return [
-        (name, int(ts), int(lat), int(lon), float(speed), int(heading), float(odometer), driver, status)
-        for name, ts, lat, lon, speed, heading, odometer, driver, status in lines
-    ]
+    return [tuple(parse(text) for parse, text in zip(parsers, line, strict=True)) for line in lines]
 
 
 def within(lat: float, lon: float, radius_m: int) -> str:
@@ -73,7 +76,7 @@ def parts(test: str) -> str:
     return f"""
         WITH tracks AS (
             SELECT id, arraySort(groupArray((ts, lat_e7 * {e7_m}, lon_e7 * {e7_m}))) AS events
-            FROM vans.track WHERE {test} GROUP BY id
+            FROM fleet.track WHERE {test} GROUP BY id
         ), measured AS (
             SELECT id, events.1 AS times, events.2 AS ys, events.3 AS xs,
                 arrayMap((y, x, py, px) -> {sql.apart_m("y", "x", "py", "px")},
@@ -118,7 +121,7 @@ def parts(test: str) -> str:
         WHERE end_ms > start_ms"""
 
 
-class ClickHouseVans(History):
+class ClickHouseHistory(History):
     name = "ClickHouse"
 
     def __init__(self, work: Path) -> None:
@@ -127,25 +130,27 @@ class ClickHouseVans(History):
     def ask(self, text: str) -> bytes:
         return bytes(self.session.query(text, "TSV").bytes())
 
-    def load_vans(self, events: Path) -> Loaded:
-        columns = ", ".join(f"{name} {definition}" for name, definition in COLUMNS.items())
-        engine = f"ENGINE MergeTree PARTITION BY intDiv(ts, {DAY_MS})"
+    def load_fleet(self, fleet: Fleet, events: Path) -> Loaded:
+        own = {name: f"{type_name} CODEC({codec})" for name, (type_name, codec, _) in fleet.attributes.items()}
+        self.fleet, self.names = fleet, ", ".join(FIXED | own)
+        columns = ", ".join(f"{name} {definition}" for name, definition in (FIXED | own).items())
+        engine, (rare, _, index) = f"ENGINE MergeTree PARTITION BY intDiv(ts, {DAY_MS})", fleet.rare
         before = time.process_time()
         for statement in [
-            "CREATE DATABASE vans",
-            f"""CREATE TABLE vans.area ({columns}, cell7 UInt64 CODEC(ZSTD), cell8 UInt64 CODEC(ZSTD),
+            "CREATE DATABASE fleet",
+            f"""CREATE TABLE fleet.area ({columns}, cell7 UInt64 CODEC(ZSTD), cell8 UInt64 CODEC(ZSTD),
                     PROJECTION events (SELECT cell8, count() GROUP BY cell8),
                     PROJECTION objects (SELECT cell7, uniqExact(id) GROUP BY cell7))
                 {engine} ORDER BY (cell8, id, ts) SETTINGS index_granularity = 2048""",
-            f"""CREATE TABLE vans.track ({columns}, INDEX speeds speed TYPE minmax GRANULARITY 1)
+            f"""CREATE TABLE fleet.track ({columns}, INDEX rare {rare} TYPE {index} GRANULARITY 1)
                 {engine} ORDER BY (id, ts) SETTINGS index_granularity = 2048""",
-            f"CREATE MATERIALIZED VIEW vans.to_track TO vans.track AS SELECT {NAMES} FROM vans.area",
-            f"""INSERT INTO vans.area
-                SELECT id, ts, round(lat * 1e7), round(lon * 1e7), speed, heading, odometer, driver, status,
+            f"CREATE MATERIALIZED VIEW fleet.to_track TO fleet.track AS SELECT {self.names} FROM fleet.area",
+            f"""INSERT INTO fleet.area
+                SELECT id, ts, round(lat * 1e7), round(lon * 1e7), {", ".join(own)},
                     geoToH3(lat, lon, 7), geoToH3(lat, lon, 8)
-                FROM file('{events}', JSONEachRow, '{GIVEN}')""",
-            "OPTIMIZE TABLE vans.area FINAL",
-            "OPTIMIZE TABLE vans.track FINAL",
+                FROM {lines_of(fleet, events)}""",
+            "OPTIMIZE TABLE fleet.area FINAL",
+            "OPTIMIZE TABLE fleet.track FINAL",
         ]:
             self.ask(statement)
         cpu_s = time.process_time() - before
@@ -154,30 +159,30 @@ class ClickHouseVans(History):
     def close(self) -> None:
         self.session.close()
 
-    def search(self, search: Search) -> Callable[[], list[VanRow]]:
+    def search(self, search: Search) -> Callable[[], list[FullRow]]:
         tests = [on_day(search.day)]
         if search.id:
             tests.append(f"id = '{search.id}'")
-        if search.speed_over:
-            tests.append(f"speed > {search.speed_over}")
+        if search.is_rare:
+            tests.append(self.fleet.rare_condition())
         if search.circle:
             lat, lon, radius_m = search.circle
             tests += [within(lat, lon, radius_m), f"{distance_m(lat, lon)} <= {radius_m}"]
         table = "area" if search.circle else "track"
-        answer = self.ask(f"SELECT {NAMES} FROM vans.{table} WHERE {' AND '.join(tests)} ORDER BY ts, id")
-        return lambda: rows(answer)
+        answer = self.ask(f"SELECT {self.names} FROM fleet.{table} WHERE {' AND '.join(tests)} ORDER BY ts, id")
+        return lambda: rows(answer, self.fleet)
 
-    def count(self, count: Count, projections: bool = False) -> Callable[[], dict[int, int]]:
+    def count(self, count: Count, projections: bool = False) -> Callable[[], Counts]:
         cell, total = f"cell{count.resolution}", "uniqExact(id)" if count.distinct else "count()"
+        if count.resolution not in STORED_RESOLUTIONS:
+            cell = f"geoToH3(lat_e7 / 1e7, lon_e7 / 1e7, {count.resolution})"
+        keys = "step, cell" if count.step_ms else "cell"
         answer = self.ask(
-            f"""SELECT {cell}, {total} FROM vans.area WHERE {on_day(count.day)} GROUP BY {cell}
+            f"""SELECT {cell} AS cell, {step_of(count)} AS step, {total} FROM fleet.area
+                WHERE {on_day(count.day)} AND {count.where} GROUP BY {keys} ORDER BY {keys} LIMIT {MAX_ROWS}
                 SETTINGS optimize_use_projections = {projections:d}"""
         )
-        return lambda: {int(cell): int(count) for cell, count in map(bytes.split, answer.splitlines())}
-
-    def count_by_projection(self, count: object) -> Callable[[], dict[int, int]]:
-        assert isinstance(count, Count)
-        return self.count(count, projections=True)
+        return lambda: {(int(cell), int(ts)): int(total) for cell, ts, total in map(bytes.split, answer.splitlines())}
 
     def report(self, report: Report) -> Callable[[], list[ReportRow]]:
         match report:
@@ -188,22 +193,22 @@ class ClickHouseVans(History):
             case Visits(circle=(lat, lon, radius_m)):
                 near = f"{within(lat, lon, radius_m + sql.MAX_LEG_M)} AND apart <= {radius_m + sql.MAX_LEG_M}"
                 columns = f"id, ts, ({distance_m(lat, lon)} AS apart) <= {radius_m} AS is_in"
-                text = sql.visits(f"SELECT {columns} FROM vans.area WHERE {near}")
+                text = sql.visits(f"SELECT {columns} FROM fleet.area WHERE {near}")
             case Contacts(day=day):
                 place = f"lat_e7 * {sql.DEGREE_M / 1e7} AS y, lon_e7 * {sql.DEGREE_M / 1e7} AS x"
                 points = (
-                    f"SELECT id, ts, {place}, intDiv(ts, {sql.REPORT_MS}) AS slot FROM vans.track WHERE {on_day(day)}"
+                    f"SELECT id, ts, {place}, intDiv(ts, {sql.REPORT_MS}) AS slot FROM fleet.track WHERE {on_day(day)}"
                 )
                 text = sql.contacts(points, report)
         answer = self.ask(text)
         lines = (line.split("\t") for line in answer.decode().splitlines())
         return lambda: [(van, list(map(float, numbers))) for van, *numbers in lines]
 
-    def write_csv(self, events: Path, csv: Path) -> None:
-        """For PostGIS, with the cells, which it cannot work out. Each van's day is in one piece."""
+    def write_csv(self, fleet: Fleet, events: Path, csv: Path) -> None:
+        """For PostGIS, with the cells, which it cannot work out. Each object's day is in one piece."""
         self.ask(
             f"""INSERT INTO FUNCTION file('{csv}', CSV)
-                SELECT ts, geoToH3(lat, lon, 7), geoToH3(lat, lon, 8), speed, odometer, heading,
-                    format('POINT({{}} {{}})', lon, lat), id, driver, status
-                FROM file('{events}', JSONEachRow, '{GIVEN}') ORDER BY intDiv(ts, {DAY_MS}), id, ts"""
+                SELECT ts, geoToH3(lat, lon, 7), geoToH3(lat, lon, 8), format('POINT({{}} {{}})', lon, lat), id,
+                    {", ".join(fleet.attributes)}
+                FROM {lines_of(fleet, events)} ORDER BY intDiv(ts, {DAY_MS}), id, ts"""
         )
