@@ -17,9 +17,10 @@ use hexwake_model::wire::{Answer, CellsQuestion, Count};
 use parking_lot::Mutex;
 
 use super::latest::{self, Sink};
-use super::scan::{Order, Unfiltered};
+use super::scan::{Order, WholePart};
 use super::selection::{Matcher, Selection};
 use super::{Read, Scanner, Visitor};
+use crate::format::segment::breakdown::{BY_HOUR, HOUR_MS, Tally};
 use crate::format::segment::cells::Posting;
 use crate::{Error, Result};
 
@@ -90,6 +91,13 @@ impl Counter<'_> {
         self.step.start
     }
 
+    /// Whether all steps between these times begin on the hour. It gives up on a span of many weeks.
+    fn steps_by_hours(&self, first_ms: i64, last_ms: i64) -> bool {
+        let Some(steps) = self.steps.as_ref().filter(|_| last_ms - first_ms < 1000 * HOUR_MS) else { return false };
+        let starts = std::iter::successors(Some(first_ms), |ts_ms| Some(steps.around(*ts_ms).end)).skip(1);
+        starts.take_while(|ts_ms| *ts_ms <= last_ms).all(|ts_ms| ts_ms % HOUR_MS == 0)
+    }
+
     fn count(&mut self, rows: &[Row]) {
         let mut keys = std::mem::take(&mut self.cache.keys);
         self.cache.locator.keys(rows.iter().map(|row| row.point), &mut keys);
@@ -134,7 +142,7 @@ impl Counter<'_> {
     fn add(&mut self, key: Key, object: u32, events: u64) {
         let seen = self.question.after.is_some_and(|after| key <= self.directed((after.ts_ms, after.cell)));
         let is_counted = self.only_cells.as_ref().is_some_and(|cells| !cells.contains(&self.directed(key).1));
-        if seen || is_counted || self.beyond.is_some_and(|beyond| key >= beyond) {
+        if events == 0 || seen || is_counted || self.beyond.is_some_and(|beyond| key >= beyond) {
             return;
         }
         let distinct = self.question.count() == Count::Objects;
@@ -225,17 +233,29 @@ impl Visitor for History<'_, '_> {
     }
 
     /// A cell whose events are all in the shape needs no run. One that the border cuts needs the runs of its postings.
-    fn take_stored(&mut self, stored: &Unfiltered<'_>) -> Result<Option<FixedBitSet>> {
-        let (Self { counter, matcher, times, .. }, Unfiltered { index, .. }) = (self, stored);
+    fn take_stored(&mut self, stored: &WholePart<'_>) -> Result<Option<FixedBitSet>> {
+        let (Self { counter, matcher, times, .. }, WholePart { index, .. }) = (self, stored);
         let (first_ms, last_ms) = (index.info.first_ms, index.info.last_ms);
         let (step_ms, resolution) = (counter.step_of(first_ms), counter.cache.locator.resolution());
-        let is_one_step = stored.is_within(times) && step_ms == counter.step_of(last_ms);
-        if !is_one_step || index.resolutions()?.all(|indexed| indexed != resolution) {
+        if !stored.is_within(times) || index.resolutions()?.all(|indexed| indexed != resolution) {
             return Ok(None);
         }
-        counter.flush();
         let by_postings =
             counter.question.count() == Count::Objects || matcher.chooses_objects() || !stored.is_all_shown();
+        let is_one_step = step_ms == counter.step_of(last_ms);
+        let mut breakdown = None;
+        if stored.filter.is_some() || !is_one_step {
+            let by = match stored.filter {
+                _ if by_postings => None,
+                Some(filter) => filter.only_column().filter(|_| is_one_step),
+                None => counter.steps_by_hours(first_ms, last_ms).then_some(BY_HOUR),
+            };
+            breakdown = by.map_or(Ok(None), |by| index.breakdown(resolution, by))?.zip(by);
+            if breakdown.is_none() {
+                return Ok(None);
+            }
+        }
+        counter.flush();
         let bounds = stored.area.bounds.unwrap_or(Rect::WORLD);
         let mut runs = FixedBitSet::new();
         let mut cut_cells = HashSet::default();
@@ -246,11 +266,28 @@ impl Visitor for History<'_, '_> {
             let is_shown = |posting: &&Posting| {
                 table.is_some_and(|table| stored.is_shown(posting, table)) && matcher.is_chosen(posting.object)
             };
-            for ((cell, postings), is_whole) in page.with_postings(&postings).zip(whole) {
+            let mut passing = Vec::from_iter(page.cells.iter().map(|cell| cell.events));
+            if let Some((place, by)) = breakdown {
+                let passes = |value| stored.filter.is_some_and(|filter| filter.passes_with(by, value));
+                let null_passes = passes(None);
+                passing.iter_mut().for_each(|events| *events *= u64::from(null_passes));
+                for Tally { place, value, events } in
+                    page.tallies(place)?.filter(|it| whole.get(it.place) == Some(&true))
+                {
+                    if by == BY_HOUR {
+                        let step_ms = counter.step_of(value.saturating_mul(HOUR_MS).min(last_ms).max(first_ms));
+                        counter.add(counter.directed((step_ms, page.cells[place].cell)), 0, events);
+                    } else if passes(Some(value)) != null_passes {
+                        let before = passing[place];
+                        passing[place] = if null_passes { before.saturating_sub(events) } else { before + events };
+                    }
+                }
+            }
+            for (((cell, postings), is_whole), passing) in page.with_postings(&postings).zip(whole).zip(passing) {
                 let key = counter.directed((step_ms, cell.cell));
                 let shown = postings.iter().filter(is_shown);
                 if is_whole && !by_postings {
-                    counter.add(key, 0, cell.events);
+                    counter.add(key, 0, passing);
                 } else if is_whole {
                     let mut last = None;
                     for posting in shown {

@@ -8,7 +8,7 @@ use hexwake_model::attrs::unquote;
 use hexwake_model::wire::{Answer, KeysQuestion};
 
 use super::latest::{self, Sink};
-use super::scan::Unfiltered;
+use super::scan::WholePart;
 use super::selection::{Matcher, Selection};
 use super::{Read, Scanner, Visitor};
 use crate::Result;
@@ -42,9 +42,13 @@ impl Visitor for History<'_, '_> {
     }
 
     /// A part has the keys of each of its kinds, which serve if the read takes all of a kind's events there.
-    fn take_stored(&mut self, part: &Unfiltered<'_>) -> Result<Option<FixedBitSet>> {
+    fn take_stored(&mut self, part: &WholePart<'_>) -> Result<Option<FixedBitSet>> {
         let is_whole = part.is_within(&self.times) && !part.has_erased_objects() && !self.matcher.chooses_objects();
-        if !is_whole || !self.matcher.encloses(bounds_of(part.index.info)) || part.index.keys()?.is_empty() {
+        if !is_whole
+            || part.filter.is_some()
+            || !self.matcher.encloses(bounds_of(part.index.info))
+            || part.index.keys()?.is_empty()
+        {
             return Ok(None);
         }
         for key in part.index.keys()?.iter().filter(|of| part.area.has_kind(of.kind as u16)).flat_map(|of| &of.keys) {

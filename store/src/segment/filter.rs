@@ -73,6 +73,23 @@ impl<'a> Filter<'a> {
         Ok(Self { condition, tests: condition.clauses().map(test).collect(), index, schema, locations, needed })
     }
 
+    /// Set if the condition goes by one column alone, and by null for the events that lack it.
+    pub fn only_column(&self) -> Option<u32> {
+        let is_plain = |locations: &Vec<_>| matches!(locations[..], [Location::Nowhere | Location::Column(_)]);
+        let column = self.needed.minimum().filter(|_| self.needed.count_ones(..) == 1)?;
+        self.locations.iter().all(is_plain).then_some(column as u32)
+    }
+
+    /// Whether an event passes that has this whole number or this place in the dictionary there, or else no value.
+    pub fn passes_with(&self, column: u32, value: Option<i64>) -> bool {
+        let column = &self.schema.columns[column as usize];
+        self.condition.passes(|_| match value {
+            None => Value::Null,
+            Some(digits) if column.is_number => Value::from_digits(digits, 0),
+            Some(place) => Value::from_json(column.dictionary.get(place as usize).map(String::as_str)),
+        })
+    }
+
     pub(super) fn needs(&self, column: u32) -> bool {
         self.needed.contains(column as usize)
     }

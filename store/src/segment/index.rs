@@ -282,6 +282,13 @@ impl<'a> Index<'a> {
         Ok(indexes.filter_map(|index| Resolution::try_from(index.resolution as u8).ok()))
     }
 
+    /// Its place among the breakdowns of this resolution's index, if that has it.
+    pub fn breakdown(&self, resolution: Resolution, by: u32) -> Result<Option<usize>> {
+        let mut indexes = self.footer()?.stored.cell_indexes.iter();
+        let index = indexes.find(|index| index.resolution == u32::from(u8::from(resolution)));
+        Ok(index.and_then(|index| index.breakdowns.iter().position(|own| *own == by)))
+    }
+
     /// Shows `take` each page of this resolution that has events in the box. For the whole world, its cells come without
     /// their own boxes.
     pub fn each_page(

@@ -13,7 +13,7 @@ use super::{Segment, Sizes, bounds_of};
 use crate::format::segment::cells::{self, RESOLUTIONS};
 use crate::format::segment::schema::Schema;
 use crate::format::segment::table::{PageInfo, PageList, encode_runs};
-use crate::format::segment::{self as format, Bounds, CHECKSUM_BYTES, MAGIC, RunInfo, run};
+use crate::format::segment::{self as format, Bounds, CHECKSUM_BYTES, MAGIC, RunInfo, breakdown, run};
 use crate::format::series::Encoder;
 use crate::{Error, Result};
 
@@ -67,6 +67,7 @@ struct Part {
     /// By column.
     bounds: BTreeMap<u32, Vec<Bounds>>,
     cells: [cells::Builder; RESOLUTIONS.len()],
+    values: breakdown::Values,
     buffer: Vec<u8>,
 }
 
@@ -162,8 +163,10 @@ impl Part {
 
     fn write_run(&mut self, output: &mut Output, tools: &mut Tools) -> Result<()> {
         let number = self.runs.len() as u32;
+        let (times, columns) = (self.run.rows.iter().map(|row| row.ts_ms), self.schema.columns.len() as u32);
+        self.values.start_run(times, columns, |column| self.run.attrs.plain_values(column, &self.schema));
         for (index, locator) in self.cells.iter_mut().zip(&mut tools.locators) {
-            index.add(number, &self.run.rows, locator);
+            index.add(number, &self.run.rows, &self.values, locator);
         }
         self.buffer.clear();
         let info =
@@ -190,11 +193,16 @@ impl Part {
         for (index, resolution) in self.cells.into_iter().zip(RESOLUTIONS) {
             if index.is_worth_keeping() || Some(&resolution) == RESOLUTIONS.last() {
                 let mut pages = Vec::new();
-                index.finish(&runs, &mut tools.encoder, |page, Rect { south, west, north, east }| {
-                    pages.push(CellPage { section: Some(output.put(page)?), south, west, north, east });
-                    Ok(())
-                })?;
-                cell_indexes.push(CellIndex { resolution: u8::from(resolution).into(), pages });
+                let breakdowns = index.finish(
+                    &runs,
+                    &self.values,
+                    &mut tools.encoder,
+                    |page, Rect { south, west, north, east }| {
+                        pages.push(CellPage { section: Some(output.put(page)?), south, west, north, east });
+                        Ok(())
+                    },
+                )?;
+                cell_indexes.push(CellIndex { resolution: u8::from(resolution).into(), pages, breakdowns });
             }
         }
         let mut footer =

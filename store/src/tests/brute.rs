@@ -67,6 +67,7 @@ fn number(value: &Value) -> Option<f64> {
 
 pub fn passes(filter: &Filter, event: &Event) -> bool {
     let condition = CONDITIONS.iter().find(|(text, _)| *text == filter.condition);
+    assert!(condition.is_some() || filter.condition.is_empty(), "the model lacks {}", filter.condition);
     is_selected(filter, event)
         && condition.is_none_or(|(_, test)| test(&serde_json::from_str(&event.attrs).unwrap_or_default()))
 }

@@ -145,7 +145,7 @@ fn a_prefix_and_a_page_of_the_latest_look_at_no_more_in_a_fleet_ten_times_as_lar
 fn erasures_that_wait_for_a_sweep_are_tested_only_on_the_objects_that_they_touch() {
     let (dir, mut log) = (tempfile::tempdir().unwrap(), Vec::new());
     let mut writer = open_one(dir.path(), 6);
-    let event = |n: i64| Event { attrs: format!(r#"{{"driver":"d{}"}}"#, n % 500), ..car(n % 500, n * 10) };
+    let event = |n: i64| Event { attrs: format!(r#"{{"driver":"d{}"}}"#, n % 1000), ..car(n % 500, n * 10) };
     add(&mut writer, &mut log, (0..100_000).map(event));
     sweep(&mut writer, EXACT);
     for driver in 0..25 {
@@ -161,7 +161,7 @@ fn erasures_that_wait_for_a_sweep_are_tested_only_on_the_objects_that_they_touch
     assert_eq!(tested(writer.tablet()), 25);
     let question = Question::Cells(CellsQuestion { resolution: 5, ..CellsQuestion::default() });
     let answer = ask(writer.tablet(), &everything(), question, 100);
-    assert_eq!(answer.cells.iter().map(|cell| cell.count).sum::<u64>(), 95_000);
+    assert_eq!(answer.cells.iter().map(|cell| cell.count).sum::<u64>(), 97_500);
 }
 
 fn come_to_rest(writer: &Writer, now_ms: i64) {

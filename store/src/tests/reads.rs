@@ -369,6 +369,58 @@ fn counts_of_objects_that_walk_agree_with_brute_force() {
     }
 }
 
+#[test]
+fn counts_by_the_hour_and_by_an_attribute_with_few_values_come_from_the_index() {
+    const HOUR_MS: i64 = 3_600_000;
+    let (_dir, mut writer, log) = crowd(12_000, |number| {
+        let (object, step) = (number as i32 % 40, number as i32 / 40);
+        let attrs = match (object + step / 7) % 5 {
+            0 => String::new(),
+            1 => r#"{"free":null,"late":2}"#.into(),
+            turn => format!(r#"{{"free":{},"many":{step},"status":"s{turn}"}}"#, step / 5 % 2),
+        };
+        let (lat_e7, lon_e7) = (object * 9000 + step * (object % 7 - 3) * 300, object * 7919 % 40 * 9000 + step * 500);
+        Event {
+            id: format!("a/{object}").into(),
+            ts_ms: i64::from(step) * 70_000,
+            lat_e7,
+            lon_e7,
+            attrs,
+            ..Event::default()
+        }
+    });
+    writer.freeze(None).unwrap().write().unwrap();
+    writer.tablet().rewrite_all_rows().unwrap();
+    let circle = hexwake_model::wire::Circle { lat: 0.02, lon: 0.02, radius_m: 1700.0 };
+    type Test = fn(&serde_json::Value) -> bool;
+    let cases: [(&str, Test, _, _); _] = [
+        ("", |_| true, Some(HOUR_MS), true),
+        ("", |_| true, Some(2 * HOUR_MS), true),
+        ("", |_| true, Some(HOUR_MS / 2), false),
+        ("status = 's2'", |it| it["status"] == "s2", None, true),
+        ("status <> 's2'", |it| it["status"] == "s3" || it["status"] == "s4", Some(24 * HOUR_MS), true),
+        ("status IS NULL OR status > 's3'", |it| it["status"].is_null() || it["status"] == "s4", None, true),
+        ("late >= 2", |it| it["late"] == 2, None, true),
+        ("free = 1", |it| it["free"] == 1, None, false),
+        ("many > 100", |it| it["many"].as_i64() > Some(100), None, false),
+        ("status = 's2' OR late = 2", |it| it["status"] == "s2" || it["late"] == 2, None, false),
+        ("status = 's2'", |it| it["status"] == "s2", Some(HOUR_MS), false),
+    ];
+    for (condition, test, step_ms, is_stored) in cases {
+        let passing = log.iter().filter(|event| test(&serde_json::from_str(&event.attrs).unwrap_or_default()));
+        let brute = Brute::new(&Vec::from_iter(passing.cloned()));
+        for (resolution, shape) in [5, 7, 8].into_iter().flat_map(|it| [(it, None), (it, Some(circle))]) {
+            let shape = shape.map(hexwake_model::wire::filter::Shape::Circle);
+            let filter = Filter { condition: condition.into(), shape, ..everything() };
+            let question = CellsQuestion { resolution, step_ms, ..CellsQuestion::default() };
+            let answer = ask(writer.tablet(), &filter, Question::Cells(question.clone()), 100_000);
+            let expected = brute.cells(&Filter { condition: String::new(), ..filter.clone() }, &question);
+            assert_eq!(answer.cells, expected, "{question:?} of {filter:?}");
+            assert!(!is_stored || filter.shape.is_some() || answer.scanned == 0, "{question:?} of {filter:?}");
+        }
+    }
+}
+
 /// The writer needs the locks, so a step of a read may take long only while it holds none.
 #[test]
 fn a_slow_polygon_is_tested_without_a_lock_and_stops_when_it_is_cancelled() {

@@ -128,9 +128,11 @@ fn live_for_weeks(seed: u64) -> usize {
             check_a_read(writer.tablet(), &brute, &mut world);
             let filter = if turn < 4 { everything() } else { world.filter(&brute.0) };
             let question = CellsQuestion {
-                resolution: [3, 6, 7, 8][turn % 4],
+                resolution: [3, 5, 6, 7, 8][turn % 5],
                 count: world.random.random_range(0..2),
-                step_ms: *[None, None, Some(DAY_MS), Some(7 * DAY_MS)].choose(&mut world.random).unwrap(),
+                step_ms: *[None, None, Some(DAY_MS / 24), Some(DAY_MS), Some(7 * DAY_MS)]
+                    .choose(&mut world.random)
+                    .unwrap(),
                 ..CellsQuestion::default()
             };
             let answer = ask(writer.tablet(), &filter, Question::Cells(question.clone()), 100_000);

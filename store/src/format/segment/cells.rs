@@ -6,6 +6,7 @@
 //! cells | postings                                                        varints
 //! cell | events | postings | south | west | north − south | east − west     a series each; the box is of its events
 //! run − that of the cell's posting before | object − the run's first | events      a series each
+//! breakdowns                                                               see `breakdown`
 //! ```
 //!
 //! Each resolution has its own index, because a fine cell's parent is not always the point's coarse cell.
@@ -16,13 +17,15 @@ use h3o::Resolution;
 use hexwake_batch::Row;
 use hexwake_geo::{Locator, Rect};
 
+use super::breakdown::{self, Tallies, Tally, Values};
 use super::{MAX_EVENTS, MISFIT, RunInfo};
 use crate::Result;
 use crate::format::column::{Reader, put_varint};
 use crate::format::series::{Encoder, Series};
 
 /// The finest come first. The last has so few cells that it is always kept.
-pub const RESOLUTIONS: [Resolution; 4] = [Resolution::Eight, Resolution::Seven, Resolution::Six, Resolution::Three];
+pub const RESOLUTIONS: [Resolution; 5] =
+    [Resolution::Eight, Resolution::Seven, Resolution::Six, Resolution::Five, Resolution::Three];
 const PAGE_CELLS: usize = 64;
 const FULL_PAGE_POSTINGS: usize = 1024;
 /// With more cells than this, or fewer events in each than that, an index is not worth its room.
@@ -56,13 +59,14 @@ pub struct Builder {
     /// Each with its cell's place.
     postings: Vec<(u32, Posting)>,
     events: usize,
+    tallies: Tallies,
     /// For the locator.
     keys: Vec<u64>,
 }
 
 impl Builder {
     /// `rows` are all of the run.
-    pub fn add(&mut self, run: u32, mut rows: &[Row], locator: &mut Locator) {
+    pub fn add(&mut self, run: u32, mut rows: &[Row], values: &Values, locator: &mut Locator) {
         self.events += rows.len();
         if self.cells.len() > MAX_CELLS {
             return;
@@ -74,7 +78,9 @@ impl Builder {
             let count = rows.iter().zip(rest).take_while(|(row, own)| (row.object, **own) == (object, key)).count();
             let stay;
             ((stay, rows), rest) = (rows.split_at(count), &rest[count..]);
-            self.add_stay(run, first_posting, locator.cell_of(key, point).into(), stay);
+            let place = self.add_stay(run, first_posting, locator.cell_of(key, point).into(), stay);
+            let end = keys.len() - rest.len();
+            self.tallies.add(place, values, end - count..end);
             if rows.first().is_some_and(|next| next.object != object) {
                 first_posting = self.postings.len();
             }
@@ -82,8 +88,8 @@ impl Builder {
         self.keys = keys;
     }
 
-    /// `rows` are all in the cell. The postings from `first_posting` on are of the same object and run.
-    fn add_stay(&mut self, run: u32, first_posting: usize, cell: u64, rows: &[Row]) {
+    /// `rows` are all in the cell. The postings from `first_posting` on are of the same object and run. Returns the cell's place.
+    fn add_stay(&mut self, run: u32, first_posting: usize, cell: u64, rows: &[Row]) -> u32 {
         let bounds = bounds_of(rows);
         let place = *self.places.entry(cell).or_insert_with(|| {
             self.cells.push(Cell { cell, events: 0, postings: 0, bounds });
@@ -99,25 +105,28 @@ impl Builder {
                 self.postings.push((place, Posting { run, object: rows[0].object, events: rows.len() as u32 }));
             }
         }
+        place
     }
 
     pub fn is_worth_keeping(&self) -> bool {
         self.cells.len() <= MAX_CELLS.min(self.events / MIN_EVENTS_PER_CELL)
     }
 
-    /// Gives `write` each page, with the box of its events.
+    /// Gives `write` each page, with the box of its events. Returns the breakdowns that they have.
     pub fn finish(
         self,
         runs: &[RunInfo],
+        values: &Values,
         encoder: &mut Encoder,
         mut write: impl FnMut(&[u8], Rect) -> Result<()>,
-    ) -> Result<()> {
+    ) -> Result<Vec<u32>> {
         let mut order: Vec<_> = (0..self.cells.len()).collect();
         order.sort_unstable_by_key(|place| self.cells[*place].cell);
         // The postings are sorted by counting, which keeps each cell's in the order of their runs.
-        let mut next_slots = vec![0; order.len()];
+        let (mut next_slots, mut new_places) = (vec![0; order.len()], vec![0; order.len()]);
         let mut total = 0;
-        for &place in &order {
+        for (new_place, &place) in order.iter().enumerate() {
+            new_places[place] = new_place;
             next_slots[place] = total;
             total += self.cells[place].postings;
         }
@@ -127,6 +136,7 @@ impl Builder {
             next_slots[place as usize] += 1;
         }
 
+        let breakdowns = self.tallies.finish(values, self.events, &new_places);
         let cells: Vec<_> = order.into_iter().map(|place| self.cells[place]).collect();
         let (mut cells, mut postings) = (&cells[..], &postings[..]);
         while !cells.is_empty() {
@@ -135,11 +145,14 @@ impl Builder {
                 posting_count += cells[count].postings;
                 count += 1;
             }
+            let first = new_places.len() - cells.len();
             let page = cells.split_off(..count).expect("counted above");
-            let bytes = encode_page(page, postings.split_off(..posting_count).expect("counted above"), runs, encoder);
+            let mut bytes =
+                encode_page(page, postings.split_off(..posting_count).expect("counted above"), runs, encoder);
+            breakdowns.values().for_each(|own| breakdown::encode(own, first..first + count, encoder, &mut bytes));
             write(&bytes, page.iter().fold(page[0].bounds, |bounds, cell| bounds.join(cell.bounds)))?;
         }
-        Ok(())
+        Ok(breakdowns.into_keys().collect())
     }
 }
 
@@ -182,6 +195,7 @@ pub struct CellsPage<'a> {
     pub cells: Vec<Cell>,
     posting_count: usize,
     postings: [Series<'a>; 3],
+    breakdowns: &'a [u8],
 }
 
 impl<'a> CellsPage<'a> {
@@ -217,7 +231,13 @@ impl<'a> CellsPage<'a> {
             cells,
             posting_count,
             postings: [reader.series(posting_count)?, reader.series(posting_count)?, reader.series(posting_count)?],
+            breakdowns: reader.0,
         })
+    }
+
+    /// Those of the breakdown at this place among its index's.
+    pub fn tallies(&self, place: usize) -> Result<impl Iterator<Item = Tally>> {
+        breakdown::decode(Reader(self.breakdowns), place)
     }
 
     /// Each cell with its own part of what [`Self::postings`] gave.

@@ -18,6 +18,7 @@ use hexwake_model::condition::Value;
 use hexwake_model::stored::{AttrsColumn, AttrsLayout};
 use smallvec::SmallVec;
 
+use super::breakdown::NO_VALUE;
 use super::run::{MAX_ROWS, Places};
 use super::schema::{NO_ATTRS, Schema};
 use super::{MISFIT, decompress};
@@ -85,6 +86,22 @@ impl Builder {
             }
             likely += 1;
         }
+    }
+
+    /// For each event, its whole number or its place in the dictionary. Empty if the run lacks the column, and `None` if that has
+    /// another value.
+    pub fn plain_values(&self, column: u32, schema: &Schema) -> Option<Vec<i64>> {
+        let found = self.buffers.iter().find(|(number, buffer)| *number == column && !buffer.values.is_empty());
+        let Some((_, Buffer { values, sizes, .. })) = found else { return Some(Vec::new()) };
+        let first = if schema.columns[column as usize].is_number { 0 } else { FIRST_ENTRY };
+        if sizes.iter().any(|size| *size != 0) || values.contains(&NO_VALUE) {
+            return None;
+        }
+        let (is_dense, mut values) = (values.len() == self.layouts.len(), values.iter().map(|value| value - first));
+        let has_it = |layout: i64| {
+            is_dense || layout != i64::from(NO_ATTRS) && schema.layouts[layout as usize - 1].columns.contains(&column)
+        };
+        Some(self.layouts.iter().map(|it| has_it(*it).then(|| values.next()).flatten().unwrap_or(NO_VALUE)).collect())
     }
 
     /// Empties it. `note_bounds` hears of each column, with its least and its most.

@@ -13,6 +13,7 @@
 //! Each of these sections ends with 4 bytes of XXH3, seeded with its offset in the part. So a reader takes only the ranges
 //! that it needs.
 
+pub mod breakdown;
 pub mod cells;
 pub mod columns;
 pub mod run;

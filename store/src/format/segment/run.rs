@@ -32,7 +32,7 @@ pub struct Builder {
     attrs_bytes: usize,
     /// The object that the run before ended with.
     last_object: Option<u32>,
-    attrs: columns::Builder,
+    pub attrs: columns::Builder,
     values: Vec<i64>,
 }
 

@@ -17,7 +17,7 @@ use hexwake_model::condition::Condition;
 use hexwake_model::wire::CellRange;
 use parking_lot::RwLock;
 
-pub use self::segments::Unfiltered;
+pub use self::segments::WholePart;
 use crate::format::block::{Decoder, Wanted};
 use crate::format::segment::RunInfo;
 use crate::head::{Head, TrackCursor};
@@ -49,7 +49,7 @@ pub trait Visitor {
 
     /// Takes what it can from a segment's stored counts or keys. Returns the runs that it must still be shown, or `None` if it
     /// has taken nothing.
-    fn take_stored(&mut self, _part: &Unfiltered<'_>) -> Result<Option<FixedBitSet>> {
+    fn take_stored(&mut self, _part: &WholePart<'_>) -> Result<Option<FixedBitSet>> {
         Ok(None)
     }
 

@@ -20,14 +20,16 @@ use crate::{Error, Result};
 const BATCH_GROWTH: usize = 2;
 const FEW_RUNS: usize = if cfg!(test) { 2 } else { 8 };
 
-/// A part of a segment whose stored counts and keys are true for a read, as far as its time and its condition go.
-pub struct Unfiltered<'a> {
+/// A part of a segment in which no mask hides an event and none has expired, so that its stored counts and keys are true.
+pub struct WholePart<'a> {
     pub index: &'a Index<'a>,
     pub area: Area<'a>,
+    /// Set if the read has a condition.
+    pub filter: Option<&'a Filter<'a>>,
     retired: &'a FixedBitSet,
 }
 
-impl Unfiltered<'_> {
+impl WholePart<'_> {
     pub fn has_erased_objects(&self) -> bool {
         let known = |number: u32| (number as usize).min(self.retired.len());
         self.retired.contains_any_in_range(known(self.index.info.first_object)..known(self.index.info.last_object + 1))
@@ -112,14 +114,17 @@ impl Scanner<'_> {
         visitor: &mut V,
     ) -> Result<()> {
         let condition = self.condition_for::<V>();
+        let compile = || condition.map(|condition| Filter::new(condition, index)).transpose();
+        let mut filter = if matches!(source, Source::Area(_)) { compile()? } else { None };
         let mut runs = match source {
             Source::Tracks(_) => index.runs_of(objects)?,
-            Source::Area(area) => self.runs_of_area(index, area, condition.is_none() && hiding.is_empty(), visitor)?,
+            Source::Area(area) => self.runs_of_area((index, hiding), area, filter.as_ref(), visitor)?,
         };
         let Wanted { times, bounds, .. } = source.wanted(visitor);
         runs.retain(|run| overlaps(&run.span(), &times) && bounds.is_none_or(|bounds| bounds.meets(run.bounds)));
-        let filter =
-            condition.filter(|_| !runs.is_empty()).map(|condition| Filter::new(condition, index)).transpose()?;
+        if filter.is_none() && !runs.is_empty() {
+            filter = compile()?;
+        }
         match &filter {
             // The bounds are of all runs, and take longer to read than a few of those.
             Some(_) if runs.len() < FEW_RUNS => {}
@@ -167,16 +172,16 @@ impl Scanner<'_> {
     /// In the order of the file. It leaves out those that the visitor has counted from the index.
     fn runs_of_area(
         &self,
-        index: &Index<'_>,
+        (index, hiding): (&Index<'_>, Hiding<'_>),
         area: Area<'_>,
-        is_unfiltered: bool,
+        filter: Option<&Filter<'_>>,
         visitor: &mut impl Visitor,
     ) -> Result<Vec<RunInfo>> {
         let has_expired =
             |kind: u16| area.has_kind(kind) && self.floors_ms.get(usize::from(kind)) > Some(&index.info.first_ms);
         let mut runs = None;
-        if is_unfiltered && !kinds_of(index.info).any(has_expired) {
-            runs = visitor.take_stored(&Unfiltered { index, area, retired: &self.view.retired })?;
+        if hiding.is_empty() && !kinds_of(index.info).any(has_expired) {
+            runs = visitor.take_stored(&WholePart { index, area, filter, retired: &self.view.retired })?;
         }
         if let (None, Some(bounds)) = (&runs, area.bounds.filter(|bounds| !bounds.encloses(bounds_of(index.info)))) {
             runs = Some(index.runs_in(bounds, self.cancel)?);
