@@ -22,7 +22,6 @@ const MAX_DOWNLOADS: usize = 8;
 /// Tokens with limits are in the hands of customers and devices, so they cannot take all.
 const MAX_OF_LIMITED_TOKENS: usize = 6;
 const MAX_OF_ONE_LIMITED_TOKEN: usize = 2;
-const CHUNK_BYTES: usize = 1 << 20;
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 /// The grants of those that are running.
@@ -49,31 +48,25 @@ impl Out {
     pub async fn send(&self, bytes: impl Into<Bytes>) -> Result<()> {
         self.put(Some(bytes.into())).await
     }
+}
 
-    /// For a thread that may block.
-    pub fn into_writer(self) -> OutWriter {
-        OutWriter { out: self, waiting: Vec::new() }
+/// What a file's writer has written and is yet to be sent. It never blocks, since some writers write when they are dropped.
+#[derive(Clone, Default)]
+pub struct Unsent(Arc<Mutex<Vec<u8>>>);
+
+impl Unsent {
+    pub fn take(&self) -> Vec<u8> {
+        std::mem::take(&mut self.0.lock())
     }
 }
 
-/// Unlike a `BufWriter` it sends nothing when it is dropped, which may be on a thread that must not block.
-pub struct OutWriter {
-    out: Out,
-    waiting: Vec<u8>,
-}
-
-impl io::Write for OutWriter {
+impl io::Write for Unsent {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.waiting.extend_from_slice(bytes);
-        if self.waiting.len() >= CHUNK_BYTES {
-            self.flush()?;
-        }
-        Ok(bytes.len())
+        self.0.lock().write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        let chunk = Some(std::mem::take(&mut self.waiting).into());
-        self.out.0.blocking_send(chunk).map_err(|_| io::Error::other("the client has left"))
+        Ok(())
     }
 }
 

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 use crate::access::Grant;
 use crate::app::App;
-use crate::download::{Out, body_of_unknown_length, lacks_no_more, patiently};
+use crate::download::{Out, Unsent, body_of_unknown_length, lacks_no_more, patiently};
 use crate::notes::notes;
 use crate::params::{Params, Route};
 use crate::plan::{MAX_LIMIT, MAX_TIMEOUT, Plan, RowsEach};
@@ -117,7 +117,7 @@ fn failed(error: impl ToString) -> Problem {
     Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
 }
 
-/// Runs a step of the writer, which waits while the client is behind.
+/// Runs a step of the writer on a thread of its own.
 async fn writing<T: Send + 'static>(step: impl FnOnce() -> hexwake_files::Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(step).await.map_err(failed)?.map_err(failed)
 }
@@ -129,9 +129,13 @@ async fn transfer(
     (format, flat): (OutputFormat, Option<Table>),
     out: Out,
 ) -> Result<()> {
-    let (mut page, mut writer) = (Some(first), writing(move || Writer::new(format, flat, out.into_writer())).await?);
+    let unsent = Unsent::default();
+    let (mut page, mut writer) = (Some(first), Writer::new(format, flat, unsent.clone()).map_err(failed)?);
     while let Some(events) = page {
-        let wrote = writing(move || writer.write(&events).map(|misfits| (writer, misfits)));
+        let wrote = async {
+            let wrote = writing(move || writer.write(&events).map(|misfits| (writer, misfits))).await?;
+            out.send(unsent.take()).await.map(|()| wrote)
+        };
         let (wrote, next) = tokio::join!(wrote, pages.next_patiently(&meta.missing_tablets));
         let misfits;
         (writer, misfits) = wrote?;
@@ -142,7 +146,8 @@ async fn transfer(
         }
         page = next?;
     }
-    writing(move || writer.finish()).await
+    writing(move || writer.finish()).await?;
+    out.send(unsent.take()).await
 }
 
 /// Tablets have no object in common, so the order of objects needs no merge.
