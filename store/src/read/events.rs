@@ -72,7 +72,7 @@ impl Visitor for Collector<'_, '_> {
 
     fn visit(&mut self, block: &Block) -> Result<()> {
         self.matcher.select(&block.rows, &mut self.matching);
-        for rows in self.matching.chunks_mut(OBJECTS_PER_LOCK) {
+        for rows in self.matching.chunks(OBJECTS_PER_LOCK) {
             let objects = self.tablet.objects.read();
             let is_new = |row: &Row| {
                 self.after.filter(|after| after.ts_ms == row.ts_ms).is_none_or(|after| {

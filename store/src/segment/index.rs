@@ -12,7 +12,7 @@ use fixedbitset::FixedBitSet;
 use h3o::Resolution;
 use hexwake_batch::Layout;
 use hexwake_geo::Rect;
-use hexwake_model::stored::{CellPage, KindKeys, Section, SegmentFooter, SegmentInfo};
+use hexwake_model::stored::{CellIndex, CellPage, KindKeys, Section, SegmentFooter, SegmentInfo};
 use prost::Message;
 
 use super::{Piece, Segment};
@@ -282,11 +282,13 @@ impl<'a> Index<'a> {
         Ok(indexes.filter_map(|index| Resolution::try_from(index.resolution as u8).ok()))
     }
 
+    fn cell_index(&self, resolution: Resolution) -> Result<Option<&CellIndex>> {
+        Ok(self.footer()?.stored.cell_indexes.iter().find(|index| index.resolution == u32::from(u8::from(resolution))))
+    }
+
     /// Its place among the breakdowns of this resolution's index, if that has it.
     pub fn breakdown(&self, resolution: Resolution, by: u32) -> Result<Option<usize>> {
-        let mut indexes = self.footer()?.stored.cell_indexes.iter();
-        let index = indexes.find(|index| index.resolution == u32::from(u8::from(resolution)));
-        Ok(index.and_then(|index| index.breakdowns.iter().position(|own| *own == by)))
+        Ok(self.cell_index(resolution)?.and_then(|index| index.breakdowns.iter().position(|own| *own == by)))
     }
 
     /// Shows `take` each page of this resolution that has events in the box. For the whole world, its cells come without
@@ -297,8 +299,7 @@ impl<'a> Index<'a> {
         bounds: Rect,
         mut take: impl FnMut(CellsPage<'_>) -> Result<()>,
     ) -> Result<()> {
-        let indexes = self.footer()?.stored.cell_indexes.iter();
-        let index = indexes.filter(|index| index.resolution == u32::from(u8::from(resolution)));
+        let index = self.cell_index(resolution)?.into_iter();
         let pages = index.flat_map(|index| &index.pages).filter(|page| bounds.meets(bounds_of(page)));
         let sections: Vec<_> = pages.map(|page| page.section.unwrap_or_default()).collect();
         let mut window = Window::default();

@@ -371,7 +371,6 @@ fn counts_of_objects_that_walk_agree_with_brute_force() {
 
 #[test]
 fn counts_by_the_hour_and_by_an_attribute_with_few_values_come_from_the_index() {
-    const HOUR_MS: i64 = 3_600_000;
     let (_dir, mut writer, log) = crowd(12_000, |number| {
         let (object, step) = (number as i32 % 40, number as i32 / 40);
         let attrs = match (object + step / 7) % 5 {
